@@ -1,0 +1,17 @@
+# Granite 3.3. The think and response tags are several ordinary tokens each.
+detect:
+  all: ["<|tool_call|>", "<|start_of_role|>"]
+reasoning:
+  open: "<think>"
+  close: "</think>"
+content:
+  open: "<response>"
+  close: "</response>"
+calls:
+  section:
+    open: "<|tool_call|>["
+    separator: ", "
+    close: "]"
+  members:
+    name: [name]
+    arguments: [arguments, parameters]

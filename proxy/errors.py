@@ -1,0 +1,48 @@
+"""Errors, named by whose fault they are. Each knows the HTTP status that reports it."""
+
+
+class SetupError(Exception):
+    """The gateway cannot start as configured. The message is for the operator."""
+
+
+class GatewayError(Exception):
+    """A request failed. The message is for the client."""
+
+    status = 500
+    kind = "server_error"
+
+    def __init__(self, message: str, *, param: str | None = None, code: str | None = None) -> None:
+        super().__init__(message)
+        self.param = param
+        self.code = code
+
+
+class RequestError(GatewayError):
+    """The client's request is malformed, or asks for what this model cannot do."""
+
+    status = 400
+    kind = "invalid_request_error"
+
+
+class ModelOutputError(GatewayError):
+    """The model wrote something that cannot be delivered.
+
+    Not a 5xx, because client libraries repeat those, at the price of a whole generation each time.
+    """
+
+    status = 422
+    kind = "model_output_error"
+
+
+class BackendError(GatewayError):
+    """The backend failed, or broke its protocol."""
+
+    status = 502
+    kind = "backend_error"
+
+
+class BackendUnavailableError(BackendError):
+    """The backend is down or still loading. The same request may succeed later."""
+
+    status = 503
+    kind = "unavailable_error"

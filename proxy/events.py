@@ -1,0 +1,83 @@
+"""What happens during one answer. A whole answer is these events, folded.
+
+Calls never overlap: `CallArguments` and `CallEnded` belong to the latest `CallStarted`.
+A call with no `CallEnded` was cut off.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal
+
+FinishReason = Literal["stop", "length", "tool_calls"]
+
+
+class Repair(StrEnum):
+    """Each way in which the gateway departs from what it was given. docs/answers.md explains them."""
+
+    CALL_IN_REASONING = "call_in_reasoning"
+    CUT_OFF_CALL = "cut_off_call"
+    DOUBLED_OPENER = "doubled_opener"
+    HISTORY_ARGUMENTS = "history_arguments"
+    MISSING_CLOSER = "missing_closer"
+    STRAY_CLOSER = "stray_closer"
+    UNESCAPED_CONTROL = "unescaped_control"
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt: int = 0
+    cached: int = 0
+    completion: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Content:
+    text: str
+    offset: int = field(default=0, compare=False, repr=False)
+    """Where the text begins in the model's raw output."""
+    logprobs: tuple[dict[str, Any], ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class CallStarted:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallArguments:
+    """The next piece of one JSON object."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class CallEnded:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class CallBroken:
+    """A call that was already being sent turned out to be malformed."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Repaired:
+    kind: Repair
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    reason: FinishReason
+    usage: Usage
+    timings: dict[str, Any] | None = None
+    """llama.cpp's own, unchanged."""
+
+
+Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBroken | Repaired | Finished

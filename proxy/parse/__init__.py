@@ -1,0 +1,6 @@
+"""The model's raw text, turned into events. `parser.py` states the guarantees."""
+
+from proxy.parse.parser import Parser
+from proxy.parse.stops import StopFilter
+
+__all__ = ["Parser", "StopFilter"]

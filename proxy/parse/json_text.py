@@ -1,0 +1,124 @@
+"""JSON in the model's output. It is passed on as written, so big integers and the order of keys survive."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+from proxy.dialects.description import Members
+from proxy.events import Repair
+from proxy.parse.output import Draft
+from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step
+
+_SCALAR = re.compile(r"[-+.\dEaeflnrstu]+")
+_BETWEEN_STRINGS = re.compile(r"[-+.\dEaeflnrstu,: \t\r\n]+")
+_IN_STRING = re.compile(r'[^"\\\x00-\x1f]+')
+_NO_RUN = re.compile(r"(?!)")
+
+
+def escape(text: str) -> str:
+    """`text` as it stands between the quotes of a JSON string."""
+    return json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def decode(text: str) -> Any:
+    """Strict JSON, for its shape only: every number becomes a float."""
+    try:
+        return json.loads(text, parse_int=float, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        raise Malformed from None
+
+
+def read_arguments(reader: Reader, draft: Draft) -> Step[None]:
+    """A JSON object, passed to `draft` as it arrives."""
+    yield from _before(reader, ("{",))
+    yield from _container(reader, draft.arguments, draft.repairs)
+    decode(draft.text)
+
+
+def read_members(reader: Reader, draft: Draft, members: Members, names: Collection[str]) -> Step[None]:
+    """A call that is one JSON object. Its members come in any order."""
+    yield from _past(reader, "{")
+    more = True
+    while more:
+        yield from _before(reader, ('"',))
+        key = yield from _scalar(reader)
+        yield from _past(reader, ":")
+        if key in members.arguments and draft.text:
+            raise Malformed
+        if key in members.arguments and (yield from reader.expect(("{",))):
+            yield from read_arguments(reader, draft)
+        else:
+            value = yield from _scalar(reader)  # so an object under an unknown key is never dropped
+            if key in members.name:
+                if draft.name or not isinstance(value, str) or value not in names:
+                    raise Malformed
+                draft.named(value)
+            elif key in members.arguments and value is not None:
+                raise Malformed
+        more = (yield from _past(reader, ",", "}")) == ","
+    if not draft.name:
+        raise Malformed
+    if not draft.text:
+        draft.arguments("{}")
+
+
+def _before(reader: Reader, words: Collection[str]) -> Step[str]:
+    """Move up to one of `words`, which must come next."""
+    if not (found := (yield from reader.expect(words))):
+        raise Malformed
+    reader.take(found.end - len(found.text))
+    return found.text
+
+
+def _past(reader: Reader, *words: str) -> Step[str]:
+    word = yield from _before(reader, words)
+    return reader.take(len(word))
+
+
+def _scalar(reader: Reader) -> Step[Any]:
+    pieces: list[str] = []
+    if (yield from _before(reader, '"-0123456789tfn')) == '"':
+        yield from _string(reader, pieces.append, set())
+    elif not (yield from reader.run(_SCALAR, pieces.append)):
+        _ran_out(reader)
+    return decode("".join(pieces))
+
+
+def _container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
+    """Find where the value ends. It stops at a character that JSON cannot hold; the rest of the syntax is unchecked."""
+    depth = 0
+    while character := (yield from reader.run(_BETWEEN_STRINGS, sink)):
+        if character == '"':
+            yield from _string(reader, sink, repairs)
+            continue
+        if character not in "{[]}":
+            raise Malformed
+        sink(reader.take(1))
+        depth += 1 if character in "{[" else -1
+        if not depth:
+            return
+    _ran_out(reader)
+
+
+def _string(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
+    sink(reader.take(1))
+    while character := (yield from reader.run(_IN_STRING, sink)):
+        if character < " ":
+            repairs.add(Repair.UNESCAPED_CONTROL)
+            sink(escape(reader.take(1)))
+            continue
+        sink(reader.take(1))
+        if character == '"':
+            return
+        if (yield from reader.run(_NO_RUN, sink)):  # the character after a backslash
+            sink(reader.take(1))
+    _ran_out(reader)
+
+
+def _ran_out(reader: Reader) -> NoReturn:
+    raise CutOff if reader.cut else Malformed
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(constant)

@@ -1,0 +1,55 @@
+"""Text in, events out.
+
+- Every way of cutting the text gives the same events, once neighbours of one kind are joined.
+- Text is held back only while it may still be markup, or belongs to a call that is still held.
+- When the model ends its turn, all held text comes out. At a token limit, a held piece is dropped only
+  where that markup was due: an opener where its region begins, and anything inside a call.
+- Nothing here does I/O or raises. What the parser does not understand is content.
+"""
+
+from contextlib import suppress
+
+from proxy.dialects import Dialect, Start
+from proxy.events import Event
+from proxy.parse.calls import Tools
+from proxy.parse.channels import Messages
+from proxy.parse.output import Output
+from proxy.parse.reader import CutOff, Reader
+from proxy.parse.regions import Regions
+
+
+class Parser:
+    """Parses one answer. Without `tools` nothing is a call.
+
+    A call comes out when it is complete, or once its arguments exceed `hold` bytes. None holds every call.
+    """
+
+    def __init__(self, dialect: Dialect, start: Start, tools: Tools, hold: int | None = 0) -> None:
+        reader = self._reader = Reader()
+        output = self._output = Output(reader)
+        if dialect.channels:
+            self._steps = Messages(reader, output, dialect.channels, tools, hold).turn(start)
+        else:
+            self._steps = Regions(reader, output, dialect, tools, hold).turn(start)
+        next(self._steps, None)
+
+    @property
+    def thinking(self) -> bool:
+        """Whether the model is in its reasoning, at a point where a closer could be put in."""
+        return self._output.thinking and not self._reader.unread.strip()
+
+    def feed(self, text: str) -> list[Event]:
+        self._reader.feed(text)
+        next(self._steps, None)
+        return self._drain()
+
+    def finish(self, cut: bool = False) -> list[Event]:
+        """`cut` says that the token limit ended the text, not the model."""
+        self._reader.end(cut)
+        with suppress(CutOff):
+            next(self._steps, None)
+        return self._drain()
+
+    def _drain(self) -> list[Event]:
+        events, self._output.events = self._output.events, []
+        return events

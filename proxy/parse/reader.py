@@ -1,0 +1,215 @@
+"""The parser's view of text that arrives in pieces.
+
+Parsers are generators. They call the methods here with `yield from`, and those yield whenever the answer
+depends on text that has not arrived. No answer depends on where the pieces were cut.
+
+`until` and `run` consume text. `look` and its relatives only peek, and never further than a fixed bound,
+so each character is read a bounded number of times.
+"""
+
+import re
+from collections.abc import Callable, Collection, Generator
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
+
+from proxy.dialects.markup import Field, Marker, Pattern
+
+T = TypeVar("T")
+Step = Generator[None, None, T]
+Sink = Callable[[str], None]
+
+_GAP = re.compile(r"[ \t\r\n]{0,256}")  # between two pieces of markup; a longer one is text
+_LONGEST_FIELD = 512
+
+
+class CutOff(Exception):
+    """The token limit fell inside markup."""
+
+
+class Malformed(Exception):
+    """What began like a call is not one."""
+
+
+class Found(NamedTuple):
+    text: str
+    end: int
+    """Counted from the reader's position."""
+
+
+@lru_cache(maxsize=256)
+def _search(markers: tuple[Marker, ...]) -> tuple[re.Pattern[str], re.Pattern[str], dict[str, Marker]]:
+    """Expressions for a whole marker, and for that or its beginning at the end of the text; and the spellings."""
+    spellings = {
+        marker.lead[skipped:] + word: marker
+        for marker in markers
+        for word in marker.words
+        for skipped in range(len(marker.lead) + 1)
+    }
+    whole = [re.escape(spelling) for spelling in sorted(spellings, key=len, reverse=True)]
+    beginnings = {spelling[:size] for spelling in spellings for size in range(1, len(spelling))}
+    begun = [re.escape(beginning) + r"\Z()" for beginning in sorted(beginnings)]
+    return re.compile("|".join(whole) or "(?!)"), re.compile("|".join(begun + whole) or "(?!)"), spellings
+
+
+class Reader:
+    def __init__(self) -> None:
+        self.ended = False
+        self.cut = False
+        """Whether the end came from the token limit rather than from the model."""
+        self._text = ""
+        self._position = 0
+        self._dropped = 0
+        self._tape: list[str] | None = None
+        self._tape_start = 0
+
+    def feed(self, text: str) -> None:
+        self._dropped += self._position
+        self._text = self._text[self._position :] + text
+        self._position = 0
+        if self._tape is not None:
+            self._tape.append(text)
+
+    def end(self, cut: bool) -> None:
+        self.ended, self.cut = True, cut
+
+    @property
+    def offset(self) -> int:
+        """How many characters have been consumed."""
+        return self._dropped + self._position
+
+    @property
+    def unread(self) -> str:
+        return self._text[self._position :]
+
+    # Consuming
+
+    def take(self, size: int) -> str:
+        start = self._position
+        self._position += size
+        return self._text[start : self._position]
+
+    def until(self, markers: tuple[Marker, ...], sink: Sink) -> Step[tuple[Marker, int] | None]:
+        """Pass text to `sink` up to the next marker. Return that marker, unconsumed, and its length."""
+        whole, whole_or_begun, spellings = _search(markers)
+        while True:
+            match = (whole if self.ended else whole_or_begun).search(self._text, self._position)
+            if size := (match.start() if match else len(self._text)) - self._position:
+                sink(self.take(size))
+            if match and match.lastindex is None:
+                return spellings[match[0]], len(match[0])
+            if self.ended:
+                return None
+            yield
+
+    def run(self, characters: re.Pattern[str], sink: Sink) -> Step[str]:
+        """Pass a run of `characters` to `sink`. Return the character after it, unconsumed; "" at the end."""
+        while True:
+            if match := characters.match(self._text, self._position):
+                sink(self.take(len(match[0])))
+            if self._position < len(self._text) or self.ended:
+                return self._text[self._position : self._position + 1]
+            yield
+
+    def skip(self, size: int, trail: str = "") -> Step[None]:
+        """Consume markup, and as much of the white space `trail` as follows it."""
+        self._position += size
+        for character in trail:
+            while self._position == len(self._text) and not self.ended:
+                yield
+            if not self._text.startswith(character, self._position):
+                return
+            self._position += 1
+
+    def accept(self, marker: Marker) -> Step[bool]:
+        """Consume `marker` if it comes next."""
+        if found := (yield from self.look(marker.words)):
+            yield from self.skip(found.end, marker.trail)
+        return found is not None
+
+    # Peeking. `at` counts from the reader's position, and white space there is passed over.
+
+    def look(self, words: Collection[str], at: int = 0) -> Step[Found | None]:
+        """The longest of `words` that comes next."""
+        while not self.ended and self._runs_out_in(words, at):
+            yield
+        start = self._after_gap(at)
+        word = max((word for word in words if self._text.startswith(word, start)), key=len, default=None)
+        return None if word is None else Found(word, start + len(word) - self._position)
+
+    def expect(self, words: Collection[str], at: int = 0) -> Step[Found | None]:
+        """`look`, for markup that is due."""
+        found = yield from self.look(words, at)
+        if not found and self.cut and self._runs_out_in(words, at):
+            raise CutOff
+        return found
+
+    def expect_line(self, closer: str, at: int = 0) -> Step[Found | None]:
+        """The text before `closer`, which must come soon and on the same line. Its end is where `closer` begins."""
+        while True:
+            start = self._after_gap(at)
+            window = self._text[start : start + _LONGEST_FIELD]
+            text, found, _ = window.partition(closer)
+            if "\n" in text.rstrip() or (not found and len(window) == _LONGEST_FIELD):
+                return None
+            if found:
+                return Found(text, start + len(text) - self._position)
+            if self.cut:
+                raise CutOff
+            if self.ended:
+                return None
+            yield
+
+    def expect_pattern(self, pattern: Pattern, at: int = 0, names: Collection[str] = ()) -> Step[Found | None]:
+        """Match `pattern`, in which `{name}` is one of `names`. The text found is its name or its key."""
+        text = ""
+        for index, part in enumerate(pattern.parts):
+            if not isinstance(part, Field):
+                found = yield from self.expect((part,), at)
+            elif part.name == "name":
+                found = yield from self.expect(names, at)
+            else:
+                found = yield from self.expect_line(str(pattern.parts[index + 1]), at)
+            if not found:
+                return None
+            if isinstance(part, Field) and part.name in ("name", "key"):
+                text = found.text
+            at = found.end
+        return Found(text, at)
+
+    def ends(self, at: int = 0) -> Step[bool]:
+        """Whether nothing but white space is left."""
+        while self._after_gap(at) == len(self._text):
+            if self.ended:
+                return True
+            yield
+        return False
+
+    def is_cut_inside(self, marker: Marker) -> bool:
+        """Whether the token limit left a beginning of `marker`, and nothing else."""
+        return self.cut and bool(self.unread.strip()) and self._runs_out_in(marker.words, 0)
+
+    def _after_gap(self, at: int) -> int:
+        gap = _GAP.match(self._text, self._position + at)
+        assert gap, "a gap may be empty"
+        return gap.end()
+
+    def _runs_out_in(self, words: Collection[str], at: int) -> bool:
+        start = self._after_gap(at)
+        left = len(self._text) - start
+        return any(len(word) > left and word.startswith(self._text[start:]) for word in words)
+
+    # Recording, so that what turns out not to be a call can be given back as text
+
+    def record(self) -> None:
+        self._tape, self._tape_start = [self.unread], self.offset
+
+    def stop_recording(self, since: int | None = None) -> str:
+        """Return what was consumed from the offset `since` on."""
+        tape, self._tape = self._tape or [], None
+        return "" if since is None else "".join(tape)[since - self._tape_start : self.offset - self._tape_start]
+
+    def give_back(self, text: str) -> None:
+        """Make the text that was consumed last unread again."""
+        self._dropped = self.offset - len(text)
+        self._text = text + self.unread
+        self._position = 0

@@ -1,0 +1,50 @@
+"""Stop strings, matched here because llama-server loses text that only resembles one, and matches in reasoning."""
+
+from collections.abc import Sequence
+
+from proxy.events import Content, Event, Repaired
+
+
+class StopFilter:
+    """Ends the events at the first stop string to be completed in their content."""
+
+    def __init__(self, stops: Sequence[str]) -> None:
+        self.stopped = False
+        self._stops = stops
+        self._held = Content("")
+
+    def feed(self, events: list[Event]) -> list[Event]:
+        passed: list[Event] = []
+        for event in events:
+            if self.stopped:
+                break
+            if isinstance(event, Content):
+                passed += self._content(event)
+            elif isinstance(event, Repaired):
+                passed.append(event)
+            else:
+                passed += *self.flush(), event
+        return passed
+
+    def flush(self) -> list[Event]:
+        held, self._held = self._held, Content("")
+        return [held] if held.text else []
+
+    def _content(self, event: Content) -> list[Event]:
+        text = self._held.text + event.text
+        offset = event.offset - len(self._held.text)
+        if matches := [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]:
+            self.stopped, self._held = True, Content("")
+            safe = min(matches)[1]
+        else:
+            safe = min(_beginning_of(stop, text) for stop in self._stops)
+            self._held = Content(text[safe:], offset + safe)
+        return [Content(text[:safe], offset)] if safe else []
+
+
+def _beginning_of(stop: str, text: str) -> int:
+    """Where the longest end of `text` that could grow into `stop` begins."""
+    at = text.find(stop[0], max(0, len(text) - len(stop) + 1))
+    while at >= 0 and not stop.startswith(text[at:]):
+        at = text.find(stop[0], at + 1)
+    return at if at >= 0 else len(text)
