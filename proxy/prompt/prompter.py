@@ -1,0 +1,91 @@
+"""From a Turn to the prompt, and to the state in which that prompt leaves the model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Any
+
+import msgspec
+
+from proxy import dialects
+from proxy.dialects import Dialect, Start
+from proxy.errors import RequestError
+from proxy.events import Repair
+from proxy.prompt.habits import Habits
+from proxy.prompt.history import History
+from proxy.prompt.spelling import describe_tools
+from proxy.prompt.template import ChatTemplate, TemplateError
+from proxy.prompt.thinking import launch_defaults, variables_for
+from proxy.turn import Json, Message, Tool, Turn
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    text: str
+    dialect: Dialect
+    start: Start
+    repairs: Sequence[Repair] = ()
+
+
+class Prompter:
+    """Renders for one template.
+
+    `adds_bos` says that the backend's tokenizer puts BOS first by itself. `servers_prompt` is the backend's
+    own rendering of `habits.QUESTION`, which shows the defaults that it was launched with.
+    """
+
+    def __init__(self, template: ChatTemplate, adds_bos: bool = False, servers_prompt: str = "") -> None:
+        self._template = template
+        self._doubled_bos = template.bos if adds_bos else ""
+        self._habits = Habits(template)
+        self.dialect = dialects.detect(template.source)
+        self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._habits, self.dialect)
+        reasoning = self.dialect.reasoning
+        self._may_reason = not reasoning or any(word in template.source for word in reasoning.close.words)
+
+        # A template that cannot show tools gets them in its system text, with the commonest call syntax.
+        self._tool_dialect = self.dialect
+        if not (self._habits.tools or self._habits.calls or self.dialect.has_calls):
+            self._tool_dialect = msgspec.structs.replace(self.dialect, calls=dialects.shipped()["hermes"].calls)
+
+    @property
+    def takes_tools(self) -> bool:
+        return self._tool_dialect.has_calls
+
+    def prompt(self, turn: Turn) -> Prompt:
+        messages, begun = _split_off_begun_answer(turn.messages)
+        tools = [_for_template(tool) for tool in turn.tools]
+        if tools and not self.takes_tools:
+            raise RequestError("tools: truestream does not know how this model writes tool calls", param="tools")
+        if tools and not self._habits.tools and (syntax := self._tool_dialect.calls):
+            leading = len(list(takewhile(lambda message: message.role == "system", messages)))
+            messages = (*messages[:leading], Message("system", describe_tools(tools, syntax)), *messages[leading:])
+
+        history = History(messages, self._habits, self._tool_dialect)
+        asked = variables_for(turn.thinking, self._habits, self.dialect)
+        variables = {**self._defaults, **asked, **turn.template_variables}
+        try:
+            text = self._template.render(history.messages, tools or self._habits.no_tools, variables)
+        except TemplateError as error:
+            raise RequestError(f"messages: the model's chat template refuses them: {error}", param="messages") from None
+
+        text = text.removeprefix(self._doubled_bos)
+        start = self.dialect.start_after(text)
+        if begun:
+            text, start = text + self.dialect.way_to_answer(start) + begun, Start.MID_ANSWER
+        elif start is Start.UNDECIDED and not self._may_reason:
+            start = Start.CONTENT
+        return Prompt(text, self._tool_dialect if tools else self.dialect, start, history.repairs)
+
+
+def _split_off_begun_answer(messages: tuple[Message, ...]) -> tuple[tuple[Message, ...], str]:
+    """A last message from the assistant is the beginning of the answer, as it is to llama-server."""
+    last = messages[-1]
+    if len(messages) > 1 and last.role == "assistant" and not last.calls:
+        return messages[:-1], last.content
+    return messages, ""
+
+
+def _for_template(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}

@@ -1,0 +1,39 @@
+"""The many ways of asking for reasoning, turned into the variables that one template reads."""
+
+from collections.abc import Mapping
+from os.path import commonprefix
+from typing import Any
+
+from proxy.dialects import Dialect
+from proxy.prompt.habits import QUESTION, Habits
+from proxy.turn import Json, Thinking
+
+
+def variables_for(thinking: Thinking, habits: Habits, dialect: Dialect) -> Json:
+    variables: Json = {}
+    if thinking.enabled is not None:
+        variables = {name: on if thinking.enabled else off for name, (on, off) in habits.switches.items()}
+    effort = "none" if thinking.enabled is False else thinking.effort
+    if effort and (effort := dialect.efforts.get(effort, effort)) != "none":
+        variables["reasoning_effort"] = effort
+    return variables
+
+
+def launch_defaults(servers_prompt: str, habits: Habits, dialect: Dialect) -> Mapping[str, Any]:
+    """The variables that best explain the prompt that a server rendered for `QUESTION`.
+
+    Only the nearest match can be asked for: the server drops BOS, may have another date, and old builds
+    render white space differently. In a tie, the template keeps its own defaults.
+    """
+
+    def likeness(variables: Json) -> int:
+        ours, theirs = ("".join(text.split()) for text in (habits.render([QUESTION], None, variables), servers_prompt))
+        return len(commonprefix([ours, theirs])) + len(commonprefix([ours[::-1], theirs[::-1]]))
+
+    asked = [
+        Thinking(),
+        Thinking(False),
+        Thinking(True),
+        *(Thinking(True, level) for level in ("low", "medium", "high")),
+    ]
+    return max((variables_for(thinking, habits, dialect) for thinking in asked), key=likeness)
