@@ -1,0 +1,251 @@
+"""A Chat Completions request, turned into a Turn."""
+
+import json
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from proxy.config import ReasoningFormat
+from proxy.errors import RequestError
+from proxy.reading import explain
+from proxy.turn import Call, Json, Message, Role, Thinking, Tool, Turn
+
+_Name = Annotated[str, Meta(min_length=1)]
+_Tokens = Annotated[int, Meta(ge=-1, lt=2**31)]  # -1 is llama.cpp's "unlimited"
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+class _Part(Struct):
+    type: str = "text"
+    text: str | None = None
+    refusal: str | None = None
+    thinking: str | None = None
+
+
+class _Called(Struct):
+    name: _Name
+    arguments: str | Json | None = None
+
+
+class _Call(Struct):
+    function: _Called
+    id: str | None = None
+
+
+class _Message(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[_Part] | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+    name: str | None = None
+
+
+class _Function(Struct):
+    name: _Name
+    description: str | None = None
+    parameters: Json | None = None
+
+
+class _Tool(Struct):
+    function: _Function
+    type: Literal["function"] = "function"
+
+
+class _StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class _Reasoning(Struct):
+    effort: str | None = None
+    enabled: bool | None = None
+    max_tokens: _Tokens | None = None
+
+
+class _Request(Struct):
+    """The fields that the gateway acts on."""
+
+    messages: Annotated[list[_Message], Meta(min_length=1)]
+    model: str = ""
+    stream: bool = False
+    stream_options: _StreamOptions | None = None
+    tools: list[_Tool] = []
+    tool_choice: Literal["none", "auto", "required"] | Json = "auto"
+    max_completion_tokens: _Tokens | None = None
+    max_tokens: _Tokens | None = None
+    n_predict: _Tokens | None = None
+    stop: str | list[str] = []
+    n: Annotated[int, Meta(ge=1, le=128)] = 1
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
+    chat_template_kwargs: Json = {}
+    metadata: Json = {}
+    reasoning_effort: str | None = None
+    reasoning: _Reasoning = msgspec.field(default_factory=_Reasoning)
+    reasoning_budget_tokens: _Tokens | None = None
+    thinking_budget_tokens: _Tokens | None = None
+    reasoning_budget: _Tokens | None = None
+    reasoning_format: str | None = None
+
+
+class _Sampling(Struct):
+    """Checked here and passed on. Most llama-server builds would silently ignore a value of the wrong type."""
+
+    temperature: Annotated[float, Meta(ge=0)] = 0
+    top_p: _Fraction = 0
+    min_p: _Fraction = 0
+    top_k: int = 0
+    typical_p: float = 0
+    seed: int = 0
+    presence_penalty: float = 0
+    frequency_penalty: float = 0
+    repeat_penalty: float = 0
+    repeat_last_n: int = 0
+    logit_bias: dict[str, float | bool] | list[tuple[int | str, float | bool]] = []
+    grammar: str = ""
+    json_schema: Json = {}
+
+
+# Not passed on: these mean nothing to `/completion`, or would change the text that the parser relies on.
+_WITHHELD = frozenset(_Request.__struct_fields__) | {
+    *("response_format", "parallel_tool_calls", "user", "store", "service_tier", "modalities", "prediction"),
+    *("prompt", "echo", "n_probs", "post_sampling_probs", "preserved_tokens", "chat_format", "generation_prompt"),
+    *("continue_final_message", "reasoning_in_content", "parse_tool_calls", "thinking_forced_open"),
+}
+_UNSUPPORTED = {"functions": "use tools", "function_call": "use tool_choice", "audio": "only text is generated"}
+_SWITCH_NAMES = ("enable_thinking", "thinking")
+
+
+@dataclass(frozen=True, slots=True)
+class ChatRequest:
+    turn: Turn
+    model: str
+    stream: bool
+    include_usage: bool
+    reasoning_format: ReasoningFormat | None
+
+
+def read_request(body: bytes) -> ChatRequest:
+    try:
+        fields = {name: value for name, value in msgspec.json.decode(body, type=Json).items() if value is not None}
+        request = msgspec.convert(fields, _Request)
+        msgspec.convert(fields, _Sampling)
+    except msgspec.ValidationError as error:
+        raise _invalid(*explain(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise RequestError(f"the body cannot be read as JSON: {error}") from None
+    for name, advice in _UNSUPPORTED.items():
+        if fields.get(name):
+            raise _invalid(name, f"Not supported; {advice}")
+
+    variables = dict(request.chat_template_kwargs)
+    for name in _SWITCH_NAMES:
+        if name in variables:  # to a template, the string "false" is true
+            variables[name] = _switch(variables[name], f"chat_template_kwargs.{name}")
+    variables = {name: value for name, value in variables.items() if value is not None}
+    turn = Turn(
+        messages=tuple(_message(message, f"messages[{index}]") for index, message in enumerate(request.messages)),
+        tools=_tools(request),
+        thinking=_thinking(request, variables),
+        template_variables=variables,
+        max_tokens=_max_tokens(request),
+        stop=tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop)),
+        choices=request.n,
+        top_logprobs=_top_logprobs(request),
+        sampling={name: value for name, value in fields.items() if name not in _WITHHELD},
+    )
+    return ChatRequest(
+        turn,
+        request.model,
+        request.stream,
+        include_usage=bool(request.stream_options and request.stream_options.include_usage),
+        reasoning_format="inline" if request.reasoning_format == "none" else None,  # llama.cpp's word for unparsed
+    )
+
+
+def _invalid(path: str, reason: str) -> RequestError:
+    return RequestError(f"{path or 'the body'}: {reason}", param=path or None)
+
+
+def _message(message: _Message, path: str) -> Message:
+    role: Role = "system" if message.role == "developer" else message.role
+    if role != "assistant" and message.tool_calls:
+        raise _invalid(f"{path}.tool_calls", "Only the assistant makes calls")
+    reasoning = message.reasoning_content or message.reasoning or ""
+    content = message.content or ""
+    if isinstance(content, list):
+        thoughts = [part.thinking or part.text or "" for part in content if part.type in ("thinking", "reasoning")]
+        reasoning = reasoning or "\n".join(thoughts)
+        texts = (_text_of(part, f"{path}.content[{index}]") for index, part in enumerate(content))
+        content = "\n".join(text for text in texts if text is not None)
+    calls = tuple(Call(call.id or "", call.function.name, _arguments(call)) for call in message.tool_calls or ())
+    return Message(role, content, reasoning, calls, message.tool_call_id or "", message.name or "")
+
+
+def _text_of(part: _Part, path: str) -> str | None:
+    if part.type in ("thinking", "reasoning"):
+        return None
+    if part.type not in ("text", "input_text", "output_text", "refusal"):
+        raise _invalid(f"{path}.type", f"Only text is supported, not {part.type}")
+    if (text := part.refusal if part.type == "refusal" else part.text) is None:
+        raise _invalid(f"{path}.text", "Required, but missing")
+    return text
+
+
+def _arguments(call: _Call) -> str:
+    arguments = call.function.arguments
+    return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
+
+
+def _tools(request: _Request) -> tuple[Tool, ...]:
+    tools: dict[str, Tool] = {}
+    for index, function in enumerate(tool.function for tool in request.tools):
+        if function.name in tools:
+            raise _invalid(f"tools[{index}].function.name", f"{function.name} is declared twice")
+        parameters = function.parameters or {"type": "object", "properties": {}}
+        tools[function.name] = Tool(function.name, function.description or "", parameters)
+    return () if request.tool_choice == "none" else tuple(tools.values())
+
+
+def _max_tokens(request: _Request) -> int | None:
+    for name in ("max_completion_tokens", "max_tokens", "n_predict"):
+        limit: int | None = getattr(request, name)
+        if limit == 0:
+            raise _invalid(name, "Expected `int` >= 1")
+        if limit is not None:
+            return None if limit < 0 else limit
+    return None
+
+
+def _top_logprobs(request: _Request) -> int | None:
+    if request.top_logprobs and not request.logprobs:
+        raise _invalid("top_logprobs", "Needs logprobs to be true")
+    return (request.top_logprobs or 0) if request.logprobs else None
+
+
+def _thinking(request: _Request, variables: Json) -> Thinking:
+    """Where several fields speak, the one nearest to the template wins."""
+    effort = request.reasoning_effort or request.reasoning.effort
+    enabled = _first(
+        *(variables.get(name) for name in _SWITCH_NAMES),
+        _switch(request.metadata.get("enable_thinking"), "metadata.enable_thinking"),
+        effort != "none" if effort else request.reasoning.enabled,
+    )
+    budgets = request.reasoning_budget_tokens, request.thinking_budget_tokens, request.reasoning_budget
+    return Thinking(enabled, effort, _first(*budgets, request.reasoning.max_tokens))
+
+
+def _switch(value: Any, path: str) -> bool | None:
+    if value is None:
+        return None
+    try:
+        return msgspec.convert(value, bool, strict=False)
+    except msgspec.ValidationError:
+        raise _invalid(path, "Expected true or false") from None
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)

@@ -1,0 +1,122 @@
+"""A loaded model and its context: the calls into llama.cpp, but for sampling."""
+
+import ctypes
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import llama_cpp
+import numpy as np
+from llama_cpp._ggml import libggml
+from llama_cpp._logger import set_verbose
+from numpy.typing import NDArray
+
+_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}  # enum llama_flash_attn_type
+
+
+class EngineError(Exception):
+    pass
+
+
+def list_devices() -> Iterator[tuple[str, str]]:
+    """Each accelerator's name, such as CUDA0, and its description."""
+    llama_cpp.llama_backend_init()
+    libggml.ggml_backend_dev_count.restype = ctypes.c_size_t
+    libggml.ggml_backend_dev_get.restype = ctypes.c_void_p
+    libggml.ggml_backend_dev_name.restype = libggml.ggml_backend_dev_description.restype = ctypes.c_char_p
+    for index in range(libggml.ggml_backend_dev_count()):
+        device = ctypes.c_void_p(libggml.ggml_backend_dev_get(ctypes.c_size_t(index)))
+        if (name := libggml.ggml_backend_dev_name(device).decode()) != "CPU":
+            yield name, libggml.ggml_backend_dev_description(device).decode()
+
+
+class Llama:
+    def __init__(
+        self,
+        path: str,
+        use_gpu: bool,
+        gpu_layers: int,
+        context_size: int,
+        threads: int | None,
+        batch_size: int,
+        flash_attention: str,
+    ) -> None:
+        set_verbose(True)  # or a failure to load would come without its reason
+        llama_cpp.llama_backend_init()
+        options = llama_cpp.llama_model_default_params()
+        options.n_gpu_layers = gpu_layers
+        self._no_devices = (ctypes.c_void_p * 1)()
+        if not use_gpu:
+            options.devices = ctypes.addressof(self._no_devices)
+        self.path = path
+        self._model = llama_cpp.llama_model_load_from_file(os.fsencode(path), options)
+        if not self._model:
+            raise EngineError(f"cannot load the model {path}")
+        self.vocabulary = llama_cpp.llama_model_get_vocab(self._model)
+        self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(self.vocabulary)
+        self.context_size: int = min(context_size, llama_cpp.llama_model_n_ctx_train(self._model))
+
+        options = llama_cpp.llama_context_default_params()
+        options.n_ctx = self.context_size
+        options.n_batch = options.n_ubatch = self.batch_size = batch_size
+        options.n_threads = options.n_threads_batch = threads or _default_threads()
+        options.flash_attn_type = _FLASH_ATTENTION[flash_attention]
+        self._context = llama_cpp.llama_init_from_model(self._model, options)
+        if not self._context:
+            raise EngineError(f"cannot make a context of {self.context_size} tokens")
+        set_verbose(False)
+        self._evaluated: list[int] = []
+
+    def chat_template(self, name: bytes | None = None) -> str:
+        return str((llama_cpp.llama_model_chat_template(self._model, name) or b"").decode())
+
+    def bos(self) -> str:
+        return self._name(llama_cpp.llama_vocab_bos(self.vocabulary))
+
+    def eos(self) -> str:
+        return self._name(llama_cpp.llama_vocab_eos(self.vocabulary))
+
+    def _name(self, token: int) -> str:
+        return self.piece(token, show_control=True).decode(errors="replace") if token >= 0 else ""
+
+    def tokenize(self, text: str, add_special: bool, parse_special: bool = True) -> list[int]:
+        data = text.encode()
+        tokens = (llama_cpp.llama_token * (len(data) + 8))()
+        count = llama_cpp.llama_tokenize(
+            self.vocabulary, data, len(data), tokens, len(tokens), add_special, parse_special
+        )
+        return list(tokens[:count])
+
+    def piece(self, token: int, show_control: bool) -> bytes:
+        size = -llama_cpp.llama_token_to_piece(self.vocabulary, token, None, 0, 0, show_control)
+        buffer = ctypes.create_string_buffer(size)
+        llama_cpp.llama_token_to_piece(self.vocabulary, token, buffer, size, 0, show_control)
+        return buffer.raw
+
+    def ends_turn(self, token: int) -> bool:
+        return bool(llama_cpp.llama_vocab_is_eog(self.vocabulary, token))
+
+    def keep_prefix_of(self, tokens: Sequence[int]) -> int:
+        """Forget all but the start that the context shares with `tokens`, and return its length."""
+        kept = len(os.path.commonprefix([self._evaluated, list(tokens)]))
+        memory = llama_cpp.llama_get_memory(self._context)
+        if not llama_cpp.llama_memory_seq_rm(memory, 0, kept, -1):  # a recurrent model cannot step back
+            llama_cpp.llama_memory_clear(memory, True)
+            kept = 0
+        del self._evaluated[kept:]
+        return kept
+
+    def evaluate(self, tokens: Sequence[int]) -> None:
+        batch: Any = (llama_cpp.llama_token * len(tokens))(*tokens)
+        if status := llama_cpp.llama_decode(self._context, llama_cpp.llama_batch_get_one(batch, len(tokens))):
+            raise EngineError(f"llama_decode returned {status}")
+        self._evaluated += tokens
+
+    def logits(self) -> NDArray[np.float32]:
+        return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(self._context, -1), (self.vocabulary_size,))
+
+
+def _default_threads() -> int:
+    """Half the logical cores, which is usually the physical ones: more threads than those slow llama.cpp down."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(cores // 2, 1)

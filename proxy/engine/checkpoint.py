@@ -1,0 +1,139 @@
+"""What a transformers folder says of its model, and whether that is a model which can be converted faithfully.
+
+llama.cpp reimplements each tokenizer, and one that is merely similar gives other ids and a worse model, with
+no error. So only configurations that tests/test_convert.py compares with the original are accepted.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from proxy.errors import SetupError
+from proxy.reading import explain
+from proxy.turn import Json
+
+T = TypeVar("T")
+
+DESCRIPTION_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
+
+# The pre-tokenizer of the SmolLM family, without the keys that do not affect ids.
+_SMOLLM = [
+    {"type": "Digits", "individual_digits": True},
+    {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
+]
+
+
+class _Rope(Struct):
+    rope_theta: float
+    rope_type: Literal["default"] = "default"
+
+
+class Config(Struct, kw_only=True):
+    model_type: Literal["llama"]
+    hidden_size: int
+    intermediate_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    num_key_value_heads: int | None = None
+    head_dim: int | None = None
+    max_position_embeddings: int
+    vocab_size: int
+    rms_norm_eps: float = 1e-6
+    rope_theta: float = 10000
+    rope_parameters: _Rope | None = None
+    hidden_act: Literal["silu"] = "silu"
+    rope_scaling: None = None
+    quantization_config: None = None
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    rope_interleaved: bool = False
+
+
+class AddedToken(Struct):
+    id: int
+    content: str
+    special: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+
+
+class _Bpe(Struct):
+    type: Literal["BPE"]
+    vocab: dict[str, int]
+    merges: list[str | tuple[str, str]]
+    byte_fallback: bool = False
+    ignore_merges: bool = False
+
+
+class Tokenizer(Struct):
+    model: _Bpe
+    added_tokens: list[AddedToken] = []
+    normalizer: None = None
+    pre_tokenizer: Json | None = None
+    post_processor: Json | None = None
+
+
+class _Chat(Struct):
+    eos_token: str | Json
+    bos_token: str | Json | None = None
+    chat_template: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    config: Config
+    tokenizer: Tokenizer
+    chat_template: str
+    bos: str
+    eos: str
+
+
+def read_checkpoint(folder: Path) -> Checkpoint:
+    config = _read(folder / "config.json", Config)
+    if config.attention_bias or config.mlp_bias or config.rope_interleaved:
+        raise refusal("config.json asks for biases or interleaved rotary positions")
+    tokenizer = _read(folder / "tokenizer.json", Tokenizer)
+    if not _is_smollm(tokenizer):
+        raise refusal("its tokenizer is not configured as SmolLM's, the one kind whose ids are tested")
+    chat = _read(folder / "tokenizer_config.json", _Chat)
+    template_file = folder / "chat_template.jinja"
+    if not (template := template_file.read_text("utf-8") if template_file.exists() else chat.chat_template):
+        raise refusal("it has no chat template")
+    return Checkpoint(config, tokenizer, template, _text(chat.bos_token or ""), _text(chat.eos_token))
+
+
+def refusal(reason: str) -> SetupError:
+    return SetupError(
+        f"this model cannot be converted: {reason}. "
+        "Give --model a GGUF file or a GGUF repository; llama.cpp's convert_hf_to_gguf.py makes one."
+    )
+
+
+def _is_smollm(tokenizer: Tokenizer) -> bool:
+    steps = (tokenizer.pre_tokenizer or {}).get("pretokenizers", [])
+    return (
+        [{key: value for key, value in step.items() if key != "trim_offsets"} for step in steps] == _SMOLLM
+        and (tokenizer.post_processor or {}).get("type", "ByteLevel") == "ByteLevel"  # any other may add tokens
+        and not (tokenizer.model.byte_fallback or tokenizer.model.ignore_merges)
+        and not any(token.lstrip or token.rstrip or token.single_word for token in tokenizer.added_tokens)
+    )
+
+
+def _text(token: Any) -> str:
+    return str(token.get("content") if isinstance(token, dict) else token)
+
+
+def _read(path: Path, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=shape)
+    except OSError as error:
+        raise refusal(f"{path.name}: {error.strerror}") from None
+    except msgspec.ValidationError as error:
+        reason = ": ".join(filter(None, (path.name, *explain(error))))
+        raise refusal(f"it is not of the supported Llama kind ({reason})") from None
+    except ValueError as error:
+        raise refusal(f"{path.name}: {error}") from None
