@@ -115,11 +115,8 @@ def _read_file(file: Path) -> dict[str, Any]:
 def _converted(name: str, value: Any) -> Any:
     if (choices := choices_of(name)) and value not in choices:
         raise ValueError(f"expected one of {', '.join(choices)}")
-    if name == "engine_args":
-        if isinstance(value, str):
-            value = shlex.split(value)
-        elif isinstance(value, list):  # YAML reads the 4 in [--threads, 4] as a number
-            value = [str(item) if type(item) in (int, float) else item for item in value]
+    if name == "engine_args" and isinstance(value, str):
+        value = shlex.split(value)
     try:
         value = msgspec.convert(value, _HINTS[name], strict=False)
     except msgspec.ValidationError as error:
@@ -131,4 +128,6 @@ def _base_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.port == 0:
         raise ValueError("expected a URL such as http://127.0.0.1:8080")
+    if parts.username or parts.password:
+        raise ValueError("give the key as backend_api_key, not in the URL")
     return url.rstrip("/").removesuffix("/v1")  # clients are given the URL with /v1, so people copy that one

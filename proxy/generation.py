@@ -31,6 +31,7 @@ class Generation:
         self._earlier: Usage | None = None  # of the interrupted requests
         self._cached = 0
         self._called = False
+        self._thought_from: int | None = 0 if prompt.start is Start.REASONING else None  # in tokens written
 
     async def events(self, backend: LlamaServer, model: Model) -> AsyncGenerator[list[Event]]:
         """Ends with `Finished`. An empty list says only that the backend is at work."""
@@ -108,8 +109,10 @@ class Generation:
     def _is_over_budget(self, piece: Piece) -> bool:
         if self._budget is None or not piece.content or not self._parser.thinking:
             return False
-        spent = self._usage(piece).completion
-        return spent >= self._budget and spent != self._turn.max_tokens
+        written = self._usage(piece).completion
+        if self._thought_from is None:
+            self._thought_from = written
+        return written - self._thought_from >= self._budget and written != self._turn.max_tokens
 
     def _interrupt(self) -> list[Event]:
         """Close the reasoning. A model that opens it again is led straight to the answer, and then left alone."""

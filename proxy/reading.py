@@ -23,7 +23,15 @@ def explain(error: msgspec.ValidationError) -> tuple[str, str]:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, where PyYAML would silently keep the last."""
+    """Leaves scalars as they were typed, for the field's own type to convert, and refuses a repeated key.
+
+    YAML's guesses would turn `[--flash-attn, off]` into a boolean and `010` into 8.
+    """
+
+    yaml_implicit_resolvers = {
+        first: [resolver for resolver in resolvers if resolver[0].endswith(":null")]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()

@@ -10,11 +10,11 @@ from msgspec import Meta, Struct
 from proxy.config import ReasoningFormat
 from proxy.errors import RequestError
 from proxy.reading import explain
+from proxy.sampling import Sampling
 from proxy.turn import Call, Json, Message, Role, Thinking, Tool, Turn
 
 _Name = Annotated[str, Meta(min_length=1)]
 _Tokens = Annotated[int, Meta(ge=-1, lt=2**31)]  # -1 is llama.cpp's "unlimited"
-_Fraction = Annotated[float, Meta(ge=0, le=1)]
 
 
 class _Part(Struct):
@@ -91,24 +91,6 @@ class _Request(Struct):
     reasoning_format: str | None = None
 
 
-class _Sampling(Struct):
-    """Checked here and passed on. Most llama-server builds would silently ignore a value of the wrong type."""
-
-    temperature: Annotated[float, Meta(ge=0)] = 0
-    top_p: _Fraction = 0
-    min_p: _Fraction = 0
-    top_k: int = 0
-    typical_p: float = 0
-    seed: int = 0
-    presence_penalty: float = 0
-    frequency_penalty: float = 0
-    repeat_penalty: float = 0
-    repeat_last_n: int = 0
-    logit_bias: dict[str, float | bool] | list[tuple[int | str, float | bool]] = []
-    grammar: str = ""
-    json_schema: Json = {}
-
-
 # Not passed on: these mean nothing to `/completion`, or would change the text that the parser relies on.
 _WITHHELD = frozenset(_Request.__struct_fields__) | {
     *("response_format", "parallel_tool_calls", "user", "store", "service_tier", "modalities", "prediction"),
@@ -132,7 +114,7 @@ def read_request(body: bytes) -> ChatRequest:
     try:
         fields = {name: value for name, value in msgspec.json.decode(body, type=Json).items() if value is not None}
         request = msgspec.convert(fields, _Request)
-        msgspec.convert(fields, _Sampling)
+        msgspec.convert(fields, Sampling)
     except msgspec.ValidationError as error:
         raise _invalid(*explain(error)) from None
     except (ValueError, RecursionError) as error:
@@ -174,6 +156,8 @@ def _message(message: _Message, path: str) -> Message:
     role: Role = "system" if message.role == "developer" else message.role
     if role != "assistant" and message.tool_calls:
         raise _invalid(f"{path}.tool_calls", "Only the assistant makes calls")
+    if role == "user" and message.content is None:
+        raise _invalid(f"{path}.content", "Required, but missing")
     reasoning = message.reasoning_content or message.reasoning or ""
     content = message.content or ""
     if isinstance(content, list):

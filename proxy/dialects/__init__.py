@@ -17,7 +17,7 @@ __all__ = ["Dialect", "Start", "detect", "load", "shipped"]
 def load(name: str, source: bytes) -> Dialect:
     try:
         fields = msgspec.convert(load_yaml(source), dict[str, Any])
-        return msgspec.convert(fields | {"name": name}, Dialect, dec_hook=_markup)
+        return msgspec.convert(fields | {"name": name}, Dialect, strict=False, dec_hook=_markup)
     except msgspec.ValidationError as error:
         raise SetupError(": ".join(filter(None, (f"dialect {name}", *explain(error))))) from None
     except ValueError as error:

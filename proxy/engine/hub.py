@@ -50,8 +50,8 @@ def choose_gguf(files: Sequence[str], quant: str | None) -> list[str]:
 
 def _list(repository: str) -> tuple[list[str], bool]:
     """The repository's files, and whether they had to be taken from the cache."""
-    try:
-        return hub.list_repo_files(repository), False
+    try:  # list_repo_files would retry for half a minute on a machine that is offline
+        return [file.rfilename for file in hub.model_info(repository).siblings or ()], False
     except Exception as error:
         try:
             folder = _fetch(repository, [], offline=True)

@@ -17,7 +17,7 @@ class Messages:
         self._hold = hold
 
     def turn(self, start: Start) -> Step[None]:
-        if start is Start.MID_ANSWER:
+        if start is Start.MID_ANSWER or (yield from self._reader.ends()):
             yield from self._body(self._output.content)
         while not (yield from self._reader.ends()):
             yield from self._message()
@@ -35,19 +35,18 @@ class Messages:
             yield from self._body(output.content)
             return
 
-        offset = reader.offset
+        calls = CallReader(reader, output, self._tools, self._hold)
         reader.record()
         yield from reader.skip(header.end + len(delimiter), syntax.body.trail)
         is_reasoning = syntax.reasoning in "".join(header.text.split())
         sink = output.reasoning if is_reasoning else output.content
         if recipient := re.search(re.escape(syntax.recipient) + r"([^\s<]+)", header.text):
             # The recipient decides, not the channel: gpt-oss often calls tools on `analysis`.
-            calls = CallReader(reader, output, self._tools, self._hold)
             if recipient[1] in self._tools and (yield from calls.body(recipient[1])):
                 reader.stop_recording()
                 yield from reader.accept(syntax.end)
                 return
-            sink(reader.stop_recording(offset))
+            sink(reader.stop_recording(calls.settled))
         reader.stop_recording()
         output.thinking = is_reasoning
         yield from self._body(sink)

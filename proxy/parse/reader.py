@@ -51,6 +51,12 @@ def _search(markers: tuple[Marker, ...]) -> tuple[re.Pattern[str], re.Pattern[st
     return re.compile("|".join(whole) or "(?!)"), re.compile("|".join(begun + whole) or "(?!)"), spellings
 
 
+def position_of(marker: Marker, text: str) -> int:
+    """Where `marker` first begins in `text`, with the white space that it owns; the length of `text` if nowhere."""
+    match = _search((marker,))[0].search(text)
+    return match.start() if match else len(text)
+
+
 class Reader:
     def __init__(self) -> None:
         self.ended = False

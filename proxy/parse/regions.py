@@ -8,7 +8,7 @@ from proxy.dialects.markup import Marker
 from proxy.events import Repair
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.output import Output
-from proxy.parse.reader import CutOff, Reader, Step
+from proxy.parse.reader import CutOff, Reader, Step, position_of
 
 
 class Regions:
@@ -37,9 +37,9 @@ class Regions:
         reader, output = self._reader, self._output
         if inside := start is Start.REASONING:
             output.thinking = True
-            if (yield from reader.accept(region.open)):
+            if (yield from self._opens(region)):
                 output.repaired(Repair.DOUBLED_OPENER)
-        elif not (inside := (yield from reader.accept(region.open))):
+        elif not (inside := (yield from self._opens(region))):
             if start is Start.UNDECIDED and reader.is_cut_inside(region.open):
                 raise CutOff
             if (yield from reader.accept(region.close)):
@@ -47,12 +47,17 @@ class Regions:
             return False
         while inside:
             yield from self._reasoning(region)
-            inside = yield from reader.accept(region.open)
+            inside = yield from self._opens(region)
         return True
+
+    def _opens(self, region: Region) -> Step[bool]:
+        if found := (yield from self._reader.look(region.open.words)):
+            self._output.thinking = True
+            yield from self._reader.skip(found.end, region.open.trail)
+        return found is not None
 
     def _reasoning(self, region: Region) -> Step[None]:
         reader, output = self._reader, self._output
-        output.thinking = True
         while found := (yield from reader.until((region.close, *self._triggers), output.reasoning)):
             marker, size = found
             output.thinking = False
@@ -82,7 +87,7 @@ class Regions:
                 return
         text = self._not_a_call(start, start + trigger_size)
         # A value that was left open may have run past the end of the reasoning.
-        end = min((text.index(word) for word in closer.words if word in text and not complete), default=len(text))
+        end = len(text) if complete else position_of(closer, text)
         reader.give_back(text[end:])
         output.reasoning(text[:end])
 

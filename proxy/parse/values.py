@@ -10,7 +10,10 @@ from proxy.parse.reader import Malformed
 from proxy.turn import Json
 
 Types = frozenset[str] | None
-"""JSON types, with integers counted as numbers. None where the schema does not say."""
+"""JSON types, with integers counted as numbers, and `=text` for each string that is listed by value.
+
+None where the schema does not say.
+"""
 
 _PYTHON_CONSTANTS = {"True": "true", "False": "false", "None": "null"}  # several templates print these
 _TYPE_OF = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
@@ -71,7 +74,7 @@ class Parameters:
 def _own_types(schema: Json) -> Types:
     values = [schema["const"]] if "const" in schema else schema.get("enum")
     if isinstance(values, list):
-        return frozenset(map(_type_of, values))
+        return frozenset([*map(_type_of, values), *(f"={value}" for value in values if isinstance(value, str))])
     if stated := schema.get("type"):
         names = stated if isinstance(stated, list) else [stated]
         return frozenset(_NAMES[name] for name in names if isinstance(name, str) and name in _NAMES)
@@ -89,6 +92,7 @@ def to_json(text: str, types: frozenset[str]) -> str:
     spelled = _PYTHON_CONSTANTS.get(spelled, spelled)
     with suppress(Malformed):
         found = _type_of(decode(spelled))
-        if not may_be_string or (found in types and found != "string" and spelled == spelled.strip()):
+        is_other = found != "string" and found in types and spelled == spelled.strip() and f"={text}" not in types
+        if is_other or not may_be_string:
             return spelled
     return f'"{escape(text)}"'

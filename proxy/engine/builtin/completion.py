@@ -8,11 +8,12 @@ from contextlib import closing
 import numpy as np
 
 from proxy.engine.builtin.llama import Llama
-from proxy.engine.builtin.sampling import Options, Sampler
+from proxy.engine.builtin.sampling import Sampler
+from proxy.sampling import Sampling
 from proxy.turn import Json
 
 
-class Request(Options, kw_only=True):
+class Request(Sampling, kw_only=True):
     prompt: str
     n_predict: int = -1
     n_probs: int = 0

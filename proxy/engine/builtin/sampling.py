@@ -1,4 +1,4 @@
-"""Choosing the next token, with llama-server's field names, defaults and order of samplers."""
+"""Choosing the next token, with llama-server's order of samplers."""
 
 import ctypes
 import math
@@ -6,49 +6,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import llama_cpp
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from proxy.engine.builtin.llama import Llama
+from proxy.sampling import Sampling
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])  # struct llama_token_data
 _KEEP = 1  # candidates that a filter must leave
 
 
-class Options(msgspec.Struct, kw_only=True):
-    seed: int = -1
-    temperature: float = 0.8
-    dynatemp_range: float = 0
-    dynatemp_exponent: float = 1
-    top_k: int = 40
-    top_p: float = 0.95
-    min_p: float = 0.05
-    typical_p: float = 1
-    top_n_sigma: float = -1
-    xtc_probability: float = 0
-    xtc_threshold: float = 0.1
-    repeat_last_n: int = 64
-    repeat_penalty: float = 1
-    frequency_penalty: float = 0
-    presence_penalty: float = 0
-    dry_multiplier: float = 0
-    dry_base: float = 1.75
-    dry_allowed_length: int = 2
-    dry_penalty_last_n: int = -1
-    dry_sequence_breakers: tuple[str, ...] = ("\n", ":", '"', "*")
-    mirostat: int = 0
-    mirostat_tau: float = 5
-    mirostat_eta: float = 0.1
-    logit_bias: dict[str, float | bool] | list[tuple[int | str, float | bool]] = []
-    ignore_eos: bool = False
-    grammar: str = ""
-
-
 class Sampler:
     """Raises ValueError for a grammar that does not parse."""
 
-    def __init__(self, llama: Llama, options: Options, prompt: Sequence[int]) -> None:
+    def __init__(self, llama: Llama, options: Sampling, prompt: Sequence[int]) -> None:
         self._grammar = None
         if options.grammar:
             self._grammar = llama_cpp.llama_sampler_init_grammar(llama.vocabulary, options.grammar.encode(), b"root")
@@ -97,7 +68,7 @@ def _apply(candidates: NDArray[Any], *samplers: Any) -> Any:
     return array
 
 
-def _bias(llama: Llama, options: Options) -> NDArray[np.float32]:
+def _bias(llama: Llama, options: Sampling) -> NDArray[np.float32]:
     """A key is a token's id, or text that stands for its tokens. The value false bans them."""
     bias = np.zeros(llama.vocabulary_size, np.float32)
     pairs = options.logit_bias.items() if isinstance(options.logit_bias, dict) else options.logit_bias
@@ -111,7 +82,7 @@ def _bias(llama: Llama, options: Options) -> NDArray[np.float32]:
     return bias
 
 
-def _samplers(llama: Llama, o: Options) -> Iterator[Any]:
+def _samplers(llama: Llama, o: Sampling) -> Iterator[Any]:
     seed = o.seed & 0xFFFFFFFF  # which makes -1 llama.cpp's "random"
     if o.mirostat:
         yield llama_cpp.llama_sampler_init_temp(o.temperature)

@@ -1,0 +1,41 @@
+"""llama.cpp's sampling fields, with its defaults.
+
+The API checks requests against them, because most llama-server builds silently ignore a value of the wrong type.
+The built-in engine samples by them.
+"""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Sampling(msgspec.Struct, kw_only=True):
+    seed: int = -1
+    temperature: Annotated[float, Meta(ge=0)] = 0.8
+    dynatemp_range: float = 0
+    dynatemp_exponent: float = 1
+    top_k: int = 40
+    top_p: _Fraction = 0.95
+    min_p: _Fraction = 0.05
+    typical_p: float = 1
+    top_n_sigma: float = -1
+    xtc_probability: float = 0
+    xtc_threshold: float = 0.1
+    repeat_last_n: int = 64
+    repeat_penalty: float = 1
+    frequency_penalty: float = 0
+    presence_penalty: float = 0
+    dry_multiplier: float = 0
+    dry_base: float = 1.75
+    dry_allowed_length: int = 2
+    dry_penalty_last_n: int = -1
+    dry_sequence_breakers: tuple[str, ...] = ("\n", ":", '"', "*")
+    mirostat: int = 0
+    mirostat_tau: float = 5
+    mirostat_eta: float = 0.1
+    logit_bias: dict[str, float | bool] | list[tuple[int | str, float | bool]] = []
+    ignore_eos: bool = False
+    grammar: str = ""
