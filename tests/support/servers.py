@@ -1,0 +1,135 @@
+"""Real servers on loopback, around a scripted model."""
+
+import http.client
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+
+import openai
+
+from tests.support import tools
+from tests.support.scripted_model import write_model
+
+# Marker-like strings become single tokens: control tokens, which a server hides unless asked, or added ones.
+_CONTROL = re.compile(r"<\|[\w/:.-]+\|>")
+_ADDED = re.compile(r"</?(?:think|tool_call|minimax:tool_call)>")
+_END_OF_TURN = ("<|return|>", "[e~[", "<|end_of_text|>", "<|im_end|>")  # the first that the template has
+
+TRUESTREAM = (sys.executable, "-m", "proxy")
+
+
+def scripted(path, template, scripts, **options):
+    """Write a model that says `scripts[name]` to a prompt holding `cues[name]`, and return the cues."""
+    text = template + "".join(script for script in scripts.values() if isinstance(script, str))
+    markers = dict.fromkeys(_CONTROL.findall(text), True)
+    if "<response></response>" not in template:  # Granite 3.3 spells its think tags with ordinary tokens
+        markers |= dict.fromkeys(_ADDED.findall(text), False)
+    eos = next((marker for marker in _END_OF_TURN if marker in template), "</s>")
+    return dict(zip(scripts, write_model(path, template, list(scripts.values()), markers, eos, **options), strict=True))
+
+
+def wait_until(condition, patience=60):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Server:
+    def __init__(self, process, port, log):
+        self.process, self.port, self._log = process, port, log
+        self.url = f"http://127.0.0.1:{port}"
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0, timeout=120)
+
+    @property
+    def log(self):
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
+
+    def send(self, path, body=None):
+        """GET, or POST `body`. Returns the connection, with the response unread."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        data = body if isinstance(body, bytes | None) else json.dumps(body)
+        connection.request("GET" if body is None else "POST", path, data, {"Content-Type": "application/json"})
+        return connection
+
+    def call(self, path, body=None):
+        """The status and the text. Status 0 means that the connection failed."""
+        try:
+            connection = self.send(path, body)
+            response = connection.getresponse()
+            text = response.read().decode()
+        except (OSError, http.client.HTTPException):
+            return 0, ""
+        connection.close()
+        return response.status, text
+
+    def json(self, path, body=None):
+        status, text = self.call(path, body)
+        assert status == 200, text
+        return json.loads(text)
+
+    def metric(self, series):
+        return float(re.search(rf"^{re.escape(series)} (\S+)$", self.call("/metrics")[1], re.MULTILINE)[1])
+
+
+@contextmanager
+def serving(command, port=None, ready="/health", patience=60, env=None, cwd=None):
+    port = port or free_port()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("TRUESTREAM_")}
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(
+            [*map(str, command), "--port", str(port)],
+            stdout=log,
+            stderr=log,
+            env=environment | {"GGML_NO_BACKTRACE": "1"} | (env or {}),
+            cwd=cwd,
+            start_new_session=True,
+        )
+        server = Server(process, port, log)
+        try:
+            wait_until(lambda: process.poll() is not None or server.call(ready)[0] == 200, patience)
+            assert process.poll() is None, server.log
+            yield server
+        finally:
+            server.client.close()
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def backend(model, *flags, build=tools.NEWEST, **options):
+    common = ["--jinja", "-fa", "off", "-t", "1", "-np", "1", "-c", "16384"]
+    return serving([tools.llama_server(build), "-m", model, *common, *flags], **options)
+
+
+def gateway(*flags, **options):
+    return serving([*TRUESTREAM, "serve", *flags], **options)
+
+
+@contextmanager
+def gateway_for(model, engine, *flags):
+    """In front of a running build of llama-server, or managing the built-in engine."""
+    if engine == "built-in":
+        with gateway("--model", model, *tools.engine_flags(engine), *flags) as server:
+            yield server
+    else:
+        with backend(model, build=engine) as behind, gateway("--backend", behind.url, *flags) as server:
+            server.backend = behind
+            yield server

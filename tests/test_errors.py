@@ -1,0 +1,170 @@
+"""Bad requests, and a stand-in backend that misbehaves as a real one cannot be made to."""
+
+import json
+
+import pytest
+from aiohttp import web
+
+from proxy.api import create_app
+from proxy.backends import LlamaServer, fixed_address
+from proxy.config import Settings
+from proxy.pipeline import Pipeline
+from tests.support.chat import events_of, request_for, tool
+
+TOKEN = b'data: {"content": "Hi", "tokens_predicted": 1}\n\n'
+END = b'data: {"stop": true, "stop_type": "eos"}\n\n'
+FAILURE = b'{"code": 500, "message": "out of memory"}'
+
+
+@pytest.fixture
+def connect(aiohttp_server, aiohttp_client):
+    """A client of a gateway whose backend answers `/completion` with these pieces of bytes."""
+
+    async def build(*pieces, status=200, template="{{ messages[0].content }}"):
+        lookups = {
+            "/props": {"chat_template": template},
+            "/v1/models": {"data": [{"id": "m"}]},
+            "/tokenize": {"tokens": []},
+        }
+        received = []
+
+        async def handle(request):
+            if request.path != "/completion":
+                return web.json_response(lookups.get(request.path), status=200 if request.path in lookups else 404)
+            received.append(await request.json())
+            response = web.StreamResponse(status=status)
+            await response.prepare(request)
+            for piece in pieces:
+                await response.write(piece)
+            return response
+
+        standin = web.Application()
+        standin.router.add_route("*", "/{path:.*}", handle)
+        backend = LlamaServer(fixed_address(str((await aiohttp_server(standin)).make_url("")).rstrip("/")))
+        app = create_app(Pipeline(backend, Settings()), Settings())
+        app.on_cleanup.append(lambda _: backend.close())
+        client = await aiohttp_client(app)
+        client.received = received
+        return client
+
+    return build
+
+
+async def error_of(response):
+    error = (await response.json())["error"]
+    assert error.keys() == {"message", "type", "param", "code"}
+    return error
+
+
+@pytest.mark.parametrize(
+    ("fields", "param"),
+    [
+        ({"messages": None}, "messages"),
+        ({"messages": []}, "messages"),
+        ({"messages": "Hi"}, "messages"),
+        ({"messages": ["Hi"]}, "messages[0]"),
+        ({"messages": [{"content": "Hi"}]}, "messages[0].role"),
+        ({"messages": [{"role": "robot", "content": "Hi"}]}, "messages[0].role"),
+        ({"messages": [{"role": "user"}]}, "messages[0].content"),
+        ({"messages": [{"role": "user", "content": 3}]}, "messages[0].content"),
+        ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "messages[0].content[0].text"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content[0].type"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "messages[0].tool_calls[0].function"),
+        ({"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
+        ({"tools": [tool("f"), tool("f")]}, "tools[1].function.name"),
+        ({"tool_choice": "sometimes"}, "tool_choice"),
+        ({"functions": [{"name": "f"}]}, "functions"),
+        ({"stream": "yes"}, "stream"),
+        ({"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
+        ({"max_tokens": "9"}, "max_tokens"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"max_completion_tokens": -5}, "max_completion_tokens"),
+        ({"n": 0}, "n"),
+        ({"stop": [1]}, "stop[0]"),
+        ({"temperature": "hot"}, "temperature"),
+        ({"top_p": 2}, "top_p"),
+        ({"seed": 1.5}, "seed"),
+        ({"mirostat": "on"}, "mirostat"),
+        ({"top_logprobs": 3}, "top_logprobs"),
+        ({"metadata": {"enable_thinking": "maybe"}}, "metadata.enable_thinking"),
+        ({"chat_template_kwargs": []}, "chat_template_kwargs"),
+        ({"reasoning": {"max_tokens": -2}}, "reasoning.max_tokens"),
+    ],
+)
+async def test_a_malformed_request_is_a_400_that_names_the_field(connect, fields, param):
+    response = await (await connect()).post("/v1/chat/completions", json=request_for("Hi") | fields)
+    error = await error_of(response)
+    assert (response.status, error["type"], error["param"]) == (400, "invalid_request_error", param)
+    assert error["message"].startswith(f"{param}: ")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"", b"{", b"[]", b'{"a": "\xff"}', b'{"a": "\\ud800"}', b'{"a": ' + b"[" * 100_000],
+    ids=lambda b: repr(b[:15]),
+)
+async def test_a_body_that_is_not_a_json_object_is_a_400(connect, body):
+    response = await (await connect()).post("/v1/chat/completions", data=body)
+    assert (response.status, "body" in (await error_of(response))["message"]) == (400, True)
+
+
+@pytest.mark.parametrize(("path", "status"), [("/v1/nothing", 404), ("/v1/chat/completions", 405)])
+async def test_routing_errors_use_the_envelope(connect, path, status):
+    response = await (await connect()).get(path)
+    assert (response.status, path in (await error_of(response))["message"]) == (status, True)
+
+
+async def test_unknown_fields_are_passed_on_but_cannot_change_the_raw_request(connect):
+    client = await connect(TOKEN, END)
+    ours = {"prompt": "other", "response_fields": [], "preserved_tokens": ["x"], "n_cmpl": 4, "stop": ["z"]}
+    await client.post("/v1/chat/completions", json=request_for("Hi", next_years_sampler=2, dry_base=1.5, **ours))
+    (sent,) = client.received
+    assert (sent["next_years_sampler"], sent["dry_base"]) == (2, 1.5)
+    assert not any(sent[name] == value for name, value in ours.items())
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [b"", b"data: {", b"data: <html>\n\n", b'data: {"error": ' + FAILURE + b"}\n\n", b"error: " + FAILURE + b"\n\n"],
+)
+async def test_a_stream_that_breaks_keeps_its_text_and_ends_in_an_error(connect, rest):
+    client = await connect(TOKEN + rest)
+    response = await client.post("/v1/chat/completions", json=request_for("Hi", stream=True))
+    *chunks, last = events_of(await response.text())
+    assert [(c["choices"][0]["delta"], c["choices"][0]["finish_reason"]) for c in chunks] == [
+        ({"role": "assistant"}, None),
+        ({"content": "Hi"}, None),
+    ]
+    assert last["error"]["type"] == "backend_error"
+    for n in (1, 2):
+        response = await client.post("/v1/chat/completions", json=request_for("Hi", n=n))
+        assert (response.status, await error_of(response)) == (502, last["error"])
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "expected"),
+    [
+        (200, b"error: " + FAILURE + b"\n\n", 502),
+        (500, b'{"error": ' + FAILURE + b"}", 502),
+        (500, b"out of memory", 502),
+        (503, b'{"error": {"message": "out of memory"}}', 503),
+        (400, b'{"error": {"message": "out of memory"}}', 400),
+    ],
+)
+async def test_an_error_before_the_first_token_keeps_its_status_in_a_stream(connect, status, body, expected):
+    response = await (await connect(body, status=status)).post("/chat/completions", json=request_for("Hi", stream=True))
+    assert (response.status, "out of memory" in (await error_of(response))["message"]) == (expected, True)
+
+
+async def test_events_may_be_cut_anywhere_and_mixed_with_comments(connect):
+    stream = b": ping\n\n" + TOKEN.replace(b"Hi", "晴\u2028".encode()) + END
+    client = await connect(*(bytes([byte]) for byte in stream))
+    reply = json.loads(await (await client.post("/chat/completions", json=request_for("Hi"))).read())
+    assert reply["choices"][0]["message"]["content"] == "晴\u2028"
+
+
+@pytest.mark.parametrize(("template", "reason"), [("", "no chat template"), ("{% if %}", "not valid Jinja2: line 1")])
+async def test_a_backend_that_cannot_be_used_says_why(connect, template, reason):
+    response = await (await connect(template=template)).post("/chat/completions", json=request_for("Hi"))
+    assert (response.status, reason in (await error_of(response))["message"]) == (502, True)

@@ -1,0 +1,89 @@
+"""What holds for any text and any way of cutting it."""
+
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.dialects import Start, shipped
+from proxy.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Reasoning, Repaired
+from proxy.parse import StopFilter
+from proxy.prompt.spelling import spell_calls
+from proxy.turn import Call
+from tests.support.parsing import calls_in, joined, parse_pieces
+from tests.test_parse_calls import ONE, TWO
+
+FRAGMENTS = [*'\n <>"\\{}[],:/é', "\n\n", "get", "get_all", "city", "days", "2", "null", '"name"', '"arguments"']
+
+
+@st.composite
+def cut_up(draw, text):
+    cuts = sorted(draw(st.lists(st.integers(0, len(text)), max_size=12)))
+    return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+
+
+@st.composite
+def damaged_output(draw, dialect):
+    """Markers, fragments and stretches of good calls, in any order."""
+    sample = ONE.get(dialect, "") + TWO.get(dialect, "")
+    stretch = st.builds(lambda a, b: sample[a : a + b], st.integers(0, len(sample)), st.integers(0, 150))
+    word = st.sampled_from([*shipped()[dialect].tokens, *FRAGMENTS])
+    beginning = st.builds(lambda size: sample[:size], st.integers(0, len(sample)))
+    return "".join(draw(st.lists(word | stretch | beginning, max_size=12)))
+
+
+@pytest.mark.parametrize("dialect", shipped())
+@given(st.data(), st.sampled_from(Start), st.booleans(), st.sampled_from([0, 12, None]))
+def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, hold):
+    text = data.draw(damaged_output(dialect))
+    options = {"start": start, "cut": cut, "hold": hold}
+    events = parse_pieces(dialect, [text], **options)
+    assert parse_pieces(dialect, text, **options) == events
+    assert parse_pieces(dialect, data.draw(cut_up(text)), **options) == events
+
+    for index, event in enumerate(events):
+        if isinstance(event, CallStarted):
+            arguments, *rest = (later for later in events[index + 1 :] if not isinstance(later, Repaired))
+            assert isinstance(arguments, CallArguments)
+            if rest[:1] == [CallEnded()]:
+                assert isinstance(json.loads(arguments.text), dict)
+            else:
+                assert rest[:1] == [CallBroken(event.name)] or (cut and not rest)
+
+
+@pytest.mark.parametrize("dialect", [name for name in shipped() if name != "harmony"])
+@given(st.data())
+def test_an_answer_with_no_call_in_it_is_unchanged(dialect, data):
+    text = "A" + data.draw(damaged_output(dialect))
+    events = parse_pieces(dialect, data.draw(cut_up(text)))
+    assert events == [Content(text)] or CallEnded() in events
+
+
+TRICKY = st.text('ab \n\t"\\<>/&{}é晴', max_size=20)
+
+
+@pytest.mark.parametrize("dialect", [name for name, dialect in shipped().items() if dialect.calls])
+@given(st.data(), TRICKY, TRICKY, st.lists(st.fixed_dictionaries({"city": TRICKY, "days": st.integers()}), max_size=3))
+def test_a_reply_comes_back_as_it_was_written(dialect, data, reasoning, content, arguments):
+    syntax, reasoning, content = shipped()[dialect], f"{reasoning}.", f".{content}"
+    text = syntax.reasoning.open.text + reasoning + syntax.reasoning.close.text + content
+    if arguments:
+        text += spell_calls([Call("", "get", json.dumps(each)) for each in arguments], syntax.calls)
+    events = parse_pieces(dialect, data.draw(cut_up(text)))
+    assert events[:2] == [Reasoning(reasoning), Content(content)]
+    assert calls_in(events) == [("get", each) for each in arguments]
+    assert len(events) == 2 + 3 * len(arguments)
+
+
+@given(st.data(), st.text("abc", max_size=20), st.lists(st.text("abc", min_size=1, max_size=4), min_size=1, max_size=3))
+def test_content_ends_where_the_first_stop_string_is_completed(data, text, stops):
+    expected = text
+    for end in range(len(text) + 1):
+        if lengths := [len(stop) for stop in stops if text[:end].endswith(stop)]:
+            expected = text[: end - max(lengths)]
+            break
+    stopper = StopFilter(stops)
+    events = [event for piece in data.draw(cut_up(text)) for event in stopper.feed([Content(piece)])]
+    assert joined(events + stopper.flush()) == ([Content(expected)] if expected else [])
+    assert stopper.stopped == (expected != text)
