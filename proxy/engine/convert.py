@@ -1,4 +1,8 @@
-"""A Llama-architecture safetensors folder, converted once to a 16-bit GGUF file."""
+"""A Llama-architecture safetensors folder, converted once to a GGUF file.
+
+Matrices are stored as Q8_0. That loses next to nothing, and conda-forge's CPU builds, which have no
+instructions for 16-bit floats, run it three times as fast as F16.
+"""
 
 import hashlib
 import logging
@@ -57,7 +61,8 @@ def _write(path: Path, checkpoint: Checkpoint, weights: Sequence[Path]) -> None:
     _add_vocabulary(writer, checkpoint)
     for name, tensor in tensors.items():
         kind = _stored_type(tensor)
-        writer.add_tensor_info(name, tensor.shape, kind, int(np.prod(tensor.shape)) * kind.itemsize)
+        shape = gguf.quant_shape_to_byte_shape(tensor.shape, kind)
+        writer.add_tensor_info(name, shape, np.dtype(np.uint8), int(np.prod(shape)), kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
@@ -79,8 +84,10 @@ def _named_tensors(weights: Sequence[Path], config: Config) -> dict[str, LocalTe
     return tensors
 
 
-def _stored_type(tensor: LocalTensor) -> np.dtype[Any]:
-    return np.dtype(np.float32 if len(tensor.shape) == 1 else np.float16)
+def _stored_type(tensor: LocalTensor) -> gguf.GGMLQuantizationType:
+    kinds = gguf.GGMLQuantizationType
+    block, _ = gguf.GGML_QUANT_SIZES[kinds.Q8_0]
+    return kinds.Q8_0 if len(tensor.shape) > 1 and tensor.shape[-1] % block == 0 else kinds.F32
 
 
 def _values(name: str, tensor: LocalTensor, config: Config) -> NDArray[Any]:
@@ -91,7 +98,7 @@ def _values(name: str, tensor: LocalTensor, config: Config) -> NDArray[Any]:
         # transformers rotates row i of a head with row i + half; llama.cpp rotates neighbouring rows.
         halves = values.reshape(-1, 2, _head_size(config) // 2, values.shape[1])
         values = halves.swapaxes(1, 2).reshape(values.shape)
-    return np.array(values, _stored_type(tensor))
+    return gguf.quantize(np.array(values, np.float32), _stored_type(tensor))
 
 
 def _head_size(config: Config) -> int:
@@ -99,7 +106,7 @@ def _head_size(config: Config) -> int:
 
 
 def _add_architecture(writer: gguf.GGUFWriter, config: Config) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_vocab_size(config.vocab_size)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
