@@ -28,6 +28,19 @@ reasoning_budget: -1
 # 0 streams every call as it is written. -1 holds every call until it is complete.
 call_hold_bytes: 1024
 
+## Schemas and tool calls
+
+# Steer the model with grammars. Validation is on either way.
+grammar: true
+# Append the schema of response_format to the last user message.
+schema_in_prompt: true
+# Make every call that breaks its schema an error, not only strict and forced ones.
+strict_tools: false
+# Further attempts after an invalid answer, each telling the model what was wrong.
+retries: 2
+# Hold a constrained stream back until it is valid, so that it can be retried too.
+hold_until_valid: false
+
 ## The engine, when the gateway starts one
 
 # auto (llama-server if there is one), llama-server or llama-cpp-python.

@@ -24,9 +24,14 @@ def _options() -> list[click.Parameter]:
     """A flag for each setting. Their values are checked with the rest of the settings."""
     options: list[click.Parameter] = []
     for field in msgspec.structs.fields(Settings):
-        default = "" if field.default in (None, ()) else f" [default: {field.default}]"
-        metavar = "|".join(choices_of(field.name)) or ("N" if isinstance(field.default, int) else "TEXT")
-        options.append(click.Option([flag_of(field.name)], metavar=metavar, help=description_of(field.name) + default))
+        flag, help_text = flag_of(field.name), description_of(field.name)
+        if isinstance(field.default, bool):
+            help_text += f" [default: {'on' if field.default else 'off'}]"
+            options.append(click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=help_text))
+        else:
+            help_text += "" if field.default in (None, ()) else f" [default: {field.default}]"
+            metavar = "|".join(choices_of(field.name)) or ("N" if isinstance(field.default, int) else "TEXT")
+            options.append(click.Option([flag], metavar=metavar, help=help_text))
     return options
 
 

@@ -40,6 +40,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         int, Meta(ge=-1, description="A tool call is held until it is complete or this large; -1 is unlimited.")
     ] = 1024
 
+    grammar: Annotated[bool, Meta(description="Steer the model with grammars. Validation is on either way.")] = True
+    schema_in_prompt: Annotated[bool, Meta(description="Show response_format's schema to the model.")] = True
+    strict_tools: Annotated[bool, Meta(description="Make every call that breaks its schema an error.")] = False
+    retries: Annotated[int, Meta(ge=0, le=10, description="Further attempts after an invalid answer.")] = 2
+    hold_until_valid: Annotated[
+        bool, Meta(description="Hold a constrained stream until it is valid, so that it can be retried.")
+    ] = False
+
     engine: Annotated[Literal["auto", "llama-server", "llama-cpp-python"], Meta(description="What runs the model.")] = (
         "auto"
     )
@@ -55,6 +63,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _HINTS = get_type_hints(Settings, include_extras=True)
+_TRUTH = {"yes": True, "on": True, "no": False, "off": False}
 
 
 def description_of(name: str) -> str:
@@ -115,6 +124,8 @@ def _read_file(file: Path) -> dict[str, Any]:
 def _converted(name: str, value: Any) -> Any:
     if (choices := choices_of(name)) and value not in choices:
         raise ValueError(f"expected one of {', '.join(choices)}")
+    if isinstance(value, str) and get_args(_HINTS[name])[0] is bool:
+        value = _TRUTH.get(value.lower(), value)
     if name == "engine_args" and isinstance(value, str):
         value = shlex.split(value)
     try:

@@ -14,12 +14,15 @@ FinishReason = Literal["stop", "length", "tool_calls"]
 class Repair(StrEnum):
     """Each way in which the gateway departs from what it was given. docs/answers.md explains them."""
 
+    ANSWER_IN_REASONING = "answer_in_reasoning"
     CALL_IN_REASONING = "call_in_reasoning"
     CUT_OFF_CALL = "cut_off_call"
     DOUBLED_OPENER = "doubled_opener"
     HISTORY_ARGUMENTS = "history_arguments"
     MISSING_CLOSER = "missing_closer"
     STRAY_CLOSER = "stray_closer"
+    SURPLUS_CALL = "surplus_call"
+    TEXT_AROUND_JSON = "text_around_json"
     UNESCAPED_CONTROL = "unescaped_control"
 
 
@@ -28,6 +31,9 @@ class Usage:
     prompt: int = 0
     cached: int = 0
     completion: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.prompt + other.prompt, self.cached + other.cached, self.completion + other.completion)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,9 +68,10 @@ class CallEnded:
 
 @dataclass(frozen=True, slots=True)
 class CallBroken:
-    """A call that was already being sent turned out to be malformed."""
+    """A call to a declared tool turned out to be malformed. Unless some of it was `sent`, its text follows."""
 
     name: str
+    sent: bool
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,15 +4,18 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from itertools import count
 
-from proxy import metrics
+from proxy import metrics, steering
 from proxy.backends import LlamaServer, Model
 from proxy.config import Settings
 from proxy.dialects import Start
-from proxy.errors import ModelOutputError
-from proxy.events import CallBroken, Event, Repaired
+from proxy.errors import RequestError
+from proxy.events import Event, Finished, Repaired, Usage
 from proxy.generation import Generation
+from proxy.judge import Judge, Violation
 from proxy.prompt import Prompt
+from proxy.schema import Contract, check_sizes, contract_for
 from proxy.turn import Turn
 
 Batches = AsyncGenerator[tuple[int, list[Event]]]
@@ -24,51 +27,67 @@ class Pipeline:
         self.backend = backend
         self._settings = settings
 
-    def run(self, model: Model, turn: Turn) -> Batches:
+    async def run(self, model: Model, turn: Turn, streamed: bool) -> Batches:
         """Closing the result cancels generation."""
-        prompt = _fitted_to_grammar(model.prompt(turn), turn)
-        for kind in prompt.repairs:
-            metrics.repairs[kind].inc()
-        choices = [self._choice(model, _reseeded(turn, index), prompt, index) for index in range(turn.choices)]
+        settings = self._settings
+        check_sizes(turn)
+        contract = await contract_for(turn, model.dialect_for(turn), settings.strict_tools)
+        if settings.schema_in_prompt:
+            turn = steering.with_schema_in_words(turn)
+        prompt = _prompt(model, turn)
+        _count(list(map(Repaired, prompt.repairs)))
+        # Only an answer that nobody has seen yet can be tried again.
+        is_held = not streamed or (settings.hold_until_valid and contract.is_binding)
+        choices = [
+            self._choice(model, _reseeded(turn, index), prompt, contract, is_held, index)
+            for index in range(turn.choices)
+        ]
         return choices[0] if len(choices) == 1 else _interleaved(choices, model.props.total_slots)
 
-    async def _choice(self, model: Model, turn: Turn, prompt: Prompt, index: int) -> Batches:
-        settings = self._settings
-        budget = settings.reasoning_budget if turn.thinking.budget is None else turn.thinking.budget
-        if _has_own_grammar(turn):
-            budget = -1  # the second request would start the grammar again
-        generation = Generation(turn, prompt, _limit(budget), _limit(settings.call_hold_bytes))
-        async with aclosing(generation.events(self.backend, model)) as batches:
-            async for events in batches:
-                for position, event in enumerate(events):
-                    if isinstance(event, Repaired):
-                        metrics.repairs[event.kind].inc()
-                    elif isinstance(event, CallBroken):
-                        yield index, events[:position]
-                        raise ModelOutputError(f"the model's call to {event.name} is malformed", code="malformed_call")
-                yield index, events
+    async def _choice(
+        self, model: Model, turn: Turn, prompt: Prompt, contract: Contract, is_held: bool, index: int
+    ) -> Batches:
+        spent = Usage()
+        violation: Violation | None = None
+        for attempt in count():
+            generation = Generation(turn, prompt, contract, self._settings)
+            judge = Judge(turn, contract, starts_in_reasoning=prompt.start is Start.REASONING)
+            held: list[Event] = []
+            try:
+                async with aclosing(generation.events(self.backend, model)) as batches:
+                    async for events in batches:
+                        passed = await judge.feed(events)
+                        if is_held:
+                            held += passed
+                        yield index, [] if is_held else _count(passed)
+                        if judge.violation:
+                            break
+                if not (violation := judge.violation):
+                    yield index, _count([_with_usage(event, spent) for event in held])
+                    return
+                if not is_held or attempt == self._settings.retries:
+                    raise violation
+                metrics.retries.inc()
+                spent += generation.usage
+                turn = steering.with_correction(turn, generation.content, violation)
+                prompt = _prompt(model, turn)
+            except RequestError as error:
+                raise violation or error from None  # the client is not to blame for a correction that does not fit
 
 
-def _limit(setting: int) -> int | None:
-    return None if setting < 0 else setting
+def _prompt(model: Model, turn: Turn) -> Prompt:
+    return steering.fitted_to_own_grammar(model.prompt(turn), turn)
 
 
-def _has_own_grammar(turn: Turn) -> bool:
-    return bool(turn.sampling.get("grammar") or turn.sampling.get("json_schema")) and not turn.sampling.get(
-        "grammar_lazy"
-    )
+def _count(events: list[Event]) -> list[Event]:
+    for event in events:
+        if isinstance(event, Repaired):
+            metrics.repairs[event.kind].inc()
+    return events
 
 
-def _fitted_to_grammar(prompt: Prompt, turn: Turn) -> Prompt:
-    """A client's grammar rules from the first token. Unless it provides for reasoning, that must be the answer's."""
-    dialect = prompt.dialect
-    if not _has_own_grammar(turn) or prompt.start is Start.MID_ANSWER:
-        return prompt
-    closer = dialect.channels.body if dialect.channels else dialect.reasoning.close if dialect.reasoning else None
-    if not closer or closer.words[0] in turn.sampling.get("grammar", ""):
-        return prompt
-    way = dialect.way_to_answer(prompt.start)
-    return replace(prompt, text=prompt.text + way, start=Start.MID_ANSWER) if way else prompt
+def _with_usage(event: Event, earlier: Usage) -> Event:
+    return replace(event, usage=earlier + event.usage) if isinstance(event, Finished) else event
 
 
 def _reseeded(turn: Turn, index: int) -> Turn:

@@ -13,6 +13,24 @@ class Tool:
     name: str
     description: str = ""
     parameters: Json = field(default_factory=lambda: {"type": "object", "properties": {}})
+    strict: bool = False
+    path: str = "tools"
+    """Where the request has `parameters`, for error messages."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    required: bool = False
+    names: frozenset[str] | None = None
+    """The tools that may be called. None is all of them."""
+    parallel: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class AnswerSchema:
+    schema: Json | bool
+    strict: bool
+    path: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +67,8 @@ class Thinking:
 class Turn:
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
+    tool_choice: ToolChoice = ToolChoice()
+    answer: AnswerSchema | None = None
     thinking: Thinking = Thinking()
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None
@@ -58,3 +78,15 @@ class Turn:
     """How many alternatives to report for each token. None asks for no log probabilities at all."""
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Fields that only the backend needs to understand."""
+
+    @property
+    def offered_tools(self) -> tuple[Tool, ...]:
+        """The model is shown only the tools that it may call."""
+        names = self.tool_choice.names
+        return tuple(tool for tool in self.tools if names is None or tool.name in names)
+
+    @property
+    def begun_answer(self) -> str:
+        """A last message from the assistant is the beginning of the answer, as it is to llama-server."""
+        last = self.messages[-1]
+        return last.content if len(self.messages) > 1 and last.role == "assistant" and not last.calls else ""

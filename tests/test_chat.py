@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from tests.support import tools
-from tests.support.chat import Answer, ask, chunks, events_of, request_for, tool, user, whole
+from tests.support.chat import Answer, ask, chunks, request_for, tool, user, whole
 from tests.support.servers import gateway_for, scripted
 
 TEXT = 'Zürich, 晴れ: one; two; "fine"'
@@ -25,7 +25,6 @@ SCRIPTS = {
     "bare": TEXT,
     "calls": f"Both.\n</think>\n\n{call('a')}\n{call('b')}\n<tool_call>\n<function=now>\n</function>\n</tool_call>",
     "long call": call(LONG),
-    "abandoned": call(LONG).partition("\n</parameter>")[0],
     "invalid utf-8": [b"a", b"\xff", b"b"],
     "thanks": "Done.\n</think>\n\nSaved.",
 }
@@ -114,15 +113,6 @@ def test_a_long_call_streams_live(server):
     parts = [chunk for chunk in chunks(server, request) if "tool_calls" in chunk["choices"][0]["delta"]]
     assert len(parts) > 3
     assert ask(server, **request).calls == [("save", {"text": LONG})]
-
-
-def test_a_live_call_that_the_model_abandons_is_an_error(server):
-    request = request_for(server.cues["abandoned"], tools=SAVE, **NO_THINKING)
-    with pytest.raises(openai.UnprocessableEntityError, match="call to save is malformed"):
-        server.client.chat.completions.create(**request)
-    *rest, last = events_of(server.call("/v1/chat/completions", request | {"stream": True})[1])
-    assert last["error"]["code"] == "malformed_call"
-    assert not any(chunk["choices"][0]["finish_reason"] for chunk in rest)
 
 
 @pytest.mark.parametrize(

@@ -36,11 +36,12 @@ def folder(gguf):
 def test_real_weights_answer_a_real_question(engine, gguf, cache):
     converted_at = gguf.stat().st_mtime_ns
     with gateway("--model", REPOSITORY, "--cache-dir", cache, *tools.engine_flags(engine)) as server:
-        answer = ask(server, "What is the capital of France?", max_tokens=8)
+        fresh = {"cache_prompt": False}  # a cached prompt rounds differently, which can tip a close choice
+        answer = ask(server, "What is the capital of France?", max_tokens=8, **fresh)
         assert answer.content.startswith("The capital of France is Paris")
         # Copying from far back in the prompt works only if the rotary layout of the weights is right.
         question = "My dog is called Barnaby Quill. " + "The sky is blue. " * 20 + "What is my dog called?"
-        assert "Barnaby Quill" in ask(server, question, max_tokens=20).content
+        assert "Barnaby Quill" in ask(server, question, max_tokens=20, **fresh).content
         assert [listed.id for listed in server.client.models.list()] == [REPOSITORY]
     assert [path.stat().st_mtime_ns for path in cache.rglob("*") if path.is_file()] == [converted_at]
 

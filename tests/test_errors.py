@@ -1,6 +1,7 @@
 """Bad requests, and a stand-in backend that misbehaves as a real one cannot be made to."""
 
 import json
+from functools import reduce
 
 import pytest
 from aiohttp import web
@@ -10,7 +11,9 @@ from proxy.backends import LlamaServer, fixed_address
 from proxy.config import Settings
 from proxy.pipeline import Pipeline
 from tests.support.chat import events_of, request_for, tool
+from tests.support.grammars import schema_format
 
+SCHEMA = "response_format.json_schema.schema"
 TOKEN = b'data: {"content": "Hi", "tokens_predicted": 1}\n\n'
 END = b'data: {"stop": true, "stop_type": "eos"}\n\n'
 FAILURE = b'{"code": 500, "message": "out of memory"}'
@@ -74,6 +77,23 @@ async def error_of(response):
         ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
         ({"tools": [tool("f"), tool("f")]}, "tools[1].function.name"),
         ({"tool_choice": "sometimes"}, "tool_choice"),
+        ({"tools": [tool("a\nb")]}, "tools[0].function.name"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tools": [tool("f")], "tool_choice": {"type": "function", "function": {"name": "g"}}}, "tool_choice"),
+        ({"response_format": {"type": "xml"}}, "response_format.type"),
+        ({"response_format": {"type": "json_schema"}}, SCHEMA),
+        (schema_format({"properties": {"a": {"minLength": -1}}}), f"{SCHEMA}.properties.a.minLength"),
+        (schema_format({"anyOf": [{"pattern": "("}]}), f"{SCHEMA}.anyOf[0].pattern"),
+        (schema_format({"items": {"$ref": "#/$defs/missing"}}), f"{SCHEMA}.items.$ref"),
+        (schema_format({"$ref": "#/title", "title": "t"}), f"{SCHEMA}.$ref"),
+        (schema_format({"allOf": [{"$ref": "#"}]}), f"{SCHEMA}.allOf[0]"),
+        (schema_format(reduce(lambda inner, _: {"items": inner}, range(100), {})), SCHEMA),
+        (schema_format({"title": "x" * (1 << 20)}), SCHEMA),
+        ({"tools": [tool(f"f{n}", a={"title": "x" * 900_000}) for n in range(5)]}, "tools"),
+        (
+            {"tools": [{"function": {"name": "f", "strict": True, "parameters": {"required": "a"}}}]},
+            "tools[0].function.parameters.required",
+        ),
         ({"functions": [{"name": "f"}]}, "functions"),
         ({"stream": "yes"}, "stream"),
         ({"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
@@ -97,6 +117,32 @@ async def test_a_malformed_request_is_a_400_that_names_the_field(connect, fields
     error = await error_of(response)
     assert (response.status, error["type"], error["param"]) == (400, "invalid_request_error", param)
     assert error["message"].startswith(f"{param}: ")
+
+
+async def test_a_remote_reference_is_never_fetched(connect, aiohttp_raw_server):
+    fetched = []
+
+    async def serve_schema(request):
+        fetched.append(request.path)
+        return web.json_response({})
+
+    url = str((await aiohttp_raw_server(serve_schema)).make_url("/schema.json"))
+    client = await connect(TOKEN.replace(b"Hi", b"{}"), END)
+    for keyword, status in (("$ref", 400), ("$dynamicRef", 422)):
+        response = await client.post("/chat/completions", json=request_for("Hi", **schema_format({keyword: url})))
+        assert response.status == status
+    assert not fetched
+
+
+async def test_the_schema_is_shown_in_the_last_user_message_and_a_retry_says_what_was_wrong(connect):
+    template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+    client = await connect(TOKEN.replace(b"Hi", b"{}"), END, template=template)
+    messages = [{"role": "system", "content": "s"}, {"role": "user", "content": "u"}]
+    await client.post("/chat/completions", json=request_for(messages, **schema_format({"required": ["é"]})))
+    first, second, _ = (sent["prompt"] for sent in client.received)
+    assert first == '[system]s[user]u\n\nAnswer with JSON that follows this JSON Schema:\n{"required": ["é"]}'
+    assert second.startswith(first + "[assistant]{}[user]")
+    assert "'é' is a required property" in second
 
 
 @pytest.mark.parametrize(

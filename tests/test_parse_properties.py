@@ -49,7 +49,7 @@ def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, h
             if rest[:1] == [CallEnded()]:
                 assert isinstance(json.loads(arguments.text), dict)
             else:
-                assert rest[:1] == [CallBroken(event.name)] or (cut and not rest)
+                assert rest[:1] == [CallBroken(event.name, sent=True)] or (cut and not rest)
 
 
 @pytest.mark.parametrize("dialect", [name for name in shipped() if name != "harmony"])
@@ -57,7 +57,10 @@ def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, h
 def test_an_answer_with_no_call_in_it_is_unchanged(dialect, data):
     text = "A" + data.draw(damaged_output(dialect))
     events = parse_pieces(dialect, data.draw(cut_up(text)))
-    assert events == [Content(text)] or CallEnded() in events
+    assert (
+        joined(event for event in events if not isinstance(event, CallBroken)) == [Content(text)]
+        or CallEnded() in events
+    )
 
 
 TRICKY = st.text('ab \n\t"\\<>/&{}é晴', max_size=20)

@@ -179,6 +179,11 @@ def test_tools_are_refused_where_the_models_calls_could_not_be_read():
         prompt_for("GLM-4.6.jinja", user("q"), tools=WEATHER)
 
 
+def test_a_schema_that_trips_the_template_is_shown_in_words():
+    text = prompt_for(tools.GPT_OSS, user("q"), tools=[tool("sloppy", a={"description": 7}), *WEATHER]).text
+    assert_in_order(text, '"a": {"description": 7}', "type sloppy", "city?: string")
+
+
 def test_templates_render_as_in_transformers_and_stay_in_the_sandbox():
     source = "{% generation %}\n{{ messages[0] | tojson }}{% endgeneration %}"
     assert ChatTemplate(source).render([{"z": "<é>", "a": 1}], None, {}) == '{"z": "<é>", "a": 1}'

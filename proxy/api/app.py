@@ -40,7 +40,7 @@ class _Routes:
         chat = read_request(await request.read())
         model = await self._backend.model()
         reply = Reply(chat.model or model.name, chat.reasoning_format or self._settings.reasoning_format, chat.turn)
-        async with aclosing(self._pipeline.run(model, chat.turn)) as batches:
+        async with aclosing(await self._pipeline.run(model, chat.turn, chat.stream)) as batches:
             if chat.stream:
                 return await _stream(request, batches, ChatStream(reply, chat.include_usage))
             return json_response(await fold(reply, batches))

@@ -11,9 +11,10 @@ from proxy.config import ReasoningFormat
 from proxy.errors import RequestError
 from proxy.reading import explain
 from proxy.sampling import Sampling
-from proxy.turn import Call, Json, Message, Role, Thinking, Tool, Turn
+from proxy.turn import AnswerSchema, Call, Json, Message, Role, Thinking, Tool, ToolChoice, Turn
 
 _Name = Annotated[str, Meta(min_length=1)]
+_ToolName = Annotated[str, Meta(max_length=256, pattern=r"^[^\x00-\x20<][^\x00-\x1f]*\Z")]
 _Tokens = Annotated[int, Meta(ge=-1, lt=2**31)]  # -1 is llama.cpp's "unlimited"
 
 
@@ -45,14 +46,43 @@ class _Message(Struct):
 
 
 class _Function(Struct):
-    name: _Name
+    name: _ToolName
     description: str | None = None
     parameters: Json | None = None
+    strict: bool | None = None
 
 
 class _Tool(Struct):
     function: _Function
     type: Literal["function"] = "function"
+
+
+class _Named(Struct):
+    name: _Name
+
+
+class _NamedTool(Struct, tag="function"):
+    function: _Named
+
+
+class _Allowed(Struct):
+    tools: list[_NamedTool]
+    mode: Literal["auto", "required"] = "auto"
+
+
+class _AllowedTools(Struct, tag="allowed_tools"):
+    allowed_tools: _Allowed
+
+
+class _JsonSchema(Struct):
+    schema: Json | bool | None = None
+    strict: bool | None = None
+
+
+class _ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: _JsonSchema | None = None
+    schema: Json | bool | None = None  # llama.cpp's spelling
 
 
 class _StreamOptions(Struct):
@@ -73,7 +103,10 @@ class _Request(Struct):
     stream: bool = False
     stream_options: _StreamOptions | None = None
     tools: list[_Tool] = []
-    tool_choice: Literal["none", "auto", "required"] | Json = "auto"
+    tool_choice: Literal["none", "auto", "required"] | _NamedTool | _AllowedTools = "auto"
+    parallel_tool_calls: bool = True
+    response_format: _ResponseFormat = msgspec.field(default_factory=_ResponseFormat)
+    json_schema: Json | None = None  # llama.cpp's
     max_completion_tokens: _Tokens | None = None
     max_tokens: _Tokens | None = None
     n_predict: _Tokens | None = None
@@ -93,7 +126,7 @@ class _Request(Struct):
 
 # Not passed on: these mean nothing to `/completion`, or would change the text that the parser relies on.
 _WITHHELD = frozenset(_Request.__struct_fields__) | {
-    *("response_format", "parallel_tool_calls", "user", "store", "service_tier", "modalities", "prediction"),
+    *("user", "store", "service_tier", "modalities", "prediction"),
     *("prompt", "echo", "n_probs", "post_sampling_probs", "preserved_tokens", "chat_format", "generation_prompt"),
     *("continue_final_message", "reasoning_in_content", "parse_tool_calls", "thinking_forced_open"),
 }
@@ -128,9 +161,13 @@ def read_request(body: bytes) -> ChatRequest:
         if name in variables:  # to a template, the string "false" is true
             variables[name] = _switch(variables[name], f"chat_template_kwargs.{name}")
     variables = {name: value for name, value in variables.items() if value is not None}
+    tools = _tools(request)
+    choice = _tool_choice(request, tools)
     turn = Turn(
         messages=tuple(_message(message, f"messages[{index}]") for index, message in enumerate(request.messages)),
-        tools=_tools(request),
+        tools=tools,
+        tool_choice=choice,
+        answer=None if choice.required else _answer(request),  # a forced call leaves no room for an answer
         thinking=_thinking(request, variables),
         template_variables=variables,
         max_tokens=_max_tokens(request),
@@ -190,8 +227,41 @@ def _tools(request: _Request) -> tuple[Tool, ...]:
         if function.name in tools:
             raise _invalid(f"tools[{index}].function.name", f"{function.name} is declared twice")
         parameters = function.parameters or {"type": "object", "properties": {}}
-        tools[function.name] = Tool(function.name, function.description or "", parameters)
-    return () if request.tool_choice == "none" else tuple(tools.values())
+        path = f"tools[{index}].function.parameters"
+        tools[function.name] = Tool(function.name, function.description or "", parameters, bool(function.strict), path)
+    return tuple(tools.values())
+
+
+def _tool_choice(request: _Request, tools: tuple[Tool, ...]) -> ToolChoice:
+    match request.tool_choice:
+        case _NamedTool(function):  # exactly one call
+            choice = ToolChoice(True, frozenset([function.name]), parallel=False)
+        case _AllowedTools(allowed):
+            names = frozenset(tool.function.name for tool in allowed.tools)
+            choice = ToolChoice(allowed.mode == "required", names, request.parallel_tool_calls)
+        case mode:
+            choice = ToolChoice(
+                mode == "required", frozenset() if mode == "none" else None, request.parallel_tool_calls
+            )
+    if unknown := sorted((choice.names or set()) - {tool.name for tool in tools}):
+        raise _invalid("tool_choice", f"{unknown[0]} is not among the tools")
+    if choice.required and not (tools and choice.names != frozenset()):
+        raise _invalid("tool_choice", "A call is required, but there is no tool to call")
+    return choice
+
+
+def _answer(request: _Request) -> AnswerSchema | None:
+    asked = request.response_format
+    if asked.type == "text":
+        return None if request.json_schema is None else AnswerSchema(request.json_schema, False, "json_schema")
+    if asked.json_schema and asked.json_schema.schema is not None:
+        path = "response_format.json_schema.schema"
+        return AnswerSchema(asked.json_schema.schema, bool(asked.json_schema.strict), path)
+    if asked.schema is not None:
+        return AnswerSchema(asked.schema, False, "response_format.schema")
+    if asked.type == "json_schema":
+        raise _invalid("response_format.json_schema.schema", "Required, but missing")
+    return AnswerSchema({"type": "object"}, False, "response_format")
 
 
 def _max_tokens(request: _Request) -> int | None:

@@ -5,6 +5,7 @@ import re
 
 import msgspec
 
+from proxy.dialects import Dialect
 from proxy.errors import BackendError
 from proxy.prompt import ChatTemplate, Prompt, Prompter, TemplateError
 from proxy.turn import Turn
@@ -45,4 +46,10 @@ class Model:
             log.warning("no dialect knows this model's tool calls, so requests with tools will be refused")
 
     def prompt(self, turn: Turn) -> Prompt:
-        return (self._tool_use if turn.tools else self._chat).prompt(turn)
+        return self._prompter(turn).prompt(turn)
+
+    def dialect_for(self, turn: Turn) -> Dialect:
+        return self._prompter(turn).dialect_for(turn)
+
+    def _prompter(self, turn: Turn) -> Prompter:
+        return self._tool_use if turn.offered_tools else self._chat

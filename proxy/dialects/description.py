@@ -24,7 +24,7 @@ class Start(Enum):
     """The prompt holds the beginning of the answer, so no opener can follow."""
 
 
-class _Block(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, dict=True):
+class _Block(msgspec.Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields=True, dict=True):
     pass
 
 
@@ -112,6 +112,12 @@ class Channels(_Block, frozen=True):
     """In a header, comes before a tool's name and makes the message a call."""
     answer: str
     """The header of the final answer."""
+    calls: tuple[str, ...]
+    """Each header that a grammar allows for a call to `{name}`. The parser takes any with the recipient."""
+    preambles: tuple[str, ...] = ()
+    """The headers of content that comes before a call."""
+    labels: tuple[str, ...] = ()
+    """What may end the header of an answer or a call."""
 
 
 class Dialect(_Block, frozen=True):

@@ -1,6 +1,7 @@
 """The model's raw text, turned into events. `parser.py` states the guarantees."""
 
+from proxy.parse.json_answer import JsonAnswer
 from proxy.parse.parser import Parser
 from proxy.parse.stops import StopFilter
 
-__all__ = ["Parser", "StopFilter"]
+__all__ = ["JsonAnswer", "Parser", "StopFilter"]

@@ -44,9 +44,10 @@ class CallReader:
                 self._output.repaired(Repair.CUT_OFF_CALL)
             raise
         except Malformed:
-            if self._draft and self._draft.live:
-                self._output.events.append(CallBroken(self._draft.name))
-                self.settled = self._reader.offset
+            if (draft := self._draft) and draft.name:
+                self._output.events.append(CallBroken(draft.name, sent=draft.live))
+                if draft.live:
+                    self.settled = self._reader.offset
             return False
         return True
 

@@ -32,7 +32,7 @@ def decode(text: str) -> Any:
 def read_arguments(reader: Reader, draft: Draft) -> Step[None]:
     """A JSON object, passed to `draft` as it arrives."""
     yield from _before(reader, ("{",))
-    yield from _container(reader, draft.arguments, draft.repairs)
+    yield from read_container(reader, draft.arguments, draft.repairs)
     decode(draft.text)
 
 
@@ -79,18 +79,18 @@ def _past(reader: Reader, *words: str) -> Step[str]:
 def _scalar(reader: Reader) -> Step[Any]:
     pieces: list[str] = []
     if (yield from _before(reader, '"-0123456789tfn')) == '"':
-        yield from _string(reader, pieces.append, set())
+        yield from read_string(reader, pieces.append, set())
     elif not (yield from reader.run(_SCALAR, pieces.append)):
         _ran_out(reader)
     return decode("".join(pieces))
 
 
-def _container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
+def read_container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
     """Find where the value ends. It stops at a character that JSON cannot hold; the rest of the syntax is unchecked."""
     depth = 0
     while character := (yield from reader.run(_BETWEEN_STRINGS, sink)):
         if character == '"':
-            yield from _string(reader, sink, repairs)
+            yield from read_string(reader, sink, repairs)
             continue
         if character not in "{[]}":
             raise Malformed
@@ -101,7 +101,7 @@ def _container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
     _ran_out(reader)
 
 
-def _string(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
+def read_string(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
     sink(reader.take(1))
     while character := (yield from reader.run(_IN_STRING, sink)):
         if character < " ":

@@ -1,5 +1,6 @@
 """From a Turn to the prompt, and to the state in which that prompt leaves the model."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -11,7 +12,7 @@ from proxy import dialects
 from proxy.dialects import Dialect, Start
 from proxy.errors import RequestError
 from proxy.events import Repair
-from proxy.prompt.habits import Habits
+from proxy.prompt.habits import QUESTION, Habits
 from proxy.prompt.history import History
 from proxy.prompt.spelling import describe_tools
 from proxy.prompt.template import ChatTemplate, TemplateError
@@ -52,9 +53,14 @@ class Prompter:
     def takes_tools(self) -> bool:
         return self._tool_dialect.has_calls
 
+    def dialect_for(self, turn: Turn) -> Dialect:
+        return self._tool_dialect if turn.offered_tools else self.dialect
+
     def prompt(self, turn: Turn) -> Prompt:
-        messages, begun = _split_off_begun_answer(turn.messages)
-        tools = [_for_template(tool) for tool in turn.tools]
+        messages, begun = turn.messages, turn.begun_answer
+        if begun or (len(messages) > 1 and messages[-1] == Message("assistant")):
+            messages = messages[:-1]
+        tools = [_for_template(tool) for tool in turn.offered_tools]
         if tools and not self.takes_tools:
             raise RequestError("tools: truestream does not know how this model writes tool calls", param="tools")
         if tools and not self._habits.tools and (syntax := self._tool_dialect.calls):
@@ -65,7 +71,7 @@ class Prompter:
         asked = variables_for(turn.thinking, self._habits, self.dialect)
         variables = {**self._defaults, **asked, **turn.template_variables}
         try:
-            text = self._template.render(history.messages, tools or self._habits.no_tools, variables)
+            text = self._render(history.messages, tools, variables)
         except TemplateError as error:
             raise RequestError(f"messages: the model's chat template refuses them: {error}", param="messages") from None
 
@@ -75,17 +81,25 @@ class Prompter:
             text, start = text + self.dialect.way_to_answer(start) + begun, Start.MID_ANSWER
         elif start is Start.UNDECIDED and not self._may_reason:
             start = Start.CONTENT
-        return Prompt(text, self._tool_dialect if tools else self.dialect, start, history.repairs)
+        return Prompt(text, self.dialect_for(turn), start, history.repairs)
 
-
-def _split_off_begun_answer(messages: tuple[Message, ...]) -> tuple[tuple[Message, ...], str]:
-    """A last message from the assistant is the beginning of the answer, as it is to llama-server."""
-    last = messages[-1]
-    if len(messages) > 1 and last.role == "assistant" and not last.calls:
-        return messages[:-1], last.content
-    return messages, ""
+    def _render(self, messages: list[Json], tools: list[Json], variables: Json) -> str:
+        """A template that walks schemas can trip over one. That tool's schema is then shown in its description."""
+        try:
+            return self._template.render(messages, tools or self._habits.no_tools, variables)
+        except TemplateError:
+            mended = [tool if self._habits.render([QUESTION], [tool]) else _in_words(tool) for tool in tools]
+            if mended == tools:
+                raise
+            return self._template.render(messages, mended, variables)
 
 
 def _for_template(tool: Tool) -> Json:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
+
+
+def _in_words(tool: Json) -> Json:
+    function = tool["function"]
+    schema = json.dumps(function["parameters"], ensure_ascii=False)
+    return _for_template(Tool(function["name"], f"{function['description']} Its arguments: {schema}".lstrip()))

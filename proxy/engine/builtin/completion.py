@@ -20,7 +20,6 @@ class Request(Sampling, kw_only=True):
     preserved_tokens: list[str] = []
     cache_prompt: bool = True
     timings_per_token: bool = False
-    json_schema: None = None  # refused, not ignored: the converter is in the part of llama.cpp that is not compiled
 
 
 class ContextExceededError(Exception):

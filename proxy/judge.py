@@ -1,0 +1,125 @@
+"""Deciding whether one attempt at an answer keeps its contract."""
+
+from proxy import metrics
+from proxy.errors import ModelOutputError
+from proxy.events import (
+    CallArguments,
+    CallBroken,
+    CallEnded,
+    CallStarted,
+    Content,
+    Event,
+    Finished,
+    Reasoning,
+    Repair,
+    Repaired,
+)
+from proxy.schema import Contract
+from proxy.turn import Call, Turn
+
+
+class Violation(ModelOutputError):
+    """`call` is the call at fault, where it was a complete one."""
+
+    def __init__(self, message: str, code: str, call: Call | None = None) -> None:
+        super().__init__(message, code=code)
+        self.call = call
+
+
+class Judge:
+    """Lets events through until one breaks the contract. From then on `violation` is set.
+
+    A held call arrives in one batch with its end, so none of it gets through unless all of it is accepted.
+    """
+
+    def __init__(self, turn: Turn, contract: Contract, starts_in_reasoning: bool) -> None:
+        self.violation: Violation | None = None
+        self._contract = contract
+        self._choice = turn.tool_choice
+        self._offered = contract.strictness
+        self._content: list[str] = [turn.begun_answer]
+        self._name = ""
+        self._arguments: list[str] = []
+        self._calls = 0
+        self._surplus = False
+        # Some models write the JSON at once, in the reasoning that the prompt opened. None once this one has not.
+        self._suspect: list[str] | None = [] if contract.answer and starts_in_reasoning else None
+
+    async def feed(self, events: list[Event]) -> list[Event]:
+        passed: list[Event] = []
+        call_start = 0
+        for event in events:
+            try:
+                if self._suspect is not None and await self._holds(event, passed):
+                    continue
+                if isinstance(event, CallStarted):
+                    call_start = len(passed)
+                passed += await self._judged(event)
+            except Violation as violation:
+                self.violation = violation
+                return passed[:call_start] if isinstance(event, CallEnded) else passed
+        return passed
+
+    async def _holds(self, event: Event, passed: list[Event]) -> bool:
+        """Whether `event` is held as a possible answer. What is no longer held goes to `passed`."""
+        assert self._suspect is not None
+        if isinstance(event, Repaired):
+            return False
+        if isinstance(event, Reasoning):
+            beginning = next((text for text in self._suspect if text.strip()), event.text).lstrip()
+            if beginning[:1] in ("", "{", "["):
+                self._suspect.append(event.text)
+                return True
+        text, self._suspect = "".join(self._suspect), None
+        if isinstance(event, Finished) and event.reason == "stop" and not await self._contract.fault_in_answer(text):
+            self._content.append(text.strip())
+            passed += Repaired(Repair.ANSWER_IN_REASONING), Content(text.strip())
+        elif text:
+            passed.append(Reasoning(text))
+        return False
+
+    async def _judged(self, event: Event) -> list[Event]:
+        match event:
+            case Content(text) if self._contract.answer:
+                self._content.append(text)
+            case CallStarted(name):
+                self._name, self._arguments = name, []
+                self._surplus = self._calls > 0 and not self._choice.parallel
+                if self._surplus:
+                    return [Repaired(Repair.SURPLUS_CALL)]
+                if name not in self._offered:
+                    raise Violation(f"the model called {name}, which tool_choice does not allow", "tool_choice_ignored")
+            case CallArguments() | CallEnded() if self._surplus:
+                return []
+            case CallArguments(text):
+                self._arguments.append(text)
+            case CallEnded():
+                await self._check_call(Call("rejected0", self._name, "".join(self._arguments)))
+            case CallBroken(name, sent) if (sent and not self._surplus) or self._offered.get(name):
+                raise Violation(f"the model's call to {name} is malformed", "malformed_call")
+            case Finished(reason) if reason != "length":
+                await self._check_end()
+        return [event]
+
+    async def _check_call(self, call: Call) -> None:
+        fault = await self._contract.fault_in_call(call.name, call.arguments)
+        is_error = self._offered[call.name]
+        metrics.validations["valid" if not fault else "rejected" if is_error else "tolerated"].inc()
+        if fault and is_error:
+            raise Violation(f"the arguments for {call.name} break their schema at {fault}", "invalid_arguments", call)
+        self._calls += 1
+
+    async def _check_end(self) -> None:
+        if self._choice.required and not self._calls:
+            raise Violation(f"the model called none of these tools: {', '.join(self._offered)}", "tool_choice_ignored")
+        text = "".join(self._content)
+        if self._contract.answer and (text or not self._calls):
+            fault = await self._contract.fault_in_answer(text) if text else self._no_value
+            metrics.validations["rejected" if fault else "valid"].inc()
+            if fault:
+                raise Violation(f"the answer breaks the schema at {fault}", "invalid_answer")
+
+    @property
+    def _no_value(self) -> str:
+        assert self._contract.answer
+        return f"$: it holds no JSON {' or '.join(sorted(self._contract.answer.types))}"

@@ -1,0 +1,96 @@
+"""The one JSON value in the content of an answer that must be JSON."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+from proxy.events import Content, Event, Repair, Repaired
+from proxy.parse.json_text import decode, read_container, read_string
+from proxy.parse.reader import CutOff, Malformed, Reader, Step
+
+_PROSE = re.compile(r"[^{\[]+")
+_REST = re.compile(r".+", re.DOTALL)
+_FENCE = re.compile(r"```[\w-]*[ \t]*\n(.*?)\s*```", re.DOTALL)
+_AFTER = {"{": '"}', "[": '"{[]-0123456789tfn'}  # what tells JSON from a bracket in prose
+_TYPES = {"{": "object", "[": "array"}
+
+
+class JsonAnswer:
+    """Holds content until the value starts, passes the value on as it arrives, and drops the rest.
+
+    `types` says what the value may be. A number or a constant is taken only where it is the whole answer,
+    perhaps in a code fence, since prose is full of numbers.
+    """
+
+    def __init__(self, types: Collection[str]) -> None:
+        self._written: list[str] = []
+        self._types = types
+        self._reader = Reader()
+        self._events: list[Event] = []
+        self._repairs: set[Repair] = set()
+        self._shift = 0  # from an offset in the content to one in the raw output
+        self._steps = self._read()
+
+    def feed(self, events: list[Event]) -> list[Event]:
+        for event in events:
+            if isinstance(event, Content):
+                self._written.append(event.text)
+                self._shift = event.offset - self._reader.offset - len(self._reader.unread)
+                self._reader.feed(event.text)
+                next(self._steps, None)
+            else:
+                self._events.append(event)
+        events, self._events = self._events, []
+        return events
+
+    def finish(self, cut: bool) -> list[Event]:
+        self._reader.end(cut)
+        with suppress(CutOff):
+            next(self._steps, None)
+        return self.feed([*map(Repaired, sorted(self._repairs))])
+
+    def _read(self) -> Step[None]:
+        reader = self._reader
+        if "string" in self._types and (quote := (yield from reader.look('"'))):
+            reader.take(quote.end - 1)
+            with suppress(Malformed):
+                yield from read_string(reader, self._send, self._repairs)
+        elif (yield from self._find_container()):
+            with suppress(Malformed):  # validation will say what is wrong with it
+                yield from read_container(reader, self._send, self._repairs)
+        else:
+            self._send_scalar()
+        yield from reader.run(_REST, self._drop)
+
+    def _find_container(self) -> Step[bool]:
+        reader = self._reader
+        while bracket := (yield from reader.run(_PROSE, self._drop)):
+            if not (yield from reader.look(_AFTER[bracket], 1)):
+                if reader.cut and (yield from reader.ends(1)) and _TYPES[bracket] in self._types:
+                    return True
+                self._drop(reader.take(1))
+            elif _TYPES[bracket] in self._types:
+                return True
+            else:  # passed over whole, or a part of it would be taken for the answer
+                with suppress(Malformed):
+                    yield from read_container(reader, self._drop, set())
+        return False
+
+    def _send_scalar(self) -> None:
+        whole = "".join(self._written)
+        fenced = _FENCE.search(whole)
+        text = (fenced[1] if fenced else whole).strip()
+        with suppress(Malformed):
+            if not isinstance(decode(text), dict | list):
+                self._repairs = {Repair.TEXT_AROUND_JSON} if fenced else set()
+                self._events.append(Content(text, self._shift + whole.index(text, fenced.start(1) if fenced else 0)))
+
+    def _send(self, text: str) -> None:
+        if self._events and isinstance(last := self._events[-1], Content):
+            self._events[-1] = Content(last.text + text, last.offset)
+        else:
+            self._events.append(Content(text, self._shift + self._reader.offset - len(text)))
+
+    def _drop(self, text: str) -> None:
+        if not text.isspace():
+            self._repairs.add(Repair.TEXT_AROUND_JSON)

@@ -1,0 +1,141 @@
+"""Deterministic automata over characters, written as GBNF with one rule a state.
+
+Patterns, number ranges and free text all go through here. Such rules are never ambiguous, so llama.cpp
+follows them with one stack, however the source was written.
+"""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from proxy.schema.gbnf import Inexpressible, Ranges, Rules, character_class, literal
+
+S = TypeVar("S", bound=Hashable)
+
+EVERYTHING: Ranges = ((1, 0xD7FF), (0xE000, 0x10FFFF))
+_MOST_STATES = 1200
+_SHORT_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", "\b": "\\b", "\f": "\\f"}
+
+
+def single(character: str) -> Ranges:
+    return ((ord(character), ord(character)),)
+
+
+def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    result: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if result and low <= result[-1][1] + 1:
+            result[-1] = result[-1][0], max(high, result[-1][1])
+        else:
+            result.append((low, high))
+    return tuple(result)
+
+
+def without(ranges: Ranges, removed: Ranges) -> Ranges:
+    for start, end in removed:
+        halves = (half for low, high in ranges for half in ((low, min(high, start - 1)), (max(low, end + 1), high)))
+        ranges = tuple((low, high) for low, high in halves if low <= high)
+    return ranges
+
+
+def all_but(characters: Iterable[str]) -> Ranges:
+    return without(EVERYTHING, [(ord(character), ord(character)) for character in characters])
+
+
+def as_text(ranges: Ranges) -> list[str]:
+    return [character_class(ranges)] if ranges else []
+
+
+def as_json(ranges: Ranges) -> list[str]:
+    """The ways in which these characters are usually written in a JSON string."""
+    if ranges == EVERYTHING:
+        return ["char"]
+    escapes = [text for c, text in _SHORT_ESCAPES.items() if any(low <= ord(c) <= high for low, high in ranges)]
+    return [*as_text(without(ranges, ((0, 0x1F), *single('"'), *single("\\")))), *map(literal, escapes)]
+
+
+@dataclass(frozen=True, slots=True)
+class Automaton(Generic[S]):
+    start: S
+    moves: Callable[[S], Iterable[tuple[Ranges, S]]]
+    exit: Callable[[S], str | None]
+    """What may follow in this state: an expression, "" for nothing, or None where the text cannot end."""
+
+    def write(self, rules: Rules, spell: Callable[[Ranges], list[str]] = as_text) -> str:
+        """The name of its first rule. Raises Inexpressible if it is too large, or matches nothing."""
+        edges = self._explore(spell)
+        exits = {state: expression for state in edges if (expression := self.exit(state)) is not None}
+        useful = _leading_to(exits, edges)
+        if self.start not in useful:
+            raise Inexpressible
+        names = {state: rules.reserve() for state in edges if state in useful}
+        for state, name in names.items():
+            steps = [
+                f"{rules.choice(*ways) if ways[1:] else ways[0]} {names[to]}"
+                for to, ways in edges[state].items()
+                if to in useful
+            ]
+            rules.define(name, steps + ([exits[state]] if state in exits else []))
+        return names[self.start]
+
+    def _explore(self, spell: Callable[[Ranges], list[str]]) -> dict[S, dict[S, list[str]]]:
+        edges: dict[S, dict[S, list[str]]] = {}
+        waiting = [self.start]
+        while waiting:
+            if (state := waiting.pop()) in edges:
+                continue
+            if len(edges) == _MOST_STATES:
+                raise Inexpressible
+            gathered: dict[S, list[tuple[int, int]]] = {}
+            for ranges, target in self.moves(state):
+                gathered.setdefault(target, []).extend(ranges)
+            edges[state] = {target: ways for target, ranges in gathered.items() if (ways := spell(merged(ranges)))}
+            waiting += edges[state]
+        return edges
+
+
+def _leading_to(goals: Iterable[S], edges: Mapping[S, Collection[S]]) -> set[S]:
+    sources: dict[S, list[S]] = {}
+    for state, targets in edges.items():
+        for target in targets:
+            sources.setdefault(target, []).append(state)
+    found, waiting = set[S](), list(goals)
+    while waiting:
+        if (state := waiting.pop()) not in found:
+            found.add(state)
+            waiting += sources.get(state, ())
+    return found
+
+
+def free_text(exits: Mapping[str, str | None], may_end: Callable[[str], bool]) -> Automaton[str]:
+    """Any text up to one of `exits`, which leads on to its expression, or with None is forbidden.
+
+    A state is the longest end of the text that begins one of them; `may_end` judges by that.
+    """
+    beginnings = {text[:size] for text in exits for size in range(len(text) + 1)} | {""}
+
+    def moves(state: str) -> Iterable[tuple[Ranges, str]]:
+        if state in exits:
+            return
+        ends = [state[start:] for start in range(len(state) + 1)]
+        following = sorted({text[len(end)] for end in ends for text in exits if text.startswith(end) and text != end})
+        for character in following:
+            yield single(character), next(end + character for end in ends if end + character in beginnings)
+        yield all_but(following), ""
+
+    return Automaton("", moves, lambda state: exits[state] if state in exits else "" if may_end(state) else None)
+
+
+def none_of(texts: Collection[str]) -> Automaton[str | None]:
+    """Any text but these. A state is the text so far, or None once that begins none of them."""
+    following: dict[str | None, set[str]] = {}
+    for text in texts:
+        for size, character in enumerate(text):
+            following.setdefault(text[:size], set()).add(character)
+
+    def moves(state: str | None) -> Iterable[tuple[Ranges, str | None]]:
+        characters = sorted(following.get(state, ()))
+        yield from ((single(character), f"{state}{character}") for character in characters)
+        yield all_but(characters), None
+
+    return Automaton("", moves, lambda state: None if state in texts else "")

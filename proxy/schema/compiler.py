@@ -1,0 +1,73 @@
+"""One schema, checked and compiled. The result is plain data, so that another process can make it."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from proxy.dialects.description import Calls
+from proxy.schema.document import Document, SchemaError
+from proxy.schema.gbnf import Inexpressible, Rules
+from proxy.schema.json_rules import JsonRules
+from proxy.schema.markup_rules import TagRules
+from proxy.schema.shapes import TYPES, Shape, Shapes, types_of
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    text: bytes
+    is_arguments: bool
+    strict: bool = False
+    syntax: Calls | None = None
+    """How the arguments are written, if not as JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    schema: Any
+    draft: str
+    types: frozenset[str]
+    """What the outermost value may be."""
+    expression: str
+    rules: str
+
+
+def compile_schema(source: Source) -> Compiled | SchemaError:
+    """This can take any length of time: see `bounded`."""
+    try:
+        document = Document(msgspec.json.decode(source.text))
+    except SchemaError as error:
+        return error
+    except Exception as error:  # a reference can lead to a place that the metaschema has not checked
+        return SchemaError("", f"it cannot be read ({type(error).__name__})")
+    prefix = "s" + hashlib.sha256(repr((source.is_arguments, source.strict)).encode() + source.text).hexdigest()[:10]
+    try:
+        return _compile(document, document.root, source, Rules(prefix))
+    except (Inexpressible, RecursionError, AttributeError, TypeError, ValueError):
+        return _compile(document, True, source, Rules(prefix))
+
+
+def _compile(document: Document, root: Any, source: Source, rules: Rules) -> Compiled:
+    shapes = Shapes(document)
+    json = JsonRules(rules, shapes, ordered=not source.is_arguments, closed=source.is_arguments or source.strict)
+    outermost = shapes.of([root])
+    if source.is_arguments:
+        objects = [shape for shape in outermost if "object" in shape.types()] or [Shape()]
+        if source.syntax and source.syntax.tags:
+            ways = map(TagRules(rules, shapes, json, source.syntax, source.syntax.tags).arguments, objects)
+            expression = rules.choice(*ways)
+        else:
+            expression = rules.choice(*(json.object(shape, len(objects), outermost=True) for shape in objects))
+    else:
+        expression = json.value([root])
+    json.finish()
+    return Compiled(document.root, document.draft, _types(outermost), expression, str(rules))
+
+
+def _types(shapes: list[Shape]) -> frozenset[str]:
+    types: set[str] = set()
+    for shape in shapes:
+        values = shape.values()
+        types.update(shape.types() if values is None else (name for value in values for name in types_of(value)))
+    return frozenset(types or TYPES)

@@ -1,0 +1,149 @@
+"""What a Turn demands of its answer: the grammar that steers the model there, and the checks that decide."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from cachetools import LRUCache
+
+from proxy.dialects import Dialect, Start
+from proxy.errors import RequestError
+from proxy.schema import bounded
+from proxy.schema.compiler import Compiled, Source, compile_schema
+from proxy.schema.document import SchemaError
+from proxy.schema.gbnf import PRIMITIVES
+from proxy.schema.turn_grammar import Wanted, turn_rules
+from proxy.schema.validation import fault_in
+from proxy.turn import Turn
+
+log = logging.getLogger(__name__)
+
+LARGEST_SCHEMA = 1 << 20  # bytes
+LARGEST_TOOLS = 4 << 20
+DEEPEST_SCHEMA = 100  # levels of JSON
+_LARGEST_GRAMMAR = 1 << 20  # characters; the arguments of tools beyond it are not steered
+
+_Entry = tuple[Compiled | SchemaError, int]
+_cache: LRUCache[Source, _Entry] = LRUCache(16 << 20, getsizeof=lambda entry: entry[1])
+
+
+class Contract:
+    def __init__(
+        self,
+        turn: Turn,
+        answer: Compiled | None,
+        tools: dict[str, Compiled | None],
+        anything: Compiled | None,
+        all_strict: bool,
+    ) -> None:
+        """A tool with None has no usable schema. `anything` stands for any arguments."""
+        self.answer = answer
+        choice = turn.tool_choice
+        self.strictness = {tool.name: tool.strict or all_strict or choice.required for tool in turn.offered_tools}
+        """For each tool that may be called, whether arguments that break its schema are an error."""
+        self.is_binding = bool(answer or any(self.strictness.values()) or choice.names is not None)
+        self._tools = tools
+        parts = [answer.rules] if answer else []
+        arguments, size = [], 0
+        for name, compiled in tools.items():
+            assert anything
+            size += len(compiled.rules) if compiled else 0
+            steered = compiled if compiled and size <= _LARGEST_GRAMMAR else anything
+            arguments.append((name, steered.expression))
+            parts.append(steered.rules)
+        self._rules = dict.fromkeys(parts)
+        self._wanted = Wanted(
+            answer=answer.expression if answer else None,
+            answer_is_container=bool(answer and answer.types <= {"object", "array"}),
+            tools=tuple(arguments),
+            must_call=choice.required,
+            one_call=not choice.parallel,
+            forbids_calls=bool(turn.tools) and not tools,
+        )
+
+    def grammar(self, dialect: Dialect, start: Start) -> str | None:
+        wanted = self._wanted
+        if not (wanted.answer or wanted.tools or (wanted.forbids_calls and dialect.has_calls)):
+            return None
+        return "".join((turn_rules(dialect, start, wanted), *self._rules, PRIMITIVES))
+
+    async def fault_in_answer(self, text: str) -> str | None:
+        return await _fault(text, self.answer)
+
+    async def fault_in_call(self, name: str, arguments: str) -> str | None:
+        return await _fault(arguments, self._tools[name])
+
+
+def check_sizes(turn: Turn) -> None:
+    """Before any work is spent on the schemas, by us or by the template."""
+    total = 0
+    schemas = [(tool.path, tool.parameters) for tool in turn.tools]
+    for path, schema in [*schemas, *([(turn.answer.path, turn.answer.schema)] if turn.answer else [])]:
+        if (size := len(text := msgspec.json.encode(schema))) > LARGEST_SCHEMA:
+            raise RequestError(f"{path}: the schema has {size} bytes, and {LARGEST_SCHEMA} are allowed", param=path)
+        if text.count(b"{") + text.count(b"[") > DEEPEST_SCHEMA and _is_too_deep(schema):
+            raise RequestError(f"{path}: the schema is nested more than {DEEPEST_SCHEMA} levels deep", param=path)
+        if (total := total + size) > LARGEST_TOOLS:
+            raise RequestError(f"tools: their schemas have more than the {LARGEST_TOOLS} bytes allowed", param="tools")
+
+
+async def contract_for(turn: Turn, dialect: Dialect, all_strict: bool) -> Contract:
+    """`all_strict` makes it an error for any call to break its schema."""
+    syntax = dialect.calls if dialect.calls and dialect.calls.tags else None
+    offered = turn.offered_tools
+    sources = [Source(msgspec.json.encode(tool.parameters), True, syntax=syntax) for tool in offered]
+    sources += [Source(b"{}", True, syntax=syntax)] if offered else []
+    if turn.answer:
+        sources.append(Source(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict))
+    results, new = await _compiled(sources)
+
+    answer = _usable(results.pop(), turn.answer.path) if turn.answer else None
+    anything = _usable(results.pop(), "tools") if offered else None
+    tools: dict[str, Compiled | None] = {}
+    for tool, source, result in zip(offered, sources, results, strict=False):
+        if isinstance(result, SchemaError) and not tool.strict:
+            if source in new:
+                log.warning("tool %r is left unconstrained: %r", tool.name, f"{result.path}: {result.reason}")
+            tools[tool.name] = None
+        else:
+            tools[tool.name] = _usable(result, tool.path)
+    return Contract(turn, answer, tools, anything, all_strict)
+
+
+def _usable(result: Compiled | SchemaError, path: str) -> Compiled:
+    if isinstance(result, SchemaError):
+        raise RequestError(f"{path}{result.path}: {result.reason}", param=path + result.path, code="invalid_schema")
+    return result
+
+
+async def _compiled(sources: Sequence[Source]) -> tuple[list[Compiled | SchemaError], list[Source]]:
+    """The results, and which sources were not in the cache."""
+    known = {source: entry[0] for source in sources if (entry := _cache.get(source))}
+    new = sorted(dict.fromkeys(source for source in sources if source not in known), key=lambda each: len(each.text))
+    for source, result in zip(new, await bounded.run_each(compile_schema, [(each,) for each in new]), strict=True):
+        if isinstance(result, bounded.Overrun):
+            result = SchemaError("", f"it could not be compiled in {bounded.LONGEST:g} seconds")
+        known[source] = result
+        size = 1024 + 8 * len(source.text) + (len(result.rules) if isinstance(result, Compiled) else 0)
+        if size <= _cache.maxsize:
+            _cache[source] = result, size
+    return [known[source] for source in sources], new
+
+
+async def _fault(text: str, compiled: Compiled | None) -> str | None:
+    if not compiled:
+        return None
+    (fault,) = await bounded.run_each(fault_in, [(text, compiled.schema, compiled.draft)])
+    if isinstance(fault, bounded.Overrun):
+        return f"$: it could not be checked in {bounded.LONGEST:g} seconds"
+    return fault
+
+
+def _is_too_deep(schema: Any) -> bool:
+    level = [schema]
+    for _ in range(DEEPEST_SCHEMA):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [child for each in children for child in each if isinstance(child, dict | list)]):
+            return False
+    return True

@@ -1,0 +1,112 @@
+"""A client's schema, checked: its draft, and where its references lead."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import jsonschema
+import referencing.exceptions
+import referencing.jsonschema
+from jsonschema.exceptions import best_match
+from jsonschema_specifications import REGISTRY
+
+from proxy.schema.validation import DRAFTS, compile_pattern, shortened
+from proxy.turn import Json
+
+# The keywords that hold schemas: those that apply to the same value, and those that apply to its parts.
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies")
+_PARTS = (
+    *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
+)
+_NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies")
+
+
+class SchemaError(Exception):
+    """`path` leads from the schema's root, as in `.properties.a.type`."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+
+class Document:
+    def __init__(self, schema: Json | bool) -> None:
+        self.draft = _draft_of(schema)
+        # Without $schema, jsonschema keeps our validator class when a reference leads back to the root.
+        self.root = {k: v for k, v in schema.items() if k != "$schema"} if isinstance(schema, dict) else schema
+        self.ignores_siblings_of_ref = self.draft in ("4", "6", "7")
+        self._targets: dict[int, Any] = {}
+        self._follow_references()
+
+    def target_of(self, schema: Json) -> Any:
+        return self._targets.get(id(schema), True)
+
+    def _follow_references(self) -> None:
+        """Only what can be reached counts: a fault in an unused definition harms nobody."""
+        specification = referencing.jsonschema.specification_with(DRAFTS[self.draft].META_SCHEMA["$schema"])
+        waiting = [(self.root, "", REGISTRY.resolver_with_root(specification.create_resource(self.root)))]
+        paths: dict[int, str] = {}
+        same_value: dict[int, list[int]] = {}
+        while waiting:
+            schema, path, resolver = waiting.pop()
+            if not isinstance(schema, dict) or id(schema) in paths:
+                continue
+            paths[id(schema)], applied = path, same_value.setdefault(id(schema), [])
+            _check_patterns(schema, path)
+            if "$ref" in schema:
+                try:
+                    found = resolver.lookup(schema["$ref"])
+                except (referencing.exceptions.Unresolvable, AttributeError, TypeError, ValueError):
+                    reason = f"{schema['$ref']!r} is not in this schema, and references are never fetched"
+                    raise SchemaError(f"{path}.$ref", shortened(reason)) from None
+                if not isinstance(found.contents, dict | bool):
+                    raise SchemaError(f"{path}.$ref", "it leads to something that is not a schema")
+                self._targets[id(schema)] = found.contents
+                applied.append(id(found.contents))
+                waiting.append((found.contents, f"{path}.$ref", found.resolver))
+            for keyword, step, part in _subschemas(schema):
+                applied += [id(part)] if keyword in _SAME_VALUE else []
+                waiting.append((part, path + step, resolver.in_subresource(specification.create_resource(part))))
+        try:
+            TopologicalSorter(same_value).prepare()
+        except CycleError as cycle:
+            path = max((paths[node] for node in cycle.args[1]), key=len)
+            raise SchemaError(path, "it refers to itself without descending into the value") from None
+
+
+def _draft_of(schema: Json | bool) -> str:
+    """The one that it names, or else the newest under which it is a valid schema."""
+    has_name = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
+    named = jsonschema.validators.validator_for(schema, default=None) if has_name else None  # type: ignore[arg-type]
+    drafts = [draft for draft, kind in DRAFTS.items() if kind is named] or ["2020-12", "2019-09", "4"]
+    errors = []
+    for draft in drafts:
+        kind = DRAFTS[draft]
+        if not (error := best_match(kind(kind.META_SCHEMA).iter_errors(schema))):
+            return draft
+        errors.append(error)
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in errors[0].absolute_path)
+    raise SchemaError("".join(steps), shortened(errors[0].message))
+
+
+def _subschemas(schema: Json) -> Iterator[tuple[str, str, Json]]:
+    for keyword in filter(schema.__contains__, (*_SAME_VALUE, *_PARTS)):
+        value = schema[keyword]
+        if isinstance(value, list):
+            parts = {f".{keyword}[{index}]": part for index, part in enumerate(value)}
+        elif keyword in _NAMED and isinstance(value, dict):
+            parts = {f".{keyword}.{name}": part for name, part in value.items()}
+        else:
+            parts = {f".{keyword}": value}
+        yield from ((keyword, step, part) for step, part in parts.items() if isinstance(part, dict))
+
+
+def _check_patterns(schema: Json, path: str) -> None:
+    patterns = {"pattern": [schema.get("pattern", "")], "patternProperties": schema.get("patternProperties", ())}
+    for keyword, texts in patterns.items():
+        for text in texts:
+            try:
+                compile_pattern(text)
+            except ValueError as error:
+                raise SchemaError(f"{path}.{keyword}", str(error)) from None

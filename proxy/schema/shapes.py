@@ -1,0 +1,154 @@
+"""Schemas with `$ref`, `allOf`, `anyOf` and `oneOf` multiplied out into a list of plain shapes.
+
+A shape allows at least what its part of the schema does: `oneOf` is read as `anyOf`, and keywords such as `not`
+and `if` are passed over.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from proxy.schema.document import Document
+from proxy.schema.numbers import Bound
+from proxy.turn import Json
+
+Schemas = Sequence[Any]
+"""Schemas that all apply to one value."""
+
+TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
+_MOST_SHAPES = 128
+_IMPLYING = {"object": ("properties", "required", "additionalProperties"), "array": ("items", "prefixItems")}
+_TYPES_OF = {dict: ["object"], list: ["array"], str: ["string"], bool: ["boolean"], type(None): ["null"]}
+
+
+class Extras(NamedTuple):
+    """Members beyond the listed ones. Without a pattern, any other key will do."""
+
+    key_pattern: str | None
+    schemas: Schemas
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    parts: tuple[Json, ...] = ()
+
+    def each(self, keyword: str) -> list[Any]:
+        return [part[keyword] for part in self.parts if keyword in part]
+
+    def types(self) -> list[str]:
+        if not (stated := [[names] if isinstance(names, str) else names for names in self.each("type")]):
+            return [name for name, keywords in _IMPLYING.items() if any(map(self.each, keywords))] or list(TYPES)
+        allowed = [{*names, "integer"} if "number" in names else set(names) for names in stated]
+        return [name for name in TYPES if all(name in names for names in allowed)]
+
+    def values(self) -> list[Any] | None:
+        """The values that it lists, if it does."""
+        if not (lists := [*self.each("enum"), *([value] for value in self.each("const"))]):
+            return None
+        types = set(self.types() if self.each("type") else TYPES)
+        return [v for v in lists[0] if types.intersection(types_of(v)) and all(v in other for other in lists[1:])]
+
+    def counts(self, noun: str) -> tuple[int, int | None]:
+        """The bounds on `Length`, `Items` or `Properties`."""
+        most = min(self.each(f"max{noun}"), default=None)
+        return int(max(self.each(f"min{noun}"), default=0)), None if most is None else int(most)
+
+    def bounds(self) -> tuple[Bound | None, Bound | None]:
+        low = max(self._bounds("minimum", "exclusiveMinimum"), default=None)
+        high = min(self._bounds("maximum", "exclusiveMaximum"), key=lambda b: (b.value, not b.exclusive), default=None)
+        return low, high
+
+    def _bounds(self, inclusive: str, exclusive: str) -> Iterator[Bound]:
+        for part in self.parts:
+            for keyword in (inclusive, exclusive):
+                if type(value := part.get(keyword)) is int or (type(value) is float and math.isfinite(value)):
+                    yield Bound(Decimal(str(value)), keyword == exclusive or part.get(exclusive) is True)  # draft 4
+
+    def items(self) -> tuple[list[Schemas], Schemas]:
+        """The schemas of the first items, one by one, and of the rest."""
+        layouts = [
+            (part["items"], part.get("additionalItems", True))
+            if isinstance(part.get("items"), list)
+            else (part.get("prefixItems", []), part.get("items", True))
+            for part in self.parts
+        ]
+        size = max((len(first) for first, _ in layouts), default=0)
+        leading: list[Schemas] = [
+            [first[n] if n < len(first) else rest for first, rest in layouts] for n in range(size)
+        ]
+        return leading, [rest for _, rest in layouts]
+
+    def required(self) -> list[str]:
+        return [key for keys in self.each("required") for key in keys]
+
+    def members(self) -> dict[str, Schemas]:
+        """Every key that the schema names, in its order, even if only under a condition."""
+        conditional = [*self.each("then"), *self.each("else")]
+        for keyword in ("dependentSchemas", "dependencies"):
+            conditional += (schema for schemas in self.each(keyword) for schema in schemas.values())
+        listings = [part.get("properties", ()) for part in (*self.parts, *conditional) if isinstance(part, dict)]
+        keys = dict.fromkeys([*(key for listing in listings for key in listing), *self.required()])
+        return {
+            key: [part.get("properties", {}).get(key, _for_other_keys(part)) for part in self.parts] for key in keys
+        }
+
+    def extras(self, only_stated: bool) -> list[Extras]:
+        patterns = [Extras(key, [schema]) for each in self.each("patternProperties") for key, schema in each.items()]
+        stated = [*self.each("additionalProperties"), *self.each("unevaluatedProperties")]
+        if any(schema is False for schema in stated) or (only_stated and not stated):
+            return patterns
+        return [Extras(None, [True] if patterns else [_for_other_keys(part) for part in self.parts])]
+
+
+def types_of(value: Any) -> list[str]:
+    return _TYPES_OF.get(type(value)) or (["number", "integer"] if value % 1 == 0 else ["number"])
+
+
+def _for_other_keys(part: Json) -> Any:
+    return True if "patternProperties" in part else part.get("additionalProperties", True)
+
+
+class Shapes:
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._known: dict[int, list[Shape]] = {}
+
+    def of(self, schemas: Schemas) -> list[Shape]:
+        """None at all where no value fits."""
+        return _combined([self._of_one(schema) for schema in schemas])
+
+    def _of_one(self, schema: Any) -> list[Shape]:
+        if not isinstance(schema, dict):
+            return [] if schema is False else [Shape()]
+        if id(schema) not in self._known:
+            self._known[id(schema)] = _combined(list(self._factors(schema)))
+        return self._known[id(schema)]
+
+    def _factors(self, schema: Json) -> Iterator[list[Shape]]:
+        """In the schema's own order, which becomes the order of the keys."""
+        if "$ref" in schema and self._document.ignores_siblings_of_ref:
+            yield self._of_one(self._document.target_of(schema))
+            return
+        if "properties" not in schema:
+            yield [Shape((schema,))]
+        for keyword, value in schema.items():
+            if keyword == "properties":
+                yield [Shape((schema,))]
+            elif keyword == "$ref":
+                yield self._of_one(self._document.target_of(schema))
+            elif keyword == "allOf":
+                yield from map(self._of_one, value)
+            elif keyword in ("anyOf", "oneOf"):
+                yield [shape for option in value for shape in self._of_one(option)]
+
+
+def _combined(factors: list[list[Shape]]) -> list[Shape]:
+    """One shape from each list, in every way. A list that would make too many is left out."""
+    shapes = [Shape()]
+    for options in factors:
+        if len(shapes) * len(options) <= _MOST_SHAPES:
+            joined = ({id(part): part for part in (*a.parts, *b.parts)} for a in shapes for b in options)
+            shapes = list({tuple(parts): Shape(tuple(parts.values())) for parts in joined}.values())
+    return shapes

@@ -1,0 +1,64 @@
+"""llama.cpp's own grammar engine, asked whether it takes a text."""
+
+import asyncio
+import json
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from proxy.api.chat_request import read_request
+from proxy.dialects import Start, shipped
+from proxy.schema import contract_for
+from tests.support import tools
+from tests.support.chat import user
+from tests.support.scripted_model import write_model
+
+
+def contract_of(dialect="plain", **fields):
+    turn = read_request(json.dumps({"messages": user("q"), **fields}).encode()).turn
+    loop = asyncio.new_event_loop()
+    try:
+        return loop.run_until_complete(contract_for(turn, shipped()[dialect], all_strict=False))
+    finally:
+        loop.close()
+
+
+def grammar_of(dialect="plain", start=Start.UNDECIDED, **fields):
+    return contract_of(dialect, **fields).grammar(shipped()[dialect], start)
+
+
+def schema_format(schema, strict=False):
+    return {
+        "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema, "strict": strict}}
+    }
+
+
+@cache
+def _byte_model():
+    """Token n is the byte n."""
+    tools.engine_flags("built-in")
+    from proxy.engine.builtin.llama import Llama
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(Path(folder, "m.gguf"), "", ["a"])
+        return Llama(f"{folder}/m.gguf", False, 0, 64, 1, 64, "off")
+
+
+def accepts(grammar, text):
+    """Whether the model may write `text` and then end its turn."""
+    llama = _byte_model()
+    import numpy as np
+
+    from proxy.engine.builtin.sampling import Sampler
+    from proxy.sampling import Sampling
+
+    sampler = Sampler(llama, Sampling(grammar=grammar, temperature=0), [])
+    try:
+        for token in [*text.encode(), *llama.tokenize(llama.eos(), add_special=False)]:
+            logits = np.zeros(llama.vocabulary_size, np.float32)
+            logits[token] = 100
+            if sampler.sample(logits) != token:
+                return False
+        return True
+    finally:
+        sampler.close()
