@@ -98,9 +98,7 @@ def speed(engine):
                 tokens = server.json("/v1/chat/completions", request)["usage"]["completion_tokens"]
                 found.append(tokens / (time.perf_counter() - began))
     with_grammar, without = (statistics.median(found[1:]) for found in rates.values())
-    print(
-        f"{engine}, {tokens} tokens: {with_grammar:.1f}/s, {without:.1f}/s without grammar: {with_grammar / without:.2f}"
-    )
+    print(f"{engine}, {tokens} tokens: {with_grammar:.1f}/s, unsteered {without:.1f}/s: {with_grammar / without:.2f}")
 
 
 if __name__ == "__main__":

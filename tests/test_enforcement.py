@@ -92,7 +92,7 @@ class TestDeciding:
         assert "$.n" in refusal(unsteered, "invalid", json_schema=COUNT)
 
     def test_a_token_limit_is_length(self, unsteered):
-        assert ask(unsteered, unsteered.cues["valid"], max_tokens=5, **ANSWER) == Answer('{"n":', "Hm.", [], "length")
+        assert ask(unsteered, unsteered.cues["valid"], max_tokens=5, **ANSWER) == Answer('{"n"', "Hm.", [], "length")
 
     def test_json_in_prefilled_reasoning_is_the_answer_only_if_the_turn_ends_there(self, unsteered):
         assert ask(unsteered, unsteered.cues["trapped"], **ANSWER) == Answer('{"n": 1}')
@@ -161,7 +161,7 @@ def test_a_live_call_that_the_model_abandons_is_an_error_under_any_choice(model,
 
 def test_the_settings(model, behind):
     cues = model[1]
-    flags = "--no-grammar", "--hold-until-valid", "--strict-tools", "--no-schema-in-prompt"
+    flags = "--no-grammar", "--hold-until-valid", "--strict-tools", "--no-schema-in-prompt", "--reasoning-format=inline"
     with gateway("--backend", behind.url, *flags) as server:
         server.cues = cues
         assert streamed(server, request_for(cues["learns"], **ANSWER)) == Answer('{"n": 7}', "Hm.")
@@ -190,7 +190,7 @@ def test_a_model_is_steered_on_every_engine(engine, model):
         # Each of these makes some build abort when it is sent as it is.
         banned = {"logit_bias": {str(token): False for token in range(600)}}
         assert ask(server, cues["prose"], **schema_format({"const": 1}), **banned).content == "1"
-        assert whole(server, request_for(cues["valid"], ignore_eos=True, max_tokens=20, **ANSWER)).finish == "length"
+        assert whole(server, request_for(cues["valid"], ignore_eos=True, max_tokens=20, **ANSWER)).content == '{"n": 7}'
         with pytest.raises(openai.BadRequestError, match="ignore_eos"):
             server.client.chat.completions.create(**request_for("q"), extra_body={"ignore_eos": True, "grammar": "x"})
 
@@ -202,12 +202,22 @@ AWKWARD = {
     "nul in a pattern": {"type": "string", "pattern": "^\\x00$"},
     "long": {"type": "array", "maxItems": 1000, "items": {"type": "string", "minLength": 1000, "maxLength": 1000}},
     "too long": {"type": "array", "minItems": 5000, "items": {"type": "string", "maxLength": 2000}},
-    "impossible": {"type": "array", "minItems": 3, "maxItems": 2, "items": {"type": "string", "minLength": 3, "maxLength": 2}},
+    "impossible": {
+        "type": "array",
+        "minItems": 3,
+        "maxItems": 2,
+        "items": {"type": "string", "minLength": 3, "maxLength": 2},
+    },
     "empty": {"enum": []},
     "wide": {"properties": {f"key{n}": {"type": "string", "maxLength": n} for n in range(400)}},
-    "chain": {"$ref": "#/$defs/0", "$defs": {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": {}}},
-    "formats": {"properties": {name: {"format": name} for name in ("date-time", "duration", "ipv4", "hostname", "time")}},
-}  # fmt: skip
+    "chain": {
+        "$ref": "#/$defs/0",
+        "$defs": {str(n): {"anyOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": {}},
+    },
+    "formats": {
+        "properties": {name: {"format": name} for name in ("date-time", "duration", "ipv4", "hostname", "time")}
+    },
+}
 
 
 @pytest.mark.parametrize("build", tools.BUILDS)

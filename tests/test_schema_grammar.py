@@ -83,6 +83,7 @@ def test_the_grammar_follows_the_schema(schema, allowed, refused):
         (string(minLength=3, maxLength=2), '"abc"'),
         ({"enum": []}, "1"),
         ({"enum": list(range(2000))}, "1999"),
+        ({"properties": {f"k{n}": WHOLE for n in range(501)}}, '{"k0": "x"}'),
         ({"not": TEXT}, "1"),
         ({"type": "number", "maximum": 1e308}, "1e300"),
         (WHOLE | {"minimum": 2, "maximum": 1}, "1"),

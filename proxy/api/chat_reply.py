@@ -70,6 +70,8 @@ class Reply:
 
     def __init__(self, model: str, reasoning_format: ReasoningFormat, turn: Turn) -> None:
         self.head: Json = {"id": _new_id("chatcmpl-"), "created": int(time.time()), "model": model}
+        if reasoning_format == "inline" and turn.answer:  # or the content would not be the JSON
+            reasoning_format = "reasoning_content"
         self.choices = [_Choice(index, reasoning_format) for index in range(turn.choices)]
         self.has_logprobs = turn.top_logprobs is not None
 

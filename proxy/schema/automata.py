@@ -11,6 +11,8 @@ from typing import Generic, TypeVar
 from proxy.schema.gbnf import Inexpressible, Ranges, Rules, character_class, literal
 
 S = TypeVar("S", bound=Hashable)
+Spelling = Callable[[Ranges], list[str]]
+"""The expressions, one at least, for a character in these ranges."""
 
 EVERYTHING: Ranges = ((1, 0xD7FF), (0xE000, 0x10FFFF))
 _MOST_STATES = 1200
@@ -43,7 +45,7 @@ def all_but(characters: Iterable[str]) -> Ranges:
 
 
 def as_text(ranges: Ranges) -> list[str]:
-    return [character_class(ranges)] if ranges else []
+    return [character_class(ranges)]
 
 
 def as_json(ranges: Ranges) -> list[str]:
@@ -51,7 +53,8 @@ def as_json(ranges: Ranges) -> list[str]:
     if ranges == EVERYTHING:
         return ["char"]
     escapes = [text for c, text in _SHORT_ESCAPES.items() if any(low <= ord(c) <= high for low, high in ranges)]
-    return [*as_text(without(ranges, ((0, 0x1F), *single('"'), *single("\\")))), *map(literal, escapes)]
+    plain = without(ranges, ((0, 0x1F), *single('"'), *single("\\")))
+    return [*(as_text(plain) if plain else ()), *map(literal, escapes)] or [literal(f"\\u{ranges[0][0]:04x}")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,35 +64,35 @@ class Automaton(Generic[S]):
     exit: Callable[[S], str | None]
     """What may follow in this state: an expression, "" for nothing, or None where the text cannot end."""
 
-    def write(self, rules: Rules, spell: Callable[[Ranges], list[str]] = as_text) -> str:
+    def write(self, rules: Rules, spell: Spelling = as_text) -> str:
         """The name of its first rule. Raises Inexpressible if it is too large, or matches nothing."""
-        edges = self._explore(spell)
+        edges = self._explore()
         exits = {state: expression for state in edges if (expression := self.exit(state)) is not None}
         useful = _leading_to(exits, edges)
         if self.start not in useful:
             raise Inexpressible
-        names = {state: rules.reserve() for state in edges if state in useful}
+        steps = {
+            state: [(spell(merged(ranges)), target) for target, ranges in targets.items() if target in useful]
+            for state, targets in edges.items()
+            if state in useful
+        }
+        names = {state: rules.reserve() for state in steps}
         for state, name in names.items():
-            steps = [
-                f"{rules.choice(*ways) if ways[1:] else ways[0]} {names[to]}"
-                for to, ways in edges[state].items()
-                if to in useful
-            ]
-            rules.define(name, steps + ([exits[state]] if state in exits else []))
+            ways = [f"{rules.choice(*texts) if texts[1:] else texts[0]} {names[to]}" for texts, to in steps[state]]
+            rules.define(name, ways + ([exits[state]] if state in exits else []))
         return names[self.start]
 
-    def _explore(self, spell: Callable[[Ranges], list[str]]) -> dict[S, dict[S, list[str]]]:
-        edges: dict[S, dict[S, list[str]]] = {}
+    def _explore(self) -> dict[S, dict[S, list[tuple[int, int]]]]:
+        edges: dict[S, dict[S, list[tuple[int, int]]]] = {}
         waiting = [self.start]
         while waiting:
             if (state := waiting.pop()) in edges:
                 continue
             if len(edges) == _MOST_STATES:
                 raise Inexpressible
-            gathered: dict[S, list[tuple[int, int]]] = {}
+            edges[state] = {}
             for ranges, target in self.moves(state):
-                gathered.setdefault(target, []).extend(ranges)
-            edges[state] = {target: ways for target, ranges in gathered.items() if (ways := spell(merged(ranges)))}
+                edges[state].setdefault(target, []).extend(ranges)
             waiting += edges[state]
         return edges
 

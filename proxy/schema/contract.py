@@ -80,10 +80,10 @@ def check_sizes(turn: Turn) -> None:
     total = 0
     schemas = [(tool.path, tool.parameters) for tool in turn.tools]
     for path, schema in [*schemas, *([(turn.answer.path, turn.answer.schema)] if turn.answer else [])]:
-        if (size := len(text := msgspec.json.encode(schema))) > LARGEST_SCHEMA:
-            raise RequestError(f"{path}: the schema has {size} bytes, and {LARGEST_SCHEMA} are allowed", param=path)
-        if text.count(b"{") + text.count(b"[") > DEEPEST_SCHEMA and _is_too_deep(schema):
+        if isinstance(schema, dict) and _is_too_deep(schema):
             raise RequestError(f"{path}: the schema is nested more than {DEEPEST_SCHEMA} levels deep", param=path)
+        if (size := len(msgspec.json.encode(schema))) > LARGEST_SCHEMA:
+            raise RequestError(f"{path}: the schema has {size} bytes, and {LARGEST_SCHEMA} are allowed", param=path)
         if (total := total + size) > LARGEST_TOOLS:
             raise RequestError(f"tools: their schemas have more than the {LARGEST_TOOLS} bytes allowed", param="tools")
 
@@ -122,8 +122,9 @@ async def _compiled(sources: Sequence[Source]) -> tuple[list[Compiled | SchemaEr
     known = {source: entry[0] for source in sources if (entry := _cache.get(source))}
     new = sorted(dict.fromkeys(source for source in sources if source not in known), key=lambda each: len(each.text))
     for source, result in zip(new, await bounded.run_each(compile_schema, [(each,) for each in new]), strict=True):
-        if isinstance(result, bounded.Overrun):
-            result = SchemaError("", f"it could not be compiled in {bounded.LONGEST:g} seconds")
+        if isinstance(result, bounded.Overrun):  # not cached: the fault may lie with a schema beside this one
+            known[source] = SchemaError("", f"it could not be compiled in {bounded.LONGEST:g} seconds")
+            continue
         known[source] = result
         size = 1024 + 8 * len(source.text) + (len(result.rules) if isinstance(result, Compiled) else 0)
         if size <= _cache.maxsize:

@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 
 from proxy.schema import members, numbers
-from proxy.schema.automata import as_json, none_of
+from proxy.schema.automata import Spelling, as_json, none_of
 from proxy.schema.formats import FORMATS
-from proxy.schema.gbnf import Inexpressible, Ranges, Rules, literal
+from proxy.schema.gbnf import Inexpressible, Rules, literal
 from proxy.schema.members import Member
 from proxy.schema.patterns import matching
 from proxy.schema.shapes import TYPES, Extras, Schemas, Shape, Shapes
@@ -22,7 +22,7 @@ _QUOTE = literal('"')
 _CONSTANTS = {"boolean": ['"true"', '"false"'], "null": ['"null"']}
 
 # llama.cpp follows alternatives that begin alike side by side, and nesting multiplies them until it hangs.
-_WIDEST = 256
+_WIDEST = 64
 
 
 class JsonRules:
@@ -58,7 +58,7 @@ class JsonRules:
         width *= self._overlap(shapes)
         return [way for shape in shapes for way in self._of_shape(shape, width, types)]
 
-    def text(self, shape: Shape, spell: Callable[[Ranges], list[str]]) -> str | None:
+    def text(self, shape: Shape, spell: Spelling) -> str | None:
         """The inside of a string with a pattern or a format."""
         patterns = [*(FORMATS[name] for name in shape.each("format") if name in FORMATS), *shape.each("pattern")]
         for pattern in reversed(patterns):
@@ -80,7 +80,7 @@ class JsonRules:
         return shape.extras(only_stated=self._closed and (any(listings) or (outermost and bool(listings))))
 
     def object(self, shape: Shape, width: int = 1, outermost: bool = False) -> str:
-        rules = self._rules
+        rules, shape = self._rules, manageable(shape)
         listed = self.listed(shape, lambda key, schemas: f'{spelled(key)} ":" ws {self.value(schemas, width)}')
         extras = self.extras(shape, outermost)
         ways = [
@@ -161,13 +161,16 @@ class JsonRules:
                 inside = none_of(listed).write(self._rules, as_json)
         return f"{_QUOTE} {inside} {_QUOTE}" if inside else "string"
 
-    def _write_matching(
-        self, pattern: str, shortest: int, longest: int | None, spell: Callable[[Ranges], list[str]]
-    ) -> str | None:
+    def _write_matching(self, pattern: str, shortest: int, longest: int | None, spell: Spelling) -> str | None:
         for lengths in dict.fromkeys([(shortest, longest), (0, None)]):
             with suppress(Inexpressible):
                 return matching(pattern, *lengths).write(self._rules, spell)
         return None
+
+
+def manageable(shape: Shape) -> Shape:
+    """llama.cpp follows every key that may come next, at a cost that grows with the square of their number."""
+    return shape if len(shape.members()) <= MOST_VALUES else Shape()
 
 
 def spelled(value: Any) -> str:

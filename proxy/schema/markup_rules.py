@@ -8,7 +8,7 @@ from proxy.dialects.markup import Field
 from proxy.schema import members
 from proxy.schema.automata import as_text, free_text, single, without
 from proxy.schema.gbnf import Inexpressible, Ranges, Rules, literal
-from proxy.schema.json_rules import MOST_VALUES, JsonRules
+from proxy.schema.json_rules import MOST_VALUES, JsonRules, manageable
 from proxy.schema.shapes import TYPES, Schemas, Shape, Shapes, types_of
 
 USUAL_GAPS = ("", "\n", " ", "\n\n")
@@ -47,6 +47,7 @@ class TagRules:
         self._any_string = free_text(forbidden, may_end=lambda end: end == closer).write(rules)
 
     def arguments(self, shape: Shape) -> str:
+        shape = manageable(shape)
         listed = self._json.listed(shape, lambda key, schemas: self._pair(literal(key), schemas))
         extras = self._json.extras(shape, outermost=True)
         extra = self._pair(_ANY_KEY, extras[0].schemas if len(extras) == 1 else []) if extras else None
