@@ -119,6 +119,12 @@ async def test_a_malformed_request_is_a_400_that_names_the_field(connect, fields
     assert error["message"].startswith(f"{param}: ")
 
 
+async def test_null_content_and_unknown_message_fields_are_tolerated(connect):
+    client = await connect(TOKEN, END, template="[{{ messages[0].content }}]")
+    response = await client.post("/chat/completions", json=request_for([{"role": "user", "content": None, "id": 1}]))
+    assert (response.status, client.received[0]["prompt"]) == (200, "[]")
+
+
 async def test_a_remote_reference_is_never_fetched(connect, aiohttp_raw_server):
     fetched = []
 

@@ -60,6 +60,7 @@ def test_the_end_of_the_turn_brings_out_all_held_text(dialect, text):
         ("harmony", f"{THINK}a<|end|><|start|>assistant<|channel|>fin", {}, [Reasoning("a")]),
         ("harmony", f"{THINK}a<|end|><|start|>", {}, [Reasoning("a")]),
         ("hermes", "<thi", CLOSED, [Content("<thi")]),
+        ("hermes", "<", {"start": Start.UNPROMPTED}, [Content("<")]),
         ("hermes", "a <", OPEN, [Reasoning("a <")]),
         ("hermes", "a</think><thi", OPEN, [Reasoning("a"), Content("<thi")]),
         ("hermes", "\n", {}, [Content("\n")]),

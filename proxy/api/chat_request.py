@@ -2,132 +2,21 @@
 
 import json
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
 
+from proxy.api.chat_body import AllowedTools, Body, ChatMessage, NamedTool, Part, ToolCall
 from proxy.config import ReasoningFormat
 from proxy.errors import RequestError
 from proxy.reading import explain
 from proxy.sampling import Sampling
 from proxy.turn import AnswerSchema, Call, Json, Message, Role, Thinking, Tool, ToolChoice, Turn
 
-_Name = Annotated[str, Meta(min_length=1)]
-_ToolName = Annotated[str, Meta(max_length=256, pattern=r"^[^\x00-\x20<][^\x00-\x1f]*\Z")]
-_Tokens = Annotated[int, Meta(ge=-1, lt=2**31)]  # -1 is llama.cpp's "unlimited"
-
-
-class _Part(Struct):
-    type: str = "text"
-    text: str | None = None
-    refusal: str | None = None
-    thinking: str | None = None
-
-
-class _Called(Struct):
-    name: _Name
-    arguments: str | Json | None = None
-
-
-class _Call(Struct):
-    function: _Called
-    id: str | None = None
-
-
-class _Message(Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Part] | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: str | None = None
-    name: str | None = None
-
-
-class _Function(Struct):
-    name: _ToolName
-    description: str | None = None
-    parameters: Json | None = None
-    strict: bool | None = None
-
-
-class _Tool(Struct):
-    function: _Function
-    type: Literal["function"] = "function"
-
-
-class _Named(Struct):
-    name: _Name
-
-
-class _NamedTool(Struct, tag="function"):
-    function: _Named
-
-
-class _Allowed(Struct):
-    tools: list[_NamedTool]
-    mode: Literal["auto", "required"] = "auto"
-
-
-class _AllowedTools(Struct, tag="allowed_tools"):
-    allowed_tools: _Allowed
-
-
-class _JsonSchema(Struct):
-    schema: Json | bool | None = None
-    strict: bool | None = None
-
-
-class _ResponseFormat(Struct):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    json_schema: _JsonSchema | None = None
-    schema: Json | bool | None = None  # llama.cpp's spelling
-
-
-class _StreamOptions(Struct):
-    include_usage: bool | None = None
-
-
-class _Reasoning(Struct):
-    effort: str | None = None
-    enabled: bool | None = None
-    max_tokens: _Tokens | None = None
-
-
-class _Request(Struct):
-    """The fields that the gateway acts on."""
-
-    messages: Annotated[list[_Message], Meta(min_length=1)]
-    model: str = ""
-    stream: bool = False
-    stream_options: _StreamOptions | None = None
-    tools: list[_Tool] = []
-    tool_choice: Literal["none", "auto", "required"] | _NamedTool | _AllowedTools = "auto"
-    parallel_tool_calls: bool = True
-    response_format: _ResponseFormat = msgspec.field(default_factory=_ResponseFormat)
-    json_schema: Json | None = None  # llama.cpp's
-    max_completion_tokens: _Tokens | None = None
-    max_tokens: _Tokens | None = None
-    n_predict: _Tokens | None = None
-    stop: str | list[str] = []
-    n: Annotated[int, Meta(ge=1, le=128)] = 1
-    logprobs: bool = False
-    top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
-    chat_template_kwargs: Json = {}
-    metadata: Json = {}
-    reasoning_effort: str | None = None
-    reasoning: _Reasoning = msgspec.field(default_factory=_Reasoning)
-    reasoning_budget_tokens: _Tokens | None = None
-    thinking_budget_tokens: _Tokens | None = None
-    reasoning_budget: _Tokens | None = None
-    reasoning_format: str | None = None
-
-
 # Not passed on: these mean nothing to `/completion`, or would change the text that the parser relies on.
-_WITHHELD = frozenset(_Request.__struct_fields__) | {
+_WITHHELD = frozenset(Body.__struct_fields__) | {
     *("user", "store", "service_tier", "modalities", "prediction"),
-    *("prompt", "echo", "n_probs", "post_sampling_probs", "preserved_tokens", "chat_format", "generation_prompt"),
+    *("prompt", "echo", "post_sampling_probs", "preserved_tokens", "chat_format", "generation_prompt"),
     *("continue_final_message", "reasoning_in_content", "parse_tool_calls", "thinking_forced_open"),
 }
 _UNSUPPORTED = {"functions": "use tools", "function_call": "use tool_choice", "audio": "only text is generated"}
@@ -146,7 +35,7 @@ class ChatRequest:
 def read_request(body: bytes) -> ChatRequest:
     try:
         fields = {name: value for name, value in msgspec.json.decode(body, type=Json).items() if value is not None}
-        request = msgspec.convert(fields, _Request)
+        request = msgspec.convert(fields, Body)
         msgspec.convert(fields, Sampling)
     except msgspec.ValidationError as error:
         raise _invalid(*explain(error)) from None
@@ -189,11 +78,11 @@ def _invalid(path: str, reason: str) -> RequestError:
     return RequestError(f"{path or 'the body'}: {reason}", param=path or None)
 
 
-def _message(message: _Message, path: str) -> Message:
+def _message(message: ChatMessage, path: str) -> Message:
     role: Role = "system" if message.role == "developer" else message.role
     if role != "assistant" and message.tool_calls:
         raise _invalid(f"{path}.tool_calls", "Only the assistant makes calls")
-    if role == "user" and message.content is None:
+    if role == "user" and message.content is msgspec.UNSET:
         raise _invalid(f"{path}.content", "Required, but missing")
     reasoning = message.reasoning_content or message.reasoning or ""
     content = message.content or ""
@@ -206,7 +95,7 @@ def _message(message: _Message, path: str) -> Message:
     return Message(role, content, reasoning, calls, message.tool_call_id or "", message.name or "")
 
 
-def _text_of(part: _Part, path: str) -> str | None:
+def _text_of(part: Part, path: str) -> str | None:
     if part.type in ("thinking", "reasoning"):
         return None
     if part.type not in ("text", "input_text", "output_text", "refusal"):
@@ -216,12 +105,12 @@ def _text_of(part: _Part, path: str) -> str | None:
     return text
 
 
-def _arguments(call: _Call) -> str:
+def _arguments(call: ToolCall) -> str:
     arguments = call.function.arguments
     return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
 
 
-def _tools(request: _Request) -> tuple[Tool, ...]:
+def _tools(request: Body) -> tuple[Tool, ...]:
     tools: dict[str, Tool] = {}
     for index, function in enumerate(tool.function for tool in request.tools):
         if function.name in tools:
@@ -232,11 +121,11 @@ def _tools(request: _Request) -> tuple[Tool, ...]:
     return tuple(tools.values())
 
 
-def _tool_choice(request: _Request, tools: tuple[Tool, ...]) -> ToolChoice:
+def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
     match request.tool_choice:
-        case _NamedTool(function):  # exactly one call
+        case NamedTool(function):  # exactly one call
             choice = ToolChoice(True, frozenset([function.name]), parallel=False)
-        case _AllowedTools(allowed):
+        case AllowedTools(allowed):
             names = frozenset(tool.function.name for tool in allowed.tools)
             choice = ToolChoice(allowed.mode == "required", names, request.parallel_tool_calls)
         case mode:
@@ -250,7 +139,7 @@ def _tool_choice(request: _Request, tools: tuple[Tool, ...]) -> ToolChoice:
     return choice
 
 
-def _answer(request: _Request) -> AnswerSchema | None:
+def _answer(request: Body) -> AnswerSchema | None:
     asked = request.response_format
     if asked.type == "text":
         return None if request.json_schema is None else AnswerSchema(request.json_schema, False, "json_schema")
@@ -264,7 +153,7 @@ def _answer(request: _Request) -> AnswerSchema | None:
     return AnswerSchema({"type": "object"}, False, "response_format")
 
 
-def _max_tokens(request: _Request) -> int | None:
+def _max_tokens(request: Body) -> int | None:
     for name in ("max_completion_tokens", "max_tokens", "n_predict"):
         limit: int | None = getattr(request, name)
         if limit == 0:
@@ -274,13 +163,13 @@ def _max_tokens(request: _Request) -> int | None:
     return None
 
 
-def _top_logprobs(request: _Request) -> int | None:
+def _top_logprobs(request: Body) -> int | None:
     if request.top_logprobs and not request.logprobs:
         raise _invalid("top_logprobs", "Needs logprobs to be true")
-    return (request.top_logprobs or 0) if request.logprobs else None
+    return (request.top_logprobs or 0) if request.logprobs else request.n_probs or None
 
 
-def _thinking(request: _Request, variables: Json) -> Thinking:
+def _thinking(request: Body, variables: Json) -> Thinking:
     """Where several fields speak, the one nearest to the template wins."""
     effort = request.reasoning_effort or request.reasoning.effort
     enabled = _first(

@@ -53,6 +53,7 @@ class LlamaServer:
         self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True, limit=0), headers=headers)
         self._model: Model | None = None
         self._checked = 0.0
+        self._streams = 0
         self._discovering = asyncio.Lock()
 
     async def close(self) -> None:
@@ -68,7 +69,9 @@ class LlamaServer:
     async def model(self) -> Model:
         await self._address(_START_PATIENCE)  # outside the lock, or the waits for a starting engine would add up
         async with self._discovering:
-            if not self._model or time.monotonic() - self._checked > _PROPS_LIFETIME:
+            # An open stream shows that the server has not restarted. It may also be too busy to answer /props.
+            is_stale = not self._streams and time.monotonic() - self._checked > _PROPS_LIFETIME
+            if not self._model or is_stale:
                 props = await self._props()
                 if not self._model or props != self._model.props:
                     self._model = await self._discover(props)
@@ -78,7 +81,7 @@ class LlamaServer:
     async def complete(self, model: Model, fields: Json) -> AsyncGenerator[list[Piece]]:
         """The pieces of one completion as they arrive, up to the one with `stop`. Closing this cancels generation."""
         decoder = PieceDecoder(model.maybe_end)
-        async with self._request("/completion", fields | FIXED_FIELDS, _GENERATION) as response:
+        async with self._request("/completion", fields | FIXED_FIELDS, _GENERATION) as response, self._streaming():
             async for data in response.content.iter_any():
                 pieces = decoder.feed(data)
                 for index, piece in enumerate(pieces):
@@ -92,6 +95,14 @@ class LlamaServer:
                 if pieces:
                     yield pieces
         raise BackendError("the backend's stream ended before the answer did")
+
+    @asynccontextmanager
+    async def _streaming(self) -> AsyncIterator[None]:
+        self._streams += 1
+        try:
+            yield
+        finally:
+            self._streams -= 1
 
     async def _props(self) -> Props:
         props = await self._look_up("/props", Props)

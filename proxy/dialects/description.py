@@ -18,8 +18,11 @@ class Start(Enum):
     """Where the end of the prompt leaves the model."""
 
     UNDECIDED = auto()
+    UNPROMPTED = auto()
+    """The template knows no reasoning. The model may still open some, but no opener is due."""
     REASONING = auto()
     CONTENT = auto()
+    """After reasoning that was closed."""
     MID_ANSWER = auto()
     """The prompt holds the beginning of the answer, so no opener can follow."""
 

@@ -80,7 +80,7 @@ class Prompter:
         if begun:
             text, start = text + self.dialect.way_to_answer(start) + begun, Start.MID_ANSWER
         elif start is Start.UNDECIDED and not self._may_reason:
-            start = Start.CONTENT
+            start = Start.UNPROMPTED
         return Prompt(text, self.dialect_for(turn), start, history.repairs)
 
     def _render(self, messages: list[Json], tools: list[Json], variables: Json) -> str:

@@ -78,7 +78,7 @@ def _regions(rules: Rules, dialect: Dialect, start: Start, wanted: Wanted) -> li
         reasoning,
         [_text(rules, {**rehearsals, **dict.fromkeys(dialect.reasoning.close.words, answer)}, wanted.is_free)],
     )
-    if start is Start.UNDECIDED:
+    if start is not Start.REASONING:
         return [answer, *(f"gap {literal(word)} {reasoning}" for word in dialect.reasoning.open.words)]
     skips_reasoning = wanted.answer and wanted.answer_is_container and not wanted.must_call
     return [reasoning, f"gap {wanted.answer} gap"] if skips_reasoning else [reasoning]
