@@ -8,7 +8,7 @@ from proxy.events import Content, Event, Repair, Repaired
 from proxy.parse.json_text import decode, read_container, read_string
 from proxy.parse.reader import CutOff, Malformed, Reader, Step
 
-_PROSE = re.compile(r"[^{\[]+")
+_PROSE = re.compile(r"[^{}\[\]]+")
 _REST = re.compile(r".+", re.DOTALL)
 _FENCE = re.compile(r"```[\w-]*[ \t]*\n(.*?)\s*```", re.DOTALL)
 _AFTER = {"{": '"}', "[": '"{[]-0123456789tfn'}  # what tells JSON from a bracket in prose
@@ -63,17 +63,22 @@ class JsonAnswer:
         yield from reader.run(_REST, self._drop)
 
     def _find_container(self) -> Step[bool]:
-        reader = self._reader
+        """Never inside other brackets: a part of a wrong or malformed value must not be taken for the answer."""
+        reader, depth = self._reader, 0
         while bracket := (yield from reader.run(_PROSE, self._drop)):
-            if not (yield from reader.look(_AFTER[bracket], 1)):
-                if reader.cut and (yield from reader.ends(1)) and _TYPES[bracket] in self._types:
-                    return True
+            begins_json = bracket in _AFTER and (
+                (yield from reader.look(_AFTER[bracket], 1)) or (reader.cut and (yield from reader.ends(1)))
+            )
+            if not begins_json:
+                depth = depth + 1 if bracket in _AFTER else max(depth - 1, 0)
                 self._drop(reader.take(1))
-            elif _TYPES[bracket] in self._types:
+            elif not depth and _TYPES[bracket] in self._types:
                 return True
-            else:  # passed over whole, or a part of it would be taken for the answer
-                with suppress(Malformed):
+            else:
+                try:
                     yield from read_container(reader, self._drop, set())
+                except Malformed:
+                    depth += 1
         return False
 
     def _send_scalar(self) -> None:
