@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.grammars import accepts, grammar_of, schema_format
+from tests.support.grammars import accepts, contract_of, grammar_of, schema_format
 
 TEXT, WHOLE = {"type": "string"}, {"type": "integer"}
 PAIR = {"type": "object", "properties": {"a": WHOLE, "b": TEXT, "c": WHOLE}, "required": ["b"]}
@@ -148,3 +148,14 @@ def test_patterns_are_exact(anchors, pattern, texts):
     pattern = anchors.format(pattern)
     grammar = grammar_of(**schema_format(string(pattern=pattern)))
     assert [t for t in texts if accepts(grammar, json.dumps(t))] == [t for t in texts if re.search(pattern, t)]
+
+
+def test_compiled_schemas_are_cached_up_to_a_bound():
+    def compiled(number):
+        return contract_of(**schema_format({"title": f"{number:0500000}"})).answer
+
+    first = compiled(0)
+    assert compiled(0) is first
+    for number in range(1, 6):
+        compiled(number)
+    assert compiled(0) is not first
