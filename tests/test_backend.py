@@ -37,15 +37,15 @@ def test_how_reasoning_goes_out(qwen, setting, message):
     assert reply["choices"][0]["message"] == folded == {"role": "assistant"} | message
 
 
-def test_the_budget_setting_applies_unless_the_request_has_its_own(tmp_path):
+@pytest.mark.parametrize("steering", ["--grammar", "--no-grammar"])
+def test_the_budget_setting_applies_unless_the_request_has_its_own(steering, tmp_path):
     script = "<|channel|>analysis<|message|>One two three.<|end|><|start|>assistant<|channel|>final<|message|>Hi"
     cue = scripted(tmp_path / "m.gguf", tools.template(tools.GPT_OSS), {"it": script})["it"]
-    with gateway_for(tmp_path / "m.gguf", tools.NEWEST, "--reasoning-budget", "1") as server:
+    with gateway_for(tmp_path / "m.gguf", tools.NEWEST, "--reasoning-budget", "1", steering) as server:
         assert ask(server, cue, reasoning_budget_tokens=-1) == Answer("Hi", "One two three.")
         answer = ask(server, cue, tools=[tool("f")], max_tokens=60)
-    assert "One two three.".startswith(answer.reasoning[:2])
-    assert "three" not in answer.reasoning
-    assert answer.content
+    assert answer.reasoning == "On"  # unsteered, the model opens its reasoning again, which is closed at once
+    assert answer.content or answer.calls
 
 
 @pytest.mark.parametrize(

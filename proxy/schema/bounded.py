@@ -4,11 +4,14 @@ A pattern can backtrack and a schema can branch for longer than anyone will wait
 the regular expression engine holds the interpreter's lock. So a job first runs in place, under a CPU timer that
 interrupts it. The rare one that needs longer starts again in a child process, under a longer timer.
 
-Jobs must be pure functions, since they can be stopped at any point.
+Jobs must be pure functions, and import nothing, since they can be stopped at any point.
 """
 
 import asyncio
+import gc
+import os
 import pickle
+import resource
 import signal
 import sys
 import threading
@@ -52,17 +55,16 @@ def _timed(job: Callable[..., T], arguments: tuple[Any, ...], seconds: float) ->
             raise Overrun
 
     signal.signal(signal.SIGVTALRM, interrupt)
+    gc.disable()  # a collection would be charged to the job, and other code's finalizers interrupted
     try:
-        try:
-            signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)  # again, should a finalizer swallow the first
-            return job(*arguments)
-        finally:
-            running = False
+        signal.setitimer(signal.ITIMER_VIRTUAL, seconds, seconds)  # again, should a finalizer swallow the first
+        return job(*arguments)
     except Overrun:
         return Overrun()
     finally:
         running = False
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        gc.enable()
 
 
 async def _in_child(job: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T | Overrun]:
@@ -80,9 +82,6 @@ async def _in_child(job: Callable[..., T], arguments: Sequence[tuple[Any, ...]])
 
 def _serve() -> None:
     """The child. Once a second job has run out of time, the rest are not tried."""
-    import os
-    import resource
-
     os.nice(10)
     with suppress(ValueError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))

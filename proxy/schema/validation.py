@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, NoReturn
 
 import jsonschema
 import referencing
+import regex
 from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
 
@@ -47,11 +49,8 @@ def shortened(reason: str) -> str:
 @lru_cache(maxsize=512)
 def compile_pattern(pattern: str) -> Any:
     """Raises ValueError. Schemas are written for JavaScript, whose \\p{L} and (?<name>) the standard library lacks."""
-    try:
+    with suppress(re.error, OverflowError):
         return re.compile(pattern)
-    except (re.error, OverflowError):
-        import regex
-
     try:
         return regex.compile(pattern)
     except (regex.error, OverflowError) as error:
