@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import tools
 from tests.support.chat import Answer, ask, chunks, request_for, tool, user
-from tests.support.servers import backend, free_port, gateway, gateway_for, scripted, wait_until
+from tests.support.servers import backend, free_port, gateway, gateway_for, scripted, serving, wait_until
 
 ENDLESS = {"max_tokens": 15000, "logit_bias": {str(ord("x")): 1e12}}
 
@@ -162,6 +162,13 @@ def test_the_gateway_outlives_its_backend_and_follows_it_to_another_model(qwen, 
         with backend(tmp_path / "m.gguf", port=port):
             wait_until(lambda: server.json("/v1/chat/completions", {"messages": user(other_cue)})["model"] == "m.gguf")
             assert ask(server, other_cue) == Answer("Plain.")
+
+
+def test_a_backend_without_jinja(qwen):
+    model, cue = qwen
+    command = [tools.llama_server(tools.BUILDS[0]), "-m", model, "-fa", "off", "-t", "1"]
+    with serving(command) as behind, gateway("--backend", behind.url) as server:
+        assert ask(server, cue) == Answer("Four.", "Hm.")
 
 
 def test_a_backend_with_a_key(qwen):
