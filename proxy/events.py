@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
-FinishReason = Literal["stop", "length", "tool_calls"]
+FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 
 
 class Repair(StrEnum):
@@ -24,6 +24,21 @@ class Repair(StrEnum):
     SURPLUS_CALL = "surplus_call"
     TEXT_AROUND_JSON = "text_around_json"
     UNESCAPED_CONTROL = "unescaped_control"
+
+    CONTROL_TEXT = "control_text"  # docs/llama-server.md
+
+    # Of a backend's chat route: docs/relay.md
+    CALL_FORMAT = "call_format"
+    DOUBLED_FIRST_TOKEN = "doubled_first_token"
+    FINISH_REASON = "finish_reason"
+    FIRST_TOKEN_RUN = "first_token_run"
+    LEAKED_CALL = "leaked_call"
+    LEAKED_REASONING = "leaked_reasoning"
+    LOST_ANSWER = "lost_answer"
+    REPEATED_CALL = "repeated_call"
+    REPEATED_TEXT = "repeated_text"
+    RESTARTED_ANSWER = "restarted_answer"
+    UNDECLARED_CALL = "undeclared_call"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +95,13 @@ class Repaired:
 
 
 @dataclass(frozen=True, slots=True)
+class Progress:
+    """llama.cpp's `prompt_progress` and `timings` so far, for a client that asked for them."""
+
+    fields: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
 class Finished:
     reason: FinishReason
     usage: Usage
@@ -87,4 +109,4 @@ class Finished:
     """llama.cpp's own, unchanged."""
 
 
-Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBroken | Repaired | Finished
+Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBroken | Repaired | Progress | Finished

@@ -1,7 +1,9 @@
 """Dialects: how each model family marks reasoning, content and tool calls. One YAML file a family."""
 
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,7 +13,7 @@ from proxy.dialects.markup import Marker, Pattern
 from proxy.errors import SetupError
 from proxy.reading import explain, load_yaml
 
-__all__ = ["Dialect", "Start", "detect", "load", "shipped"]
+__all__ = ["Dialect", "Start", "catalog", "detect", "load", "shipped"]
 
 
 def load(name: str, source: bytes) -> Dialect:
@@ -31,9 +33,15 @@ def shipped() -> dict[str, Dialect]:
     return {name: load(name, source) for name, source in sources.items()}
 
 
-def detect(template: str) -> Dialect:
+def catalog(folder: Path | None) -> dict[str, Dialect]:
+    """The shipped dialects, with an operator's own added or in their place."""
+    paths = sorted(folder.glob("*.yaml")) if folder else []
+    return shipped() | {path.stem: load(path.stem, path.read_bytes()) for path in paths}
+
+
+def detect(template: str, among: Mapping[str, Dialect] | None = None) -> Dialect:
     """The dialect of a chat template. `plain` matches every one."""
-    matching = (dialect for dialect in shipped().values() if dialect.detect.matches(template))
+    matching = (dialect for dialect in (among or shipped()).values() if dialect.detect.matches(template))
     return max(matching, key=lambda dialect: dialect.detect.rank)
 
 

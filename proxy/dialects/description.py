@@ -155,6 +155,24 @@ class Dialect(_Block, frozen=True):
             marks += channels.body, channels.end, Pattern(" ".join((channels.start.text, *channels.header)))
         return tuple(dict.fromkeys([*(word for mark in marks for word in mark.words), *self.preserve]))
 
+    # Telltales: markup by which the text of an unknown model shows itself to be in this dialect. Prose has none.
+
+    @property
+    def telltale_openers(self) -> tuple[str, ...]:
+        """Of reasoning, at the very beginning of an answer."""
+        if self.channels:
+            return self.channels.header[0], self.channels.start.words[0]
+        return self.reasoning.open.words if self.reasoning else ()
+
+    @property
+    def telltale_closers(self) -> tuple[str, ...]:
+        """Of reasoning that the prompt may have opened."""
+        return self.reasoning.close.words if self.reasoning else ()
+
+    @property
+    def telltale_calls(self) -> tuple[Marker, ...]:
+        return (self.calls.trigger,) if self.calls else ()
+
     def start_after(self, prompt: str) -> Start:
         """Only the very end counts: a marker anywhere else may be a user's text or an earlier turn."""
         if self.reasoning:

@@ -32,14 +32,23 @@ class Prompter:
     """Renders for one template.
 
     `adds_bos` says that the backend's tokenizer puts BOS first by itself. `servers_prompt` is the backend's
-    own rendering of `habits.QUESTION`, which shows the defaults that it was launched with.
+    own rendering of `habits.QUESTION`, which shows the defaults that it was launched with. The dialect
+    is one of `catalog`, unless the operator has named it.
     """
 
-    def __init__(self, template: ChatTemplate, adds_bos: bool = False, servers_prompt: str = "") -> None:
+    def __init__(
+        self,
+        template: ChatTemplate,
+        adds_bos: bool = False,
+        servers_prompt: str = "",
+        *,
+        catalog: Mapping[str, Dialect] | None = None,
+        dialect: Dialect | None = None,
+    ) -> None:
         self._template = template
         self._doubled_bos = template.bos if adds_bos else ""
         self._habits = Habits(template)
-        self.dialect = dialects.detect(template.source)
+        self.dialect = dialect or dialects.detect(template.source, catalog)
         self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._habits, self.dialect)
         reasoning = self.dialect.reasoning
         self._may_reason = not reasoning or any(word in template.source for word in reasoning.close.words)
@@ -52,6 +61,11 @@ class Prompter:
     @property
     def takes_tools(self) -> bool:
         return self._tool_dialect.has_calls
+
+    @property
+    def doubt(self) -> str | None:
+        """Why a backend's own parser may do better with this template than ours."""
+        return None if self.takes_tools else "no dialect reads its tool calls"
 
     def dialect_for(self, turn: Turn) -> Dialect:
         return self._tool_dialect if turn.offered_tools else self.dialect
