@@ -1,6 +1,5 @@
 """The `truestream` command."""
 
-import logging
 import os
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,11 @@ import click
 import msgspec
 
 from proxy import __version__
-from proxy.config import Settings, choices_of, description_of, flag_of, load_settings
+from proxy.config import choices_of, description_of, flag_of, load_settings
 from proxy.errors import SetupError
+from proxy.logs import start_logging
 from proxy.server import serve as run_server
+from proxy.settings import Settings
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -29,8 +30,8 @@ def _options() -> list[click.Parameter]:
             help_text += f" [default: {'on' if field.default else 'off'}]"
             options.append(click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=help_text))
         else:
-            help_text += "" if field.default in (None, ()) else f" [default: {field.default}]"
-            metavar = "|".join(choices_of(field.name)) or ("N" if isinstance(field.default, int) else "TEXT")
+            help_text += "" if field.default in (None, (), msgspec.NODEFAULT) else f" [default: {field.default}]"
+            metavar = "|".join(choices_of(field.name)) or ("N" if isinstance(field.default, int | float) else "TEXT")
             options.append(click.Option([flag], metavar=metavar, help=help_text))
     return options
 
@@ -38,7 +39,7 @@ def _options() -> list[click.Parameter]:
 @main.command(params=_options())
 @click.option("-c", "--config", type=click.Path(path_type=Path), envvar="TRUESTREAM_CONFIG", help="A YAML file.")
 def serve(config: Path | None, **flags: Any) -> None:
-    """Serve the OpenAI API in front of a running llama-server (--backend), or start one (--model).
+    """Serve the OpenAI API in front of a running server (--backend), or start llama.cpp (--model).
 
     Each flag is also a variable (--log-level is TRUESTREAM_LOG_LEVEL) and a key in the file (log_level).
     A flag beats a variable, which beats the file.
@@ -47,8 +48,7 @@ def serve(config: Path | None, **flags: Any) -> None:
         settings = load_settings(
             config, os.environ, {name: value for name, value in flags.items() if value is not None}
         )
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-        logging.getLogger("proxy").setLevel(settings.log_level.upper())
+        start_logging(settings)
         run_server(settings)
     except SetupError as error:
         raise click.ClickException(str(error)) from None

@@ -1,69 +1,26 @@
-"""Settings. A flag beats a TRUESTREAM_* variable, which beats the file."""
+"""Reading the settings. A flag beats a TRUESTREAM_* variable, which beats the file."""
 
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 from urllib.parse import urlsplit
 
 import msgspec
-from msgspec import Meta
 
 from proxy.errors import SetupError
 from proxy.reading import explain, load_yaml
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
-
-ReasoningFormat = Literal["reasoning_content", "reasoning", "inline", "none"]
-
-
-class Settings(msgspec.Struct, frozen=True, kw_only=True):
-    """Each description is the help text of the setting's flag."""
-
-    backend: Annotated[str | None, Meta(description="URL of a running llama-server to stand in front of.")] = None
-    backend_api_key: Annotated[str | None, Meta(description="The key that this llama-server asks for.")] = None
-    model: Annotated[
-        str | None,
-        Meta(description=f"A GGUF file, safetensors folder or Hugging Face repository. [default: {DEFAULT_MODEL}]"),
-    ] = None
-
-    host: Annotated[str, Meta(min_length=1, description="Address to listen on.")] = "127.0.0.1"
-    port: Annotated[int, Meta(ge=0, le=65535, description="Port to listen on.")] = 8000
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"], Meta(description="debug shows the engine's own log.")
-    ] = "info"
-
-    reasoning_format: Annotated[ReasoningFormat, Meta(description="How reasoning goes out.")] = "reasoning_content"
-    reasoning_budget: Annotated[int, Meta(ge=-1, description="Tokens of reasoning; -1 is unlimited.")] = -1
-    call_hold_bytes: Annotated[
-        int, Meta(ge=-1, description="A tool call is held until it is complete or this large; -1 is unlimited.")
-    ] = 1024
-
-    grammar: Annotated[bool, Meta(description="Steer the model with grammars. Validation is on either way.")] = True
-    schema_in_prompt: Annotated[bool, Meta(description="Show response_format's schema to the model.")] = True
-    strict_tools: Annotated[bool, Meta(description="Make every call that breaks its schema an error.")] = False
-    retries: Annotated[int, Meta(ge=0, le=10, description="Further attempts after an invalid answer.")] = 2
-    hold_until_valid: Annotated[
-        bool, Meta(description="Hold a constrained stream until it is valid, so that it can be retried.")
-    ] = False
-
-    engine: Annotated[Literal["auto", "llama-server", "llama-cpp-python"], Meta(description="What runs the model.")] = (
-        "auto"
-    )
-    llama_server: Annotated[str | None, Meta(description="The llama-server program, if not the one on PATH.")] = None
-    device: Annotated[Literal["auto", "cuda", "cpu"], Meta(description="Where the model runs.")] = "auto"
-    context_size: Annotated[int, Meta(ge=64, description="Tokens of context for each slot.")] = 16384
-    slots: Annotated[int, Meta(ge=1, le=256, description="Requests that the engine works on at once.")] = 1
-    gpu_layers: Annotated[int, Meta(ge=-1, description="Layers to put on the GPU; -1 is all.")] = -1
-    engine_args: Annotated[tuple[str, ...], Meta(description="More arguments for the engine, as in a shell.")] = ()
-    cache_dir: Annotated[
-        str | None, Meta(description="Where converted models are kept. [default: ~/.cache/truestream]")
-    ] = None
-
+from proxy.settings import Handling, ModelEntry, Settings
 
 _HINTS = get_type_hints(Settings, include_extras=True)
-_TRUTH = {"yes": True, "on": True, "no": False, "off": False}
+_ENTRY_HINTS = get_type_hints(ModelEntry, include_extras=True)
+_TRUTH = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+_LISTS = ("api_keys", "cors_origins", "backends")
+_TEXT_FIELDS = ("stop", "grammar", "dry_sequence_breakers", "metadata", "user")
+_MAY_BE_SECRET = ("backend", "models", "api_keys")
 
 
 def description_of(name: str) -> str:
@@ -71,7 +28,11 @@ def description_of(name: str) -> str:
 
 
 def choices_of(name: str) -> tuple[str, ...]:
-    kind = get_args(_HINTS[name])[0]
+    return _choices(_HINTS[name])
+
+
+def _choices(hint: Any) -> tuple[str, ...]:
+    kind = get_args(hint)[0]
     return get_args(kind) if get_origin(kind) is Literal else ()
 
 
@@ -96,13 +57,18 @@ def load_settings(file: Path | None, environment: Mapping[str, str], flags: Mapp
             raise SetupError(f"{layer['backend'][0]} and {layer['model'][0]} exclude each other")
         if "backend" in layer or "model" in layer:
             values |= {"backend": None, "model": None}
-        for name, (source, value) in layer.items():
-            try:
-                values[name] = _converted(name, value)
-            except ValueError as error:
-                shown = "" if name.startswith("backend") else f" ({value!r})"  # these two may hold a secret
-                raise SetupError(f"{source}{shown}: {error}") from None
-    return Settings(**values)
+        values |= {name: _converted(name, value, _HINTS[name], source) for name, (source, value) in layer.items()}
+    for_all = {name: values[name] for name in (*Handling.__struct_fields__, "backend_api_key") if name in values}
+    models = {name: _entry(name, for_all | own, environment) for name, own in values.pop("models", {}).items()}
+    return Settings(**values, models=models)
+
+
+def _entry(name: str, values: dict[str, Any], environment: Mapping[str, str]) -> ModelEntry:
+    if variable := values.get("backend_api_key_variable"):
+        if not (key := environment.get(variable)):
+            raise SetupError(f"models.{name}.backend_api_key_variable: {variable} is not set")
+        values["backend_api_key"] = _converted("backend_api_key", key, _HINTS["backend_api_key"], variable)
+    return ModelEntry(**values)
 
 
 def _read_file(file: Path) -> dict[str, Any]:
@@ -112,27 +78,89 @@ def _read_file(file: Path) -> dict[str, Any]:
         raise SetupError(f"{file}: {error.strerror}") from None
     except ValueError as error:
         raise SetupError(f"{file}: {error}") from None
-    if not isinstance(content, dict | None):
-        raise SetupError(f"{file}: expected lines of the form `key: value`")
-    for name in content or ():
-        if name not in _HINTS:
-            hints = [f" Did you mean {close}?" for close in get_close_matches(str(name).lower(), _HINTS, n=1)]
-            raise SetupError(f"{file}: {name} is not a setting.{''.join(hints)}")
+    return _known(content, _HINTS, str(file))
+
+
+def _known(content: Any, names: Collection[str], source: str) -> dict[str, Any]:
+    """The keys that have a value."""
+    for name in _mapping(content, source):
+        if name not in names:
+            hints = [f" Did you mean {close}?" for close in get_close_matches(str(name).lower(), names, n=1)]
+            raise SetupError(f"{source}: {name} is not a setting.{''.join(hints)}")
     return {name: value for name, value in (content or {}).items() if value is not None}
 
 
-def _converted(name: str, value: Any) -> Any:
-    if (choices := choices_of(name)) and value not in choices:
+def _mapping(content: Any, source: str) -> dict[str, Any]:
+    if not isinstance(content, dict | None):
+        raise SetupError(f"{source}: expected lines of the form `key: value`")
+    return content or {}
+
+
+def _converted(name: str, value: Any, hint: Any, source: str) -> Any:
+    try:
+        return _entries(value, source) if name == "models" else _value(name, value, hint)
+    except ValueError as error:
+        shown = "" if name.startswith(_MAY_BE_SECRET) else f" ({value!r})"
+        raise SetupError(f"{source}{shown}: {error}") from None
+
+
+def _entries(value: Any, source: str) -> dict[str, dict[str, Any]]:
+    """For each model, the settings that it has for itself."""
+    entries = {}
+    for model, entry in _mapping(load_yaml(value.encode()) if isinstance(value, str) else value, source).items():
+        place = f"{source}.{model}"
+        given = _known(entry, _ENTRY_HINTS, place).items()
+        entries[model] = {key: _converted(key, each, _ENTRY_HINTS[key], f"{place}.{key}") for key, each in given}
+    return entries
+
+
+def _value(name: str, value: Any, hint: Any) -> Any:
+    if isinstance(value, str) and (truth := _TRUTH.get(value.lower())) is not None:
+        if get_args(hint)[0] is bool:
+            value = truth
+        elif "yes" in _choices(hint):
+            value = "yes" if truth else "no"
+    if (choices := _choices(hint)) and value not in choices:
         raise ValueError(f"expected one of {', '.join(choices)}")
-    if isinstance(value, str) and get_args(_HINTS[name])[0] is bool:
-        value = _TRUTH.get(value.lower(), value)
     if name == "engine_args" and isinstance(value, str):
         value = shlex.split(value)
+    elif name in _LISTS and isinstance(value, str):
+        value = [item.strip() for item in value.split(",")]
+    elif name == "defaults":
+        value = _request_fields(value)
+    elif name == "aliases" and isinstance(value, dict | list):
+        named = value if isinstance(value, dict) else dict.fromkeys(map(str, value))
+        value = {alias: _request_fields(fields or {}) for alias, fields in named.items()}
     try:
-        value = msgspec.convert(value, _HINTS[name], strict=False)
+        value = msgspec.convert(value, hint, strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(explain(error)[1]) from None
-    return _base_url(value) if name == "backend" else value
+    if name not in _CHECKS:
+        return value
+    return tuple(map(_CHECKS[name], value)) if name in _LISTS else _CHECKS[name](value)
+
+
+def _request_fields(value: Any) -> Any:
+    """The file's scalars come as text. Here each is the JSON value that it looks like, but in fields of text."""
+    if isinstance(value, dict):
+        return {key: each if key in _TEXT_FIELDS else _request_fields(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_request_fields, value))
+    with suppress(AttributeError, ValueError):
+        return msgspec.json.decode(value.lower(), type=bool | int | float)
+    return value
+
+
+def _key(key: str) -> str:
+    if not re.fullmatch(r"[!-~]+", key := key.strip()):  # a file or a Secret often ends in a newline
+        raise ValueError("a key is made of visible ASCII characters, and has one at least")
+    return key
+
+
+def _origin(origin: str) -> str:
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+", origin := origin.lower().rstrip("/")):
+        raise ValueError("expected * or an origin such as https://chat.example.org")
+    return origin
 
 
 def _base_url(url: str) -> str:
@@ -142,3 +170,12 @@ def _base_url(url: str) -> str:
     if parts.username or parts.password:
         raise ValueError("give the key as backend_api_key, not in the URL")
     return url.rstrip("/").removesuffix("/v1")  # clients are given the URL with /v1, so people copy that one
+
+
+_CHECKS: dict[str, Callable[[str], str]] = {
+    "backend": _base_url,
+    "backends": _base_url,
+    "backend_api_key": lambda key: key and _key(key),
+    "api_keys": _key,
+    "cors_origins": _origin,
+}

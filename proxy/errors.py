@@ -11,10 +11,13 @@ class GatewayError(Exception):
     status = 500
     kind = "server_error"
 
-    def __init__(self, message: str, *, param: str | None = None, code: str | None = None) -> None:
+    def __init__(
+        self, message: str, *, param: str | None = None, code: str | None = None, retry_after: str | None = None
+    ) -> None:
         super().__init__(message)
         self.param = param
         self.code = code
+        self.retry_after = retry_after
 
 
 class RequestError(GatewayError):
@@ -22,6 +25,31 @@ class RequestError(GatewayError):
 
     status = 400
     kind = "invalid_request_error"
+
+
+class UnauthorizedError(RequestError):
+    status = 401
+    kind = "authentication_error"
+
+
+class ForbiddenError(RequestError):
+    status = 403
+    kind = "permission_error"
+
+
+class NotFoundError(RequestError):
+    status = 404
+
+
+class TooLargeError(RequestError):
+    status = 413
+
+
+class BusyError(GatewayError):
+    """Too many requests are waiting. The same request may succeed later."""
+
+    status = 429
+    kind = "rate_limit_error"
 
 
 class ModelOutputError(GatewayError):
@@ -46,3 +74,8 @@ class BackendUnavailableError(BackendError):
 
     status = 503
     kind = "unavailable_error"
+
+
+class BackendSilentError(BackendUnavailableError):
+    status = 504
+    kind = "timeout_error"

@@ -1,8 +1,8 @@
 """Log probabilities for the tokens that became content, which is what OpenAI reports them for."""
 
 from collections import deque
+from collections.abc import Sequence
 
-from proxy.backends import Piece
 from proxy.events import Content, Event
 from proxy.turn import Json
 
@@ -12,12 +12,14 @@ _IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which llama-serve
 class Logprobs:
     def __init__(self, alternatives: int) -> None:
         self._alternatives = alternatives
-        self._tokens: deque[tuple[int, int, list[Json]]] = deque()
+        self._tokens: deque[tuple[int, int, Sequence[Json]]] = deque()
 
-    def note(self, piece: Piece, offset: int) -> None:
-        """`offset` is where the piece's text begins in the raw output."""
-        if piece.content and piece.completion_probabilities:
-            self._tokens.append((offset, offset + len(piece.content), piece.completion_probabilities))
+    def note(self, tokens: Sequence[Json], start: int, end: int) -> None:
+        """`start` and `end` are where their text lies in the raw output."""
+        self._tokens.append((start, end, tokens))
+
+    def forget(self) -> None:
+        self._tokens.clear()
 
     def attach(self, events: list[Event]) -> list[Event]:
         return [self._attached(event) if isinstance(event, Content) else event for event in events]

@@ -1,4 +1,4 @@
-"""One Turn, from the prompt to the last event of its last choice."""
+"""One Turn, from the choice of a backend to the last event of its last choice."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
@@ -7,83 +7,129 @@ from dataclasses import replace
 from itertools import count
 
 from proxy import metrics, steering
-from proxy.backends import LlamaServer, Model
-from proxy.config import Settings
-from proxy.dialects import Start
-from proxy.errors import RequestError
-from proxy.events import Event, Finished, Repaired, Usage
+from proxy.account import Account
+from proxy.backends import Pool, Route, Service, in_order_for
+from proxy.errors import BackendError, BusyError, ModelOutputError, RequestError
+from proxy.events import Event, Finished, Usage
 from proxy.generation import Generation
 from proxy.judge import Judge, Violation
-from proxy.prompt import Prompt
+from proxy.relay import Relay
 from proxy.schema import Contract, check_sizes, contract_for
+from proxy.settings import Settings
 from proxy.turn import Turn
 
 Batches = AsyncGenerator[tuple[int, list[Event]]]
 """The events that arrived together, with the index of their choice."""
+Attempt = Generation | Relay
 
 
 class Pipeline:
-    def __init__(self, backend: LlamaServer, settings: Settings) -> None:
-        self.backend = backend
+    def __init__(self, pool: Pool, settings: Settings) -> None:
+        self.pool = pool
         self._settings = settings
 
-    async def run(self, model: Model, turn: Turn, streamed: bool) -> Batches:
-        """Closing the result cancels generation."""
-        settings = self._settings
+    async def run(self, name: str, turn: Turn, streamed: bool, account: Account) -> Batches:
+        """Closing the result cancels generation. Another replica is tried only until a backend has sent something."""
+        service = self.pool.services.named(name)
+        account.model = account.served_name = service.name
+        turn = self.prepared(service, turn)
+        replicas = in_order_for(turn, service.replicas)
+        while True:
+            before = account.age
+            route, seat = await self.pool.seat(service, name, replicas, account.headers)
+            account.queue_time = (account.queue_time or 0) + account.age - before
+            _book(account, service, route, turn)
+            account.seat, has_begun = seat, False
+            try:
+                async with aclosing(await self._choices(route, turn, streamed, account)) as batches:
+                    async for batch in batches:
+                        has_begun = True
+                        yield batch
+                return
+            except (BackendError, BusyError) as error:
+                route.backend.blame(error)
+                replicas.remove(route.backend)
+                if has_begun or not replicas:
+                    raise
+                metrics.failovers.inc()
+            finally:
+                seat.leave()
+
+    def prepared(self, service: Service, turn: Turn) -> Turn:
         check_sizes(turn)
-        contract = await contract_for(turn, model.dialect_for(turn), settings.strict_tools)
-        if settings.schema_in_prompt:
-            turn = steering.with_schema_in_words(turn)
-        prompt = _prompt(model, turn)
-        _count(list(map(Repaired, prompt.repairs)))
+        for defaults in service.defaults:
+            turn = turn.with_defaults(defaults)
+        return steering.with_schema_in_words(turn) if self._settings.schema_in_prompt else turn
+
+    async def _choices(self, route: Route, turn: Turn, streamed: bool, account: Account) -> Batches:
+        settings, llama = self._settings, route.model.raw_path(turn)
+        dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else Relay.dialect()
+        contract = await contract_for(turn, dialect, settings.strict_tools)
         # Only an answer that nobody has seen yet can be tried again.
         is_held = not streamed or (settings.hold_until_valid and contract.is_binding)
+        is_held = is_held or (turn.tool_choice.required and Relay.ignores_tool_choice(route.model))
         choices = [
-            self._choice(model, _reseeded(turn, index), prompt, contract, is_held, index)
+            self._choice(route, _reseeded(turn, index), contract, is_held, index, account)
             for index in range(turn.choices)
         ]
-        return choices[0] if len(choices) == 1 else _interleaved(choices, model.props.total_slots)
+        return choices[0] if len(choices) == 1 else _interleaved(choices, route.model.slots or 1)
 
     async def _choice(
-        self, model: Model, turn: Turn, prompt: Prompt, contract: Contract, is_held: bool, index: int
+        self, route: Route, turn: Turn, contract: Contract, is_held: bool, index: int, account: Account
     ) -> Batches:
-        spent = Usage()
+        settings, spent = self._settings, Usage()
         violation: Violation | None = None
-        for attempt in count():
-            generation = Generation(turn, prompt, contract, self._settings)
-            judge = Judge(turn, contract, starts_in_reasoning=prompt.start is Start.REASONING)
-            held: list[Event] = []
+        for number in count():
             try:
-                async with aclosing(generation.events(self.backend, model)) as batches:
+                attempt = self._attempt(route, turn, contract, is_held, is_retry=number > 0)
+                judge = Judge(turn, contract, attempt.starts_in_reasoning)
+                held: list[Event] = []
+                delivered = 0
+                async with aclosing(attempt.events()) as batches:
                     async for events in batches:
+                        if account.first_token is None and attempt.written:
+                            account.first_token = account.age
                         passed = await judge.feed(events)
                         if is_held:
                             held += passed
-                        yield index, [] if is_held else _count(passed)
+                        elif account.note(passed):
+                            delivered = attempt.written
+                        if attempt.written - delivered > settings.max_held_characters:
+                            raise _too_much_held(attempt.written - delivered, settings.max_held_characters)
+                        yield index, [] if is_held else passed
                         if judge.violation:
                             break
                 if not (violation := judge.violation):
-                    yield index, _count([_with_usage(event, spent) for event in held])
+                    held = [_with_usage(event, spent) for event in held]
+                    account.note(held)
+                    yield index, held
                     return
-                if not is_held or attempt == self._settings.retries:
+                if not is_held or number == settings.retries:
                     raise violation
                 metrics.retries.inc()
-                spent += generation.usage
-                turn = steering.with_correction(turn, generation.content, violation)
-                prompt = _prompt(model, turn)
+                spent += attempt.usage
+                turn = steering.with_correction(turn, attempt.answer.content, violation)
             except RequestError as error:
                 raise violation or error from None  # the client is not to blame for a correction that does not fit
 
+    def _attempt(self, route: Route, turn: Turn, contract: Contract, is_held: bool, is_retry: bool) -> Attempt:
+        if llama := route.model.raw_path(turn):
+            return Generation(llama, route.raw, turn, contract, self._settings)
+        return Relay(route, turn, contract, self._settings, is_held, is_retry)
 
-def _prompt(model: Model, turn: Turn) -> Prompt:
-    return steering.fitted_to_own_grammar(model.prompt(turn), turn)
+
+def _book(account: Account, service: Service, route: Route, turn: Turn) -> None:
+    model = route.model
+    account.served_name = service.name or model.name
+    account.model = service.name or (model.name if model.props or model.name in model.identity.names else "")
+    account.backend = route.backend.label
+    account.provider = "llama.cpp" if model.props else model.identity.kind.name.lower()
+    account.path = "relay" if turn.first_media or not model.llama else "raw"
 
 
-def _count(events: list[Event]) -> list[Event]:
-    for event in events:
-        if isinstance(event, Repaired):
-            metrics.repairs[event.kind].inc()
-    return events
+def _too_much_held(size: int, limit: int) -> ModelOutputError:
+    message = f"{size} characters of the answer are held back, and max_held_characters allows {limit}"
+    return ModelOutputError(message, code="answer_too_long")
 
 
 def _with_usage(event: Event, earlier: Usage) -> Event:

@@ -1,7 +1,8 @@
-"""The gateway's life: start the parts, serve until a signal comes, stop them."""
+"""The gateway's life: start the parts, serve until a signal comes, let the open requests finish, stop."""
 
 import asyncio
 import logging
+import resource
 import signal
 from contextlib import AsyncExitStack, suppress
 
@@ -9,55 +10,85 @@ import uvloop
 from aiohttp import web
 
 from proxy import metrics
-from proxy.api import create_app
-from proxy.backends import LlamaServer, fixed_address
-from proxy.config import Settings
+from proxy.api import TRAFFIC, create_app, read_defaults
+from proxy.backends import Backend, Pool, Server, Services
 from proxy.engine import Launch, Supervisor, plan_launch
-from proxy.errors import GatewayError, SetupError
+from proxy.errors import SetupError
 from proxy.pipeline import Pipeline
+from proxy.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SHUTDOWN_GRACE = 5.0  # seconds for open requests to finish
+_AFTER_CTRL_C = 5.0  # seconds for open requests to finish
+_BACKLOG = 4096  # connections; a burst that fills the queue must get its 429, not a time-out
 
 
 def serve(settings: Settings) -> None:
-    launch = None if settings.backend else plan_launch(settings)  # may download, so Ctrl-C must still work
+    launch = plan_launch(settings) if settings.starts_engine else None  # may download, so Ctrl-C must still work
+    _allow_many_files()
     with suppress(asyncio.CancelledError):
         uvloop.run(_serve(settings, launch))
 
 
 async def _serve(settings: Settings, launch: Launch | None) -> None:
-    main = asyncio.current_task()
+    main, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert main
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, main.cancel)
+    patience = 0.0
+
+    def stop(seconds: float) -> None:
+        nonlocal patience
+        patience = seconds
+        main.cancel()
+
+    loop.add_signal_handler(signal.SIGTERM, stop, settings.drain_timeout)
+    loop.add_signal_handler(signal.SIGINT, stop, min(settings.drain_timeout, _AFTER_CTRL_C))
 
     async with AsyncExitStack() as stack:  # unwinds in reverse: clients are let go before the engine is
-        supervisor = Supervisor(launch, metrics.backend_restarts.inc) if launch else None
+        supervisor = engine = None
+        if launch:
+            supervisor = Supervisor(launch, metrics.backend_restarts.inc)
+            server = Server(supervisor.address, supervisor.api_key, settings.silence_timeout)
+            engine = Backend("engine", server, has_chat_route=launch.engine == "llama-server")
+        pool = Pool(Services(settings, engine, read_defaults), settings)
         if supervisor:
             await stack.enter_async_context(supervisor)
-            backend = LlamaServer(supervisor.address, supervisor.api_key)
-        else:
-            backend = LlamaServer(fixed_address(settings.backend or ""), settings.backend_api_key)
-        stack.push_async_callback(backend.close)
+        stack.push_async_callback(pool.close)
+        _export(pool)
 
-        app = create_app(Pipeline(backend, settings), settings)
+        app = create_app(Pipeline(pool, settings), settings)
         # Without handler_cancellation, the backend would go on generating for a client that has left.
-        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=_SHUTDOWN_GRACE)
+        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
+        site = web.TCPSite(runner, settings.host, settings.port, backlog=_BACKLOG)
         try:
-            await web.TCPSite(runner, settings.host, settings.port).start()
+            await site.start()
         except OSError as error:
             raise SetupError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from None
 
-        if supervisor:
-            await supervisor.started()
         try:
-            await backend.model()
-        except GatewayError as error:
-            log.warning("%s; each request will try again", error)
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        log.info("serving at http://%s:%d/v1", host, runner.addresses[0][1])
-        await asyncio.Future()
+            if supervisor:
+                await supervisor.started()
+            host = f"[{settings.host}]" if ":" in settings.host else settings.host
+            log.info("serving at http://%s:%d/v1", host, runner.addresses[0][1])
+            await pool.watch()
+        except asyncio.CancelledError:  # a second signal cancels this too
+            main.uncancel()
+            await site.stop()
+            await app[TRAFFIC].drain(runner, patience)
+
+
+def _export(pool: Pool) -> None:
+    def watch(backend: Backend) -> None:
+        metrics.backend_up.labels(backend.label).set_function(lambda: backend.is_up)
+
+    metrics.queued.set_function(lambda: pool.admission.queued)
+    for backend in pool.services.backends:
+        watch(backend)
+
+
+def _allow_many_files() -> None:
+    """A full queue needs more sockets than the usual soft limit of 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

@@ -19,7 +19,7 @@ def with_schema_in_words(turn: Turn) -> Turn:
     if not turn.answer:
         return turn
     words = "Give your final answer as" if turn.tools else "Answer with"
-    if turn.answer.schema == {"type": "object"}:
+    if turn.answer.is_any_object:
         words += " one JSON object."
     else:
         words += f" JSON that follows this JSON Schema:\n{json.dumps(turn.answer.schema, ensure_ascii=False)}"
@@ -54,6 +54,17 @@ def fitted_to_own_grammar(prompt: Prompt, turn: Turn) -> Prompt:
         return prompt
     way = dialect.way_to_answer(prompt.start)
     return replace(prompt, text=prompt.text + way, start=Start.MID_ANSWER) if way else prompt
+
+
+def may_steer(turn: Turn) -> bool:
+    """Our grammar cannot stand beside the client's, end a turn that may not end, or take over inside a JSON value."""
+    return not (turn.sampling.get("grammar") or turn.sampling.get("ignore_eos") or (turn.answer and turn.begun_answer))
+
+
+def progress_fields(turn: Turn, prompt_progress: Json | None, timings: Json | None) -> Json:
+    """Those of llama.cpp's reports that the client itself asked for. Its web UI shows them."""
+    fields = {"prompt_progress": prompt_progress} if prompt_progress and turn.sampling.get("return_progress") else {}
+    return fields | ({"timings": timings} if timings and turn.sampling.get("timings_per_token") else {})
 
 
 def sampling_fields(asked: Mapping[str, Any], grammar: str | None) -> Json:

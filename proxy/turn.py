@@ -1,11 +1,14 @@
 """One request in the gateway's own terms, free of any API's wire format."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Json = dict[str, Any]
 Role = Literal["system", "user", "assistant", "tool"]
+
+SWITCHES = ("enable_thinking", "thinking")
+"""The template variables by which clients switch thinking."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,11 @@ class AnswerSchema:
     schema: Json | bool
     strict: bool
     path: str
+    name: str = "answer"
+
+    @property
+    def is_any_object(self) -> bool:
+        return self.schema == {"type": "object"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +51,17 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
+class Media:
+    """An image, a sound or a file, which only a backend's chat route can take."""
+
+    position: int
+    """Where it stands in the text of its message."""
+    part: Json
+    """As a content part of Chat Completions, which is what those routes speak."""
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
 class Message:
     role: Role
     content: str = ""
@@ -51,6 +70,7 @@ class Message:
     call_id: str = ""
     """The call that a tool message answers."""
     name: str = ""
+    media: tuple[Media, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +98,28 @@ class Turn:
     """How many alternatives to report for each token. None asks for no log probabilities at all."""
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Fields that only the backend needs to understand."""
+    chat_fields: Mapping[str, Any] = field(default_factory=dict)
+    """Fields that only a backend's chat route understands."""
+
+    def with_defaults(self, defaults: "Turn") -> "Turn":
+        """What this turn leaves open is taken from `defaults`. Thinking is asked for as a whole."""
+        asked, usual = self.thinking, defaults.thinking
+        is_open = asked.enabled is None
+        budget = usual.budget if asked.budget is None else asked.budget
+        variables = {key: value for key, value in defaults.template_variables.items() if is_open or key not in SWITCHES}
+        return replace(
+            self,
+            thinking=replace(usual if is_open else asked, budget=budget),
+            template_variables={**variables, **self.template_variables},
+            max_tokens=self.max_tokens or defaults.max_tokens,
+            stop=self.stop or defaults.stop,
+            sampling={**defaults.sampling, **self.sampling},
+            chat_fields={**defaults.chat_fields, **self.chat_fields},
+        )
+
+    @property
+    def first_media(self) -> Media | None:
+        return next((message.media[0] for message in self.messages if message.media), None)
 
     @property
     def offered_tools(self) -> tuple[Tool, ...]:
@@ -90,3 +132,17 @@ class Turn:
         """A last message from the assistant is the beginning of the answer, as it is to llama-server."""
         last = self.messages[-1]
         return last.content if len(self.messages) > 1 and last.role == "assistant" and not last.calls else ""
+
+
+def text_and_media(parts: Iterable[str | Media]) -> tuple[str, tuple[Media, ...]]:
+    """A message's parts as one text, joined by newlines, with the media placed in it."""
+    texts: list[str] = []
+    media: list[Media] = []
+    length = -1
+    for part in parts:
+        if isinstance(part, str):
+            texts.append(part)
+            length += len(part) + 1
+        else:
+            media.append(replace(part, position=length + 1))
+    return "\n".join(texts), tuple(media)

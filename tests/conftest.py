@@ -1,7 +1,44 @@
 import pytest
 from hypothesis import settings
 
+from proxy.api import create_app, read_defaults
+from proxy.backends import Pool, Services
+from proxy.config import load_settings
+from proxy.pipeline import Pipeline
+
 pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def gateway_with(aiohttp_client):
+    """A client of a gateway in this process."""
+
+    async def build(**flags):
+        chosen = load_settings(None, {}, flags)
+        pool = Pool(Services(chosen, None, read_defaults), chosen)
+        app = create_app(Pipeline(pool, chosen), chosen)
+        app.on_cleanup.append(lambda _: pool.close())
+        client = await aiohttp_client(app)
+        client.pool = pool
+        return client
+
+    return build
+
+
+@pytest.fixture
+def url_of(aiohttp_server):
+    async def serve(app):
+        return str((await aiohttp_server(app)).make_url("")).rstrip("/")
+
+    return serve
+
+
+@pytest.fixture
+def gateway_before(gateway_with, url_of):
+    async def build(app, **flags):
+        return await gateway_with(backend=await url_of(app), **flags)
+
+    return build

@@ -171,12 +171,20 @@ def test_a_backend_without_jinja(qwen):
         assert ask(server, cue) == Answer("Four.", "Hm.")
 
 
-def test_a_backend_with_a_key(qwen):
+def test_a_backend_with_a_key_gets_each_clients_own_unless_the_gateway_has_one(qwen):
     model, cue = qwen
+
+    def status(server, key):
+        return server.call("/v1/chat/completions", request_for(cue), key and {"Authorization": f"Bearer {key}"})[0]
+
     with backend(model, "--api-key", "sesame") as behind:
         with gateway("--backend", behind.url) as server:
-            status, text = server.call("/v1/chat/completions", request_for(cue))
-            assert (status, "backend_api_key" in text) == (502, True)
+            keys = [None, "sesame", None, "wrong", "sesame"]
+            assert [status(server, key) for key in keys] == [401, 200, 401, 401, 200]
+            assert "raw path" in server.log
         with gateway("--backend", behind.url, env={"TRUESTREAM_BACKEND_API_KEY": "sesame"}) as server:
             assert ask(server, cue).content == "Four."
             assert "sesame" not in server.log
+        with gateway("--backend", behind.url, "--backend-api-key", "wrong") as server:
+            code, text = server.call("/v1/chat/completions", request_for(cue), {"Authorization": "Bearer sesame"})
+            assert (code, "backend_api_key" in text) == (502, True)

@@ -6,9 +6,12 @@ import yaml
 from click.testing import CliRunner
 
 from proxy.cli import main
-from proxy.config import Settings, load_settings
+from proxy.config import load_settings
 from proxy.errors import SetupError
+from proxy.settings import Settings
 from tests.support.tools import ROOT
+
+BACKEND = ("--backend", "http://backend.invalid")  # the gateway stops before it would ask
 
 
 @pytest.fixture
@@ -48,6 +51,30 @@ def test_engine_arguments_are_taken_as_typed(load):
     assert load("engine_args: [-fa, off, --seed, 010]").engine_args == ("-fa", "off", "--seed", "010")
 
 
+def test_a_models_own_settings_beat_those_for_all(load):
+    text = """
+    relay: always
+    probe: off
+    models:
+      a:
+        relay: never
+        doubled_first_token: true
+        backends: http://one/v1, http://two
+        backend_api_key_variable: KEY_OF_A
+        defaults: {temperature: 0.6, stop: [1], chat_template_kwargs: {enable_thinking: False, style: terse}}
+        aliases: [b]
+      c:
+    """
+    models = load(text, {"KEY_OF_A": "k\n"}).models
+    assert (models["c"].relay, models["c"].probe, models["c"].backend_api_key) == ("always", False, None)
+    a = models["a"]
+    assert (a.relay, a.probe, a.doubled_first_token, a.backend_api_key) == ("never", False, "yes", "k")
+    assert (a.backends, a.aliases) == (("http://one", "http://two"), {"b": {}})
+    kwargs = {"enable_thinking": False, "style": "terse"}
+    assert a.defaults == {"temperature": 0.6, "stop": ["1"], "chat_template_kwargs": kwargs}
+    assert load("", {"TRUESTREAM_MODELS": '{"c": {"relay": "always", "probe": false}}'}).models == {"c": models["c"]}
+
+
 @pytest.mark.parametrize("data", [b"", codecs.BOM_UTF8 + b"port: 8000\r\n", "port: '8000'".encode("utf-16")])
 def test_files_as_editors_save_them(load, data):
     assert load(data) == Settings()
@@ -66,6 +93,14 @@ def test_files_as_editors_save_them(load, data):
         ("backend: localhost:8080", "backend: expected a URL such as"),
         ("backend: http://user:secret@localhost", "backend: give the key as backend_api_key"),
         ("backend: http://localhost:1\nmodel: m", "model exclude each other"),
+        ("models: {a: {dialekt: x}}", "models.a: dialekt is not a setting. Did you mean dialect?"),
+        ("models: {a: {relay: maybe}}", "models.a.relay ('maybe'): expected one of auto, always, never"),
+        ("models: {a: {backends: [http://u:secret@h]}}", "models.a.backends: give the key as"),
+        ("models: {a: {aliases: {b: c}}}", "models.a.aliases ({'b': 'c'}): Expected `object`"),
+        ("models: [a]", "models: expected lines of the form"),
+        ("api_keys: secret,,x", "api_keys: a key is made of visible ASCII"),
+        ("cors_origins: example.org", "expected * or an origin"),
+        ("silence_timeout: 0", "Expected `float` > 0"),
         ("port: 1\nport: 2", "line 2: port is given twice"),
         ("port: 1\n\thost: x", "line 2: "),
         ("- port", "expected lines of the form"),
@@ -84,6 +119,12 @@ def test_a_wrong_key_or_value_is_named(load, text, message):
     [
         (["--slots", "0"], {}, "Error: --slots ('0'): Expected `int` >= 1"),
         ([], {"TRUESTREAM_ENGINE": "vllm"}, "Error: TRUESTREAM_ENGINE ('vllm'): expected one of"),
+        ([*BACKEND, "--dialect", "klingon"], {}, "Error: dialect ('klingon'): expected one of"),
+        ([*BACKEND, "--chat-template", "missing.jinja"], {}, "Error: chat_template: missing.jinja: No such file"),
+        ([*BACKEND, "--models", "a: {defaults: {top_p: 2}}"], {}, "Error: models.a: top_p: Expected"),
+        ([*BACKEND, "--models", "a: {defaults: {stream: true}}"], {}, "Error: models.a: stream: Only sampling"),
+        ([*BACKEND, "--models", "{a: {aliases: [b]}, b: {}}"], {}, "Error: models.b: the name b is given twice"),
+        (["--models", "a: {backend_api_key_variable: UNSET}"], {}, "UNSET is not set"),
         (["-c", "missing.yaml"], {}, "Error: missing.yaml: No such file"),
     ],
 )

@@ -10,9 +10,9 @@ import openai
 import psutil
 import pytest
 
-from proxy.config import Settings
 from proxy.engine import plan_launch
 from proxy.errors import SetupError
+from proxy.settings import Settings
 from tests.support import tools
 from tests.support.chat import ask, request_for
 from tests.support.servers import TRUESTREAM, Server, gateway, scripted, wait_until

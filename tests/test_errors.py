@@ -6,10 +6,7 @@ from functools import reduce
 import pytest
 from aiohttp import web
 
-from proxy.api import create_app
-from proxy.backends import LlamaServer, fixed_address
-from proxy.config import Settings
-from proxy.pipeline import Pipeline
+from tests.support.canned import Canned, Reply
 from tests.support.chat import events_of, request_for, tool
 from tests.support.grammars import schema_format
 
@@ -20,34 +17,14 @@ FAILURE = b'{"code": 500, "message": "out of memory"}'
 
 
 @pytest.fixture
-def connect(aiohttp_server, aiohttp_client):
+def connect(gateway_before):
     """A client of a gateway whose backend answers `/completion` with these pieces of bytes."""
 
-    async def build(*pieces, status=200, template="{{ messages[0].content }}"):
-        lookups = {
-            "/props": {"chat_template": template},
-            "/v1/models": {"data": [{"id": "m"}]},
-            "/tokenize": {"tokens": []},
-        }
-        received = []
-
-        async def handle(request):
-            if request.path != "/completion":
-                return web.json_response(lookups.get(request.path), status=200 if request.path in lookups else 404)
-            received.append(await request.json())
-            response = web.StreamResponse(status=status)
-            await response.prepare(request)
-            for piece in pieces:
-                await response.write(piece)
-            return response
-
-        standin = web.Application()
-        standin.router.add_route("*", "/{path:.*}", handle)
-        backend = LlamaServer(fixed_address(str((await aiohttp_server(standin)).make_url("")).rstrip("/")))
-        app = create_app(Pipeline(backend, Settings()), Settings())
-        app.on_cleanup.append(lambda _: backend.close())
-        client = await aiohttp_client(app)
-        client.received = received
+    async def build(*pieces, status=200, template="{{ messages[0].content }}", **settings):
+        lookups = {"/props": {"chat_template": template}, "/v1/models": {"data": [{"id": "m"}]}}
+        backend = Canned(lookups, "/completion", Reply(pieces, status))
+        client = await gateway_before(backend.app, **{"relay": "never"} | settings)
+        client.received = backend.received
         return client
 
     return build
@@ -71,7 +48,12 @@ async def error_of(response):
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
         ({"messages": [{"role": "user", "content": 3}]}, "messages[0].content"),
         ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "messages[0].content[0].text"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content[0].type"),
+        ({"messages": [{"role": "user", "content": [{"type": "smell"}]}]}, "messages[0].content[0].type"),
+        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "messages[0].content[0].image_url"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "file", "file": {"a": 1}}]}]},
+            "messages[0].content[0].type",
+        ),
         ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "messages[0].tool_calls[0].function"),
         ({"tools": [{"type": "function", "function": {}}]}, "tools[0].function.name"),
         ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
@@ -94,7 +76,7 @@ async def error_of(response):
             {"tools": [{"function": {"name": "f", "strict": True, "parameters": {"required": "a"}}}]},
             "tools[0].function.parameters.required",
         ),
-        ({"functions": [{"name": "f"}]}, "functions"),
+        ({"functions": [{"name": "f"}], "function_call": {"name": "g"}}, "tool_choice"),
         ({"stream": "yes"}, "stream"),
         ({"stream_options": {"include_usage": 1}}, "stream_options.include_usage"),
         ({"max_tokens": "9"}, "max_tokens"),
@@ -153,7 +135,15 @@ async def test_the_schema_is_shown_in_the_last_user_message_and_a_retry_says_wha
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"{", b"[]", b'{"a": "\xff"}', b'{"a": "\\ud800"}', b'{"a": ' + b"[" * 100_000],
+    [
+        b"",
+        b"{",
+        b"[]",
+        b'{"a": "\xff"}',
+        b'{"a": "\\ud800"}',
+        b'{"a": ' + b"[" * 100_000,
+        b'{"a": ' + b"[" * 256 + b"]" * 256 + b"}",
+    ],
     ids=lambda b: repr(b[:15]),
 )
 async def test_a_body_that_is_not_a_json_object_is_a_400(connect, body):
@@ -161,10 +151,10 @@ async def test_a_body_that_is_not_a_json_object_is_a_400(connect, body):
     assert (response.status, "body" in (await error_of(response))["message"]) == (400, True)
 
 
-@pytest.mark.parametrize(("path", "status"), [("/v1/nothing", 404), ("/v1/chat/completions", 405)])
-async def test_routing_errors_use_the_envelope(connect, path, status):
-    response = await (await connect()).get(path)
-    assert (response.status, path in (await error_of(response))["message"]) == (status, True)
+async def test_a_wrong_method_is_refused_in_the_envelope(connect):
+    response = await (await connect()).get("/v1/chat/completions")
+    assert (response.status, response.headers["Allow"]) == (405, "POST")
+    assert "/v1/chat/completions" in (await error_of(response))["message"]
 
 
 async def test_unknown_fields_are_passed_on_but_cannot_change_the_raw_request(connect):
@@ -216,7 +206,10 @@ async def test_events_may_be_cut_anywhere_and_mixed_with_comments(connect):
     assert reply["choices"][0]["message"]["content"] == "晴\u2028"
 
 
-@pytest.mark.parametrize(("template", "reason"), [("", "no chat template"), ("{% if %}", "not valid Jinja2: line 1")])
-async def test_a_backend_that_cannot_be_used_says_why(connect, template, reason):
+@pytest.mark.parametrize(
+    ("template", "reason"),
+    [("", "no raw path, since it is an OpenAI-compatible"), ("{% if %}", "not valid Jinja2: line 1")],
+)
+async def test_a_backend_that_must_not_be_relayed_and_has_no_raw_path_says_why(connect, template, reason):
     response = await (await connect(template=template)).post("/chat/completions", json=request_for("Hi"))
     assert (response.status, reason in (await error_of(response))["message"]) == (502, True)

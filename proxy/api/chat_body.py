@@ -19,24 +19,25 @@ class Part(Struct):
     thinking: str | None = None
 
 
-class _Called(Struct):
+class Called(Struct):
     name: _Name
     arguments: str | Json | None = None
 
 
 class ToolCall(Struct):
-    function: _Called
+    function: Called
     id: str | None = None
 
 
 class ChatMessage(Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part] | msgspec.UnsetType | None = msgspec.UNSET
     reasoning_content: str | None = None
     reasoning: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     name: str | None = None
+    function_call: Called | None = None
 
 
 class _Function(Struct):
@@ -69,6 +70,7 @@ class AllowedTools(Struct, tag="allowed_tools"):
 
 
 class _JsonSchema(Struct):
+    name: str | None = None
     schema: Json | bool | None = None
     strict: bool | None = None
 
@@ -99,6 +101,8 @@ class Body(Struct):
     tools: list[_Tool] = []
     tool_choice: Literal["none", "auto", "required"] | NamedTool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
+    functions: list[_Function] = []  # what came before tools
+    function_call: Literal["none", "auto"] | _Named = "auto"
     response_format: _ResponseFormat = msgspec.field(default_factory=_ResponseFormat)
     json_schema: Json | None = None  # llama.cpp's
     max_completion_tokens: _Tokens | None = None

@@ -1,17 +1,17 @@
 """Events, turned into a Chat Completions reply. A whole reply is the same deltas, folded."""
 
-import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from proxy.api.chat_request import ChatRequest
 from proxy.api.errors import envelope
-from proxy.config import ReasoningFormat
+from proxy.api.replies import new_id
 from proxy.errors import GatewayError
-from proxy.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
-from proxy.pipeline import Batches
-from proxy.turn import Json, Turn
+from proxy.events import CallArguments, CallStarted, Content, Event, Finished, Progress, Reasoning
+from proxy.settings import ReasoningFormat
+from proxy.turn import Json
 
 _encode = msgspec.json.Encoder().encode
 
@@ -46,9 +46,11 @@ class _Choice:
                 case CallArguments(text):
                     yield self._entry({"tool_calls": [{"index": self._calls - 1, "function": {"arguments": text}}]})
                 case CallStarted(name):
-                    call = {"id": _new_id("call_"), "type": "function", "function": {"name": name, "arguments": ""}}
+                    call = {"id": new_id("call_"), "type": "function", "function": {"name": name, "arguments": ""}}
                     yield self._entry({"tool_calls": [{"index": self._calls} | call]})
                     self._calls += 1
+                case Progress(fields):
+                    yield self._entry({}) | {"progress": fields}
                 case Finished(reason):
                     self.finished = event
                     yield self._entry({}) | {"finish_reason": reason}
@@ -65,58 +67,66 @@ def _closer_before(event: Event) -> str:
     return ""
 
 
-class Reply:
-    """What a streamed and a whole reply share."""
-
-    def __init__(self, model: str, reasoning_format: ReasoningFormat, turn: Turn) -> None:
-        self.head: Json = {"id": _new_id("chatcmpl-"), "created": int(time.time()), "model": model}
-        if reasoning_format == "inline" and turn.answer:  # or the content would not be the JSON
+class ChatReply:
+    def __init__(self, request: ChatRequest, reasoning_format: ReasoningFormat, model: str) -> None:
+        self._request = request
+        self._head: Json = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": model}
+        self._chunk = self._head | {"object": "chat.completion.chunk"}
+        reasoning_format = request.reasoning_format or reasoning_format
+        if reasoning_format == "inline" and request.turn.answer:  # or the content would not be the JSON
             reasoning_format = "reasoning_content"
-        self.choices = [_Choice(index, reasoning_format) for index in range(turn.choices)]
-        self.has_logprobs = turn.top_logprobs is not None
+        self._choices = [_Choice(index, reasoning_format) for index in range(request.turn.choices)]
 
-    def usage(self) -> Json:
-        """The prompt counts once, however many choices there are."""
-        usages = [choice.finished.usage for choice in self.choices if choice.finished]
-        prompt, completion = usages[0].prompt, sum(usage.completion for usage in usages)
-        counts = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
-        return {"usage": counts | {"prompt_tokens_details": {"cached_tokens": usages[0].cached}}}
+    def frames(self, index: int, events: list[Event]) -> bytes:
+        frames = []
+        for entry in self._choices[index].entries(events):
+            reports = entry.pop("progress", None)
+            if entry["finish_reason"] and not self._request.include_usage:
+                reports = self._timings(index)  # in the last chunk, where llama-swap reads them
+            chunk = self._chunk | {"choices": [_in_old_fields(entry) if self._request.has_functions else entry]}
+            frames.append(_frame(chunk | reports if reports else chunk))
+        return b"".join(frames)
 
-    def timings(self, index: int = 0) -> Json:
-        finished = self.choices[index].finished
-        return {"timings": finished.timings} if finished and finished.timings else {}
-
-
-class ChatStream:
-    def __init__(self, reply: Reply, include_usage: bool) -> None:
-        self._reply = reply
-        self._include_usage = include_usage
-        self._head = reply.head | {"object": "chat.completion.chunk"}
-
-    def chunks(self, index: int, events: list[Event]) -> bytes:
-        chunks = []
-        for entry in self._reply.choices[index].entries(events):
-            chunk = self._head | {"choices": [entry]}
-            if entry["finish_reason"] and not self._include_usage:
-                chunk |= self._reply.timings(index)  # in the last chunk, where llama-swap reads them
-            chunks.append(_frame(chunk))
-        return b"".join(chunks)
+    def keep_alive(self) -> bytes:
+        """An empty delta, since a comment does not reset LangChain's time-out."""
+        waiting = (index for index, choice in enumerate(self._choices) if not choice.finished)
+        return b"".join(self.frames(index, [Progress({})]) for index in waiting)
 
     def end(self) -> bytes:
-        last: Json = self._head | {"choices": []} | self._reply.usage() | self._reply.timings()
-        return (_frame(last) if self._include_usage else b"") + b"data: [DONE]\n\n"
+        last: Json = self._chunk | {"choices": []} | self._usage() | self._timings()
+        return (_frame(last) if self._request.include_usage else b"") + b"data: [DONE]\n\n"
 
     def failure(self, error: GatewayError) -> bytes:
         """The one form of error that every client library notices in a stream."""
         return _frame(envelope(error))
 
+    def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
+        entries: list[list[Json]] = [[] for _ in self._choices]
+        for index, events in batches:
+            entries[index] += self._choices[index].entries(events)
+        choices = [_folded(choice, self._request.turn.top_logprobs is not None) for choice in entries]
+        if self._request.has_functions:
+            choices = list(map(_in_old_fields, choices))
+        return self._head | {"object": "chat.completion", "choices": choices} | self._usage() | self._timings()
 
-async def fold(reply: Reply, batches: Batches) -> Json:
-    entries: list[list[Json]] = [[] for _ in reply.choices]
-    async for index, events in batches:
-        entries[index] += reply.choices[index].entries(events)
-    choices = [_folded(choice, reply.has_logprobs) for choice in entries]
-    return reply.head | {"object": "chat.completion", "choices": choices} | reply.usage() | reply.timings()
+    def _usage(self) -> Json:
+        """The prompt counts once, however many choices there are."""
+        usages = [choice.finished.usage for choice in self._choices if choice.finished]
+        prompt, completion = usages[0].prompt, sum(usage.completion for usage in usages)
+        counts = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+        return {"usage": counts | {"prompt_tokens_details": {"cached_tokens": usages[0].cached}}}
+
+    def _timings(self, index: int = 0) -> Json:
+        finished = self._choices[index].finished
+        return {"timings": finished.timings} if finished and finished.timings else {}
+
+
+def _in_old_fields(choice: Json) -> Json:
+    """A request with `functions` allows one call, and has another name for it."""
+    message = choice.get("message") or choice["delta"]
+    if calls := message.pop("tool_calls", None):
+        message["function_call"] = calls[0]["function"]
+    return choice | {"finish_reason": "function_call"} if choice["finish_reason"] == "tool_calls" else choice
 
 
 def _folded(entries: list[Json], has_logprobs: bool) -> Json:
@@ -145,7 +155,3 @@ def _folded(entries: list[Json], has_logprobs: bool) -> Json:
 
 def _frame(data: Json) -> bytes:
     return b"data: " + _encode(data) + b"\n\n"
-
-
-def _new_id(prefix: str) -> str:
-    return prefix + secrets.token_hex(12)

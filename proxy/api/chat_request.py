@@ -6,21 +6,43 @@ from typing import Any
 
 import msgspec
 
-from proxy.api.chat_body import AllowedTools, Body, ChatMessage, NamedTool, Part, ToolCall
-from proxy.config import ReasoningFormat
+from proxy.api.bodies import NO_PARAMETERS, checked, converted, decoded, distinct, invalid
+from proxy.api.chat_body import AllowedTools, Body, Called, ChatMessage, NamedTool, Part
 from proxy.errors import RequestError
-from proxy.reading import explain
 from proxy.sampling import Sampling
-from proxy.turn import AnswerSchema, Call, Json, Message, Role, Thinking, Tool, ToolChoice, Turn
+from proxy.settings import ReasoningFormat
+from proxy.turn import (
+    SWITCHES,
+    AnswerSchema,
+    Call,
+    Json,
+    Media,
+    Message,
+    Role,
+    Thinking,
+    Tool,
+    ToolChoice,
+    Turn,
+    text_and_media,
+)
 
-# Not passed on: these mean nothing to `/completion`, or would change the text that the parser relies on.
+# These mean nothing to `/completion`.
+_CHAT_FIELDS = ("metadata", "user", "store", "service_tier", "modalities", "prediction", "continue_final_message")
+# Not passed on as they are: the gateway acts on them, or they would change the text that the parser relies on.
 _WITHHELD = frozenset(Body.__struct_fields__) | {
-    *("user", "store", "service_tier", "modalities", "prediction"),
+    *_CHAT_FIELDS,
     *("prompt", "echo", "post_sampling_probs", "preserved_tokens", "chat_format", "generation_prompt"),
-    *("continue_final_message", "reasoning_in_content", "parse_tool_calls", "thinking_forced_open"),
+    *("reasoning_in_content", "parse_tool_calls", "thinking_forced_open"),
 }
-_UNSUPPORTED = {"functions": "use tools", "function_call": "use tool_choice", "audio": "only text is generated"}
-_SWITCH_NAMES = ("enable_thinking", "thinking")
+_NO_DEFAULTS = (
+    *("messages", "model", "stream", "stream_options", "n", "logprobs", "top_logprobs", "n_probs", "reasoning_format"),
+    *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format", "json_schema"),
+)
+_MEDIA = ("image_url", "input_audio", "audio_url", "video_url", "input_video", "file")
+
+
+class SpeechRequestError(RequestError):
+    """The answer is to be sound, in which there is nothing for the gateway to check."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,30 +52,37 @@ class ChatRequest:
     stream: bool
     include_usage: bool
     reasoning_format: ReasoningFormat | None
+    has_functions: bool
+    """Whether it uses the fields that came before `tools`, and wants its answer in them."""
 
 
 def read_request(body: bytes) -> ChatRequest:
-    try:
-        fields = {name: value for name, value in msgspec.json.decode(body, type=Json).items() if value is not None}
-        request = msgspec.convert(fields, Body)
-        msgspec.convert(fields, Sampling)
-    except msgspec.ValidationError as error:
-        raise _invalid(*explain(error)) from None
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"the body cannot be read as JSON: {error}") from None
-    for name, advice in _UNSUPPORTED.items():
-        if fields.get(name):
-            raise _invalid(name, f"Not supported; {advice}")
+    return _read(decoded(body))
+
+
+def read_defaults(fields: Json) -> Turn:
+    """An operator's fields, as a turn without messages of its own."""
+    if name := next(filter(fields.__contains__, _NO_DEFAULTS), None):
+        raise invalid(name, "Only sampling, thinking, stop and the token limit can have defaults")
+    return _read(fields | {"messages": [{"role": "user", "content": ""}]}).turn
+
+
+def _read(fields: Json) -> ChatRequest:
+    request = converted(fields, Body)
+    converted(fields, Sampling)
+    if fields.get("audio"):
+        raise SpeechRequestError("audio: Only text is generated", param="audio")
 
     variables = dict(request.chat_template_kwargs)
-    for name in _SWITCH_NAMES:
+    for name in SWITCHES:
         if name in variables:  # to a template, the string "false" is true
             variables[name] = _switch(variables[name], f"chat_template_kwargs.{name}")
     variables = {name: value for name, value in variables.items() if value is not None}
     tools = _tools(request)
     choice = _tool_choice(request, tools)
+    messages = enumerate(zip(request.messages, fields["messages"], strict=True))
     turn = Turn(
-        messages=tuple(_message(message, f"messages[{index}]") for index, message in enumerate(request.messages)),
+        messages=tuple(_message(message, given, index) for index, (message, given) in messages),
         tools=tools,
         tool_choice=choice,
         answer=None if choice.required else _answer(request),  # a forced call leaves no room for an answer
@@ -64,6 +93,7 @@ def read_request(body: bytes) -> ChatRequest:
         choices=request.n,
         top_logprobs=_top_logprobs(request),
         sampling={name: value for name, value in fields.items() if name not in _WITHHELD},
+        chat_fields={name: fields[name] for name in _CHAT_FIELDS if name in fields},
     )
     return ChatRequest(
         turn,
@@ -71,58 +101,67 @@ def read_request(body: bytes) -> ChatRequest:
         request.stream,
         include_usage=bool(request.stream_options and request.stream_options.include_usage),
         reasoning_format="inline" if request.reasoning_format == "none" else None,  # llama.cpp's word for unparsed
+        has_functions=bool(request.functions and not request.tools),
     )
 
 
-def _invalid(path: str, reason: str) -> RequestError:
-    return RequestError(f"{path or 'the body'}: {reason}", param=path or None)
-
-
-def _message(message: ChatMessage, path: str) -> Message:
-    role: Role = "system" if message.role == "developer" else message.role
+def _message(message: ChatMessage, given: Json, index: int) -> Message:
+    path = f"messages[{index}]"
+    role: Role = "system" if message.role == "developer" else "tool" if message.role == "function" else message.role
     if role != "assistant" and message.tool_calls:
-        raise _invalid(f"{path}.tool_calls", "Only the assistant makes calls")
+        raise invalid(f"{path}.tool_calls", "Only the assistant makes calls")
     if role == "user" and message.content is msgspec.UNSET:
-        raise _invalid(f"{path}.content", "Required, but missing")
+        raise invalid(f"{path}.content", "Required, but missing")
     reasoning = message.reasoning_content or message.reasoning or ""
-    content = message.content or ""
+    content, media = message.content or "", tuple[Media, ...]()
     if isinstance(content, list):
         thoughts = [part.thinking or part.text or "" for part in content if part.type in ("thinking", "reasoning")]
         reasoning = reasoning or "\n".join(thoughts)
-        texts = (_text_of(part, f"{path}.content[{index}]") for index, part in enumerate(content))
-        content = "\n".join(text for text in texts if text is not None)
-    calls = tuple(Call(call.id or "", call.function.name, _arguments(call)) for call in message.tool_calls or ())
-    return Message(role, content, reasoning, calls, message.tool_call_id or "", message.name or "")
+        parts = (_part(part, given["content"][at], f"{path}.content[{at}]") for at, part in enumerate(content))
+        content, media = text_and_media(part for part in parts if part is not None)
+    calls = tuple(_call(call.id or "", call.function) for call in message.tool_calls or ())
+    # The old fields have no ids: a result answers the message before it.
+    if message.function_call and role == "assistant" and not calls:
+        calls = (_call(f"call{index:05}", message.function_call),)
+    call_id = f"call{index - 1:05}" if message.role == "function" else message.tool_call_id or ""
+    return Message(role, content, reasoning, calls, call_id, message.name or "", media)
 
 
-def _text_of(part: Part, path: str) -> str | None:
+def _part(part: Part, given: Json, path: str) -> str | Media | None:
     if part.type in ("thinking", "reasoning"):
         return None
+    if part.type in _MEDIA:
+        if not given.get(part.type):
+            raise invalid(f"{path}.{part.type}", "Required, but missing")
+        return Media(0, given, f"{path}.type")
     if part.type not in ("text", "input_text", "output_text", "refusal"):
-        raise _invalid(f"{path}.type", f"Only text is supported, not {part.type}")
+        raise invalid(f"{path}.type", f"Expected text or one of {', '.join(_MEDIA)}")
     if (text := part.refusal if part.type == "refusal" else part.text) is None:
-        raise _invalid(f"{path}.text", "Required, but missing")
+        raise invalid(f"{path}.text", "Required, but missing")
     return text
 
 
-def _arguments(call: ToolCall) -> str:
-    arguments = call.function.arguments
-    return json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
+def _call(call_id: str, called: Called) -> Call:
+    arguments = called.arguments
+    text = json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
+    return Call(call_id, called.name, text)
 
 
 def _tools(request: Body) -> tuple[Tool, ...]:
-    tools: dict[str, Tool] = {}
-    for index, function in enumerate(tool.function for tool in request.tools):
-        if function.name in tools:
-            raise _invalid(f"tools[{index}].function.name", f"{function.name} is declared twice")
-        parameters = function.parameters or {"type": "object", "properties": {}}
-        path = f"tools[{index}].function.parameters"
-        tools[function.name] = Tool(function.name, function.description or "", parameters, bool(function.strict), path)
-    return tuple(tools.values())
+    functions = [(f"tools[{index}].function", tool.function) for index, tool in enumerate(request.tools)]
+    functions = functions or [(f"functions[{index}]", each) for index, each in enumerate(request.functions)]
+    return distinct(
+        Tool(one.name, one.description or "", one.parameters or NO_PARAMETERS, bool(one.strict), f"{at}.parameters")
+        for at, one in functions
+    )
 
 
 def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
-    match request.tool_choice:
+    asked = request.tool_choice
+    if request.functions and not request.tools:
+        request.parallel_tool_calls = False
+        asked = request.function_call if isinstance(request.function_call, str) else NamedTool(request.function_call)
+    match asked:
         case NamedTool(function):  # exactly one call
             choice = ToolChoice(True, frozenset([function.name]), parallel=False)
         case AllowedTools(allowed):
@@ -132,24 +171,20 @@ def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
             choice = ToolChoice(
                 mode == "required", frozenset() if mode == "none" else None, request.parallel_tool_calls
             )
-    if unknown := sorted((choice.names or set()) - {tool.name for tool in tools}):
-        raise _invalid("tool_choice", f"{unknown[0]} is not among the tools")
-    if choice.required and not (tools and choice.names != frozenset()):
-        raise _invalid("tool_choice", "A call is required, but there is no tool to call")
-    return choice
+    return checked(choice, tools)
 
 
 def _answer(request: Body) -> AnswerSchema | None:
     asked = request.response_format
     if asked.type == "text":
         return None if request.json_schema is None else AnswerSchema(request.json_schema, False, "json_schema")
-    if asked.json_schema and asked.json_schema.schema is not None:
+    if (named := asked.json_schema) and named.schema is not None:
         path = "response_format.json_schema.schema"
-        return AnswerSchema(asked.json_schema.schema, bool(asked.json_schema.strict), path)
+        return AnswerSchema(named.schema, bool(named.strict), path, named.name or "answer")
     if asked.schema is not None:
         return AnswerSchema(asked.schema, False, "response_format.schema")
     if asked.type == "json_schema":
-        raise _invalid("response_format.json_schema.schema", "Required, but missing")
+        raise invalid("response_format.json_schema.schema", "Required, but missing")
     return AnswerSchema({"type": "object"}, False, "response_format")
 
 
@@ -157,7 +192,7 @@ def _max_tokens(request: Body) -> int | None:
     for name in ("max_completion_tokens", "max_tokens", "n_predict"):
         limit: int | None = getattr(request, name)
         if limit == 0:
-            raise _invalid(name, "Expected `int` >= 1")
+            raise invalid(name, "Expected `int` >= 1")
         if limit is not None:
             return None if limit < 0 else limit
     return None
@@ -165,7 +200,7 @@ def _max_tokens(request: Body) -> int | None:
 
 def _top_logprobs(request: Body) -> int | None:
     if request.top_logprobs and not request.logprobs:
-        raise _invalid("top_logprobs", "Needs logprobs to be true")
+        raise invalid("top_logprobs", "Needs logprobs to be true")
     return (request.top_logprobs or 0) if request.logprobs else request.n_probs or None
 
 
@@ -173,7 +208,7 @@ def _thinking(request: Body, variables: Json) -> Thinking:
     """Where several fields speak, the one nearest to the template wins."""
     effort = request.reasoning_effort or request.reasoning.effort
     enabled = _first(
-        *(variables.get(name) for name in _SWITCH_NAMES),
+        *(variables.get(name) for name in SWITCHES),
         _switch(request.metadata.get("enable_thinking"), "metadata.enable_thinking"),
         effort != "none" if effort else request.reasoning.enabled,
     )
@@ -187,7 +222,7 @@ def _switch(value: Any, path: str) -> bool | None:
     try:
         return msgspec.convert(value, bool, strict=False)
     except msgspec.ValidationError:
-        raise _invalid(path, "Expected true or false") from None
+        raise invalid(path, "Expected true or false") from None
 
 
 def _first(*values: Any) -> Any:

@@ -1,12 +1,11 @@
-"""Every failure in OpenAI's envelope."""
+"""Every failure in the envelope of the API that was asked."""
 
 import logging
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
-from proxy.errors import BackendError, GatewayError, RequestError
+from proxy.errors import GatewayError, RequestError
 from proxy.turn import Json
 
 log = logging.getLogger(__name__)
@@ -20,26 +19,22 @@ def envelope(error: GatewayError) -> Json:
     return {"error": {"message": str(error), "type": error.kind, "param": error.param, "code": error.code}}
 
 
-def reportable(error: Exception) -> GatewayError:
-    """What the client is told. Whatever is not the client's fault is also logged."""
-    if not isinstance(error, GatewayError):
-        log.error("a request failed inside the gateway", exc_info=error)
-        return GatewayError("the gateway failed; its log has the details")
-    if isinstance(error, BackendError):
-        log.warning("%s", error)
-    return error
+def error_response(error: GatewayError) -> web.Response:
+    response = json_response(envelope(error), error.status)
+    if error.retry_after:
+        response.headers["Retry-After"] = error.retry_after
+    if error.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
 
 
-@web.middleware
-async def report_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except web.HTTPError as error:
-        detail = error.text if isinstance(error, web.HTTPRequestEntityTooLarge) else error.reason
-        response = json_response(envelope(RequestError(f"{request.method} {request.path}: {detail}")), error.status)
-        if allowed := error.headers.get("Allow"):
-            response.headers["Allow"] = allowed
-        return response
-    except Exception as error:
-        reported = reportable(error)
-        return json_response(envelope(reported), reported.status)
+def reportable(error: Exception, request: web.Request) -> GatewayError:
+    """What the client is told."""
+    if isinstance(error, GatewayError):
+        return error
+    if isinstance(error, web.HTTPError):
+        refusal = RequestError(f"{request.method} {request.path}: {error.reason}")
+        refusal.status = error.status
+        return refusal
+    log.error("a request failed inside the gateway", exc_info=error)
+    return GatewayError("the gateway failed; its log has the details")

@@ -1,18 +1,12 @@
-"""The wire format of llama-server's `/completion` stream, and of its errors."""
+"""The wire format of llama-server's `/completion` stream."""
 
 from collections.abc import Container
 from typing import Any
 
 import msgspec
 
-from proxy.errors import BackendError, BackendUnavailableError, GatewayError, RequestError
+from proxy.backends.sse import EventDecoder
 from proxy.turn import Json
-
-_LONGEST_EVENT = 16 << 20
-
-
-class Progress(msgspec.Struct):
-    cache: int = 0
 
 
 class Piece(msgspec.Struct):
@@ -24,7 +18,7 @@ class Piece(msgspec.Struct):
     tokens_predicted: int = 0
     tokens_evaluated: int = 0
     timings: Json | None = None
-    prompt_progress: Progress | None = None
+    prompt_progress: Json | None = None
     completion_probabilities: list[Json] | None = None
     error: Any = None
 
@@ -54,21 +48,13 @@ class PieceDecoder:
 
     def __init__(self, maybe_end: Container[str]) -> None:
         self._maybe_end = maybe_end
-        self._line = b""
+        self._events = EventDecoder()
         self._held: Piece | None = None
 
     def feed(self, data: bytes) -> list[Piece]:
-        *lines, self._line = (self._line + data).split(b"\n")
-        if len(self._line) > _LONGEST_EVENT:
-            raise BackendError(f"the backend sent a line of over {_LONGEST_EVENT} bytes")
         pieces = []
-        for line in lines:
-            if line.startswith(b"data:"):
-                piece = _read(line[5:])
-            elif line.startswith(b"error:"):  # b6441
-                piece = Piece(error=_json_or_text(line[6:]))
-            else:
-                continue
+        for event, is_error in self._events.feed(data):
+            piece = _read(event, is_error)
             if held := self._held:
                 self._held = None
                 if not (piece.stop_type == "eos" and piece.tokens_predicted == held.tokens_predicted):
@@ -80,36 +66,8 @@ class PieceDecoder:
         return pieces
 
 
-def error_from_response(status: int, body: bytes) -> GatewayError:
-    reported = _json_or_text(body)
-    return error_from(reported.get("error", reported) if isinstance(reported, dict) else reported, status)
-
-
-def error_from(reported: Any, status: int | None = None) -> GatewayError:
-    details = reported if isinstance(reported, dict) else {"message": reported}
-    message = str(details.get("message") or "no reason given")[:1000]
-    status = status or details.get("code")
-    if details.get("type") == "exceed_context_size_error":
-        sizes = f"{details.get('n_prompt_tokens')} tokens, and the context holds {details.get('n_ctx')}"
-        return RequestError(f"messages: the prompt has {sizes}", param="messages", code="context_length_exceeded")
-    if status == 400:
-        return RequestError(f"the backend refused the request: {message}")
-    if status in (401, 403):
-        return BackendError("the backend wants an API key: set backend_api_key to the right one")
-    if status == 503:
-        return BackendUnavailableError(f"the backend is not ready: {message}")
-    return BackendError(f"the backend failed ({status or 'no status'}): {message}")
-
-
-def _read(data: bytes) -> Piece:
+def _read(data: bytes, is_error: bool) -> Piece:
     try:
-        return _decode_piece(data)
-    except ValueError as error:
+        return Piece(error=msgspec.json.decode(data)) if is_error else _decode_piece(data)
+    except (ValueError, RecursionError) as error:
         return Piece(error=f"it sent an unreadable event: {error}")
-
-
-def _json_or_text(data: bytes) -> Any:
-    try:
-        return msgspec.json.decode(data)
-    except ValueError:
-        return data.decode(errors="replace").strip()

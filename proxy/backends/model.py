@@ -1,55 +1,75 @@
-"""What the gateway knows of the model behind a backend."""
+"""What the gateway knows of one model behind a backend, and which path its requests take."""
 
 import logging
-import re
+from dataclasses import dataclass
 
-import msgspec
-
-from proxy.dialects import Dialect
-from proxy.errors import BackendError
-from proxy.prompt import ChatTemplate, Prompt, Prompter, TemplateError
+from proxy.backends.advice import Advice
+from proxy.backends.discovery import Identity, Props
+from proxy.backends.llama import Llama
+from proxy.backends.memory import Memory
+from proxy.backends.server import Line
+from proxy.backends.templates import Templates
+from proxy.errors import BackendError, RequestError
+from proxy.prompt import TemplateError
 from proxy.turn import Turn
 
 log = logging.getLogger(__name__)
 
-_TOKEN_LIKE = re.compile(r"<[^<>\s]+>")
 
-
-class Props(msgspec.Struct, frozen=True):
-    """The part of `/props` that stays the same for as long as the model does."""
-
-    chat_template: str = ""
-    chat_template_tool_use: str = ""
-    bos_token: str = ""
-    eos_token: str = ""
-    model_path: str = ""
-    total_slots: int = 1
-
-
+@dataclass(frozen=True, slots=True, eq=False)
 class Model:
-    def __init__(self, props: Props, name: str, adds_bos: bool, servers_prompt: str) -> None:
-        self.props = props
-        self.name = name
-        self.maybe_end = frozenset(_TOKEN_LIKE.findall(props.chat_template)) | ({props.eos_token} - {""})
-        """The tokens that might end a turn. Servers name only one of them."""
+    name: str
+    identity: Identity
+    advice: Advice
+    props: Props | None
+    """Where llama-server runs it."""
+    llama: Llama | None
+    """Where it can take the raw path."""
+    templates: Templates | None
+    """Where they can be read and believed."""
+    has_chat_route: bool
+    memory: Memory
 
-        def prompter(source: str) -> Prompter:
-            try:
-                return Prompter(ChatTemplate(source, props.bos_token, props.eos_token), adds_bos, servers_prompt)
-            except TemplateError as error:
-                raise BackendError(f"the model's chat template is not valid Jinja2: {error}") from None
+    @property
+    def slots(self) -> int:
+        """0 where the backend does not say."""
+        return self.props.total_slots if self.props else 0
 
-        self._chat = prompter(props.chat_template)
-        self._tool_use = prompter(props.chat_template_tool_use) if props.chat_template_tool_use else self._chat
-        log.info("model %s, dialect %s", name, self._tool_use.dialect.name)
-        if not self._tool_use.takes_tools:
-            log.warning("no dialect knows this model's tool calls, so requests with tools will be refused")
+    def raw_path(self, turn: Turn) -> Llama | None:
+        """None where `turn` is to be relayed."""
+        media = turn.first_media
+        if self.has_chat_route and self.advice.settings.relay != "never":
+            return None if media else self.llama
+        if media:
+            raise RequestError(f"{media.path}: Only text can be sent to this model", param=media.path)
+        return self.llama
 
-    def prompt(self, turn: Turn) -> Prompt:
-        return self._prompter(turn).prompt(turn)
 
-    def dialect_for(self, turn: Turn) -> Dialect:
-        return self._prompter(turn).dialect_for(turn)
+async def study(
+    line: Line, name: str, identity: Identity, props: Props | None, advice: Advice, has_chat_route: bool
+) -> Model:
+    relay = advice.settings.relay if has_chat_route else "never"
+    llama, templates, doubt = None, None, None
+    if props:
+        try:
+            llama = await Llama.studied(line, props, advice)
+            templates, doubt = llama.templates, llama.templates.tool_use.doubt
+        except TemplateError as error:
+            doubt = f"it is not valid Jinja2: {error}"
+    elif advice.template:
+        templates = Templates(Props(), advice)
 
-    def _prompter(self, turn: Turn) -> Prompter:
-        return self._tool_use if turn.offered_tools else self._chat
+    if relay == "never" and not llama:
+        reason = f"the model's chat template cannot be used: {doubt}" if props else f"it is {identity.kind}"
+        raise BackendError(f"the backend has no raw path, since {reason}")
+    if doubt and relay != "never":
+        log.warning("model %r is relayed to the backend's own parser, for its chat template: %s", name, doubt)
+        llama = templates = None
+    elif relay == "always":
+        llama = None
+    dialect = templates.tool_use.dialect if templates else advice.dialect
+    path, known = "raw" if llama else "relay", dialect.name if dialect else "unknown"
+    # Before a server with many models, any name is studied, so a client could fill the log.
+    level = logging.INFO if props or name in identity.names else logging.DEBUG
+    log.log(level, "model %r on %s: %s path, dialect %s", name, identity.kind, path, known)
+    return Model(name, identity, advice, props, llama, templates, has_chat_route, Memory(splits=props is not None))

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from proxy.config import DEFAULT_MODEL, Settings
 from proxy.engine.models import get_model
 from proxy.errors import SetupError
+from proxy.settings import DEFAULT_MODEL, Settings
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ def plan_launch(settings: Settings) -> Launch:
     alias = Path(name).name.removesuffix(".gguf") if Path(name).expanduser().exists() else name
     flags = ("--model", str(model), "--alias", alias or "default", "--jinja", *device)
     size = ("--ctx-size", str(settings.context_size * slots), "--parallel", str(slots))
-    return Launch(engine, (*program, *flags, *size, *settings.engine_args))
+    metrics = ("--metrics",) if engine == "llama-server" else ()
+    return Launch(engine, (*program, *flags, *size, *metrics, *settings.engine_args))
 
 
 def _choose_engine(settings: Settings) -> tuple[str, tuple[str, ...]]:

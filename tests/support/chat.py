@@ -35,14 +35,22 @@ def events_of(body):
 def chunks(server, request):
     status, body = server.call("/v1/chat/completions", request | {"stream": True})
     assert status == 200, body
+    return chunks_in(body)
+
+
+def chunks_in(body):
     *found, last = events_of(body)
-    assert last == "[DONE]"
+    assert last == "[DONE]", last
     assert {(chunk["id"], chunk["object"]) for chunk in found} == {(found[0]["id"], "chat.completion.chunk")}
     return found
 
 
 def streamed(server, request):
-    choices = [choice for chunk in chunks(server, request) for choice in chunk["choices"]]
+    return answer_in(chunks(server, request))
+
+
+def answer_in(found):
+    choices = [choice for chunk in found for choice in chunk["choices"]]
     assert [choice for choice in choices if "role" in choice["delta"]] == choices[:1]
     assert [choice for choice in choices if choice["finish_reason"]] == choices[-1:]
     calls = []
@@ -58,7 +66,11 @@ def streamed(server, request):
 
 
 def whole(server, request):
-    (choice,) = server.json("/v1/chat/completions", request)["choices"]
+    return answer_of(server.json("/v1/chat/completions", request))
+
+
+def answer_of(reply):
+    (choice,) = reply["choices"]
     return _answer(choice["message"], choice["finish_reason"])
 
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import contextmanager, suppress
 
 import openai
@@ -59,17 +60,18 @@ class Server:
     def log(self):
         return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
 
-    def send(self, path, body=None):
+    def send(self, path, body=None, headers=None):
         """GET, or POST `body`. Returns the connection, with the response unread."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
         data = body if isinstance(body, bytes | None) else json.dumps(body)
-        connection.request("GET" if body is None else "POST", path, data, {"Content-Type": "application/json"})
+        headers = {"Content-Type": "application/json"} | (headers or {})
+        connection.request("GET" if body is None else "POST", path, data, headers)
         return connection
 
-    def call(self, path, body=None):
+    def call(self, path, body=None, headers=None):
         """The status and the text. Status 0 means that the connection failed."""
         try:
-            connection = self.send(path, body)
+            connection = self.send(path, body, headers)
             response = connection.getresponse()
             text = response.read().decode()
         except (OSError, http.client.HTTPException):
@@ -81,6 +83,10 @@ class Server:
         status, text = self.call(path, body)
         assert status == 200, text
         return json.loads(text)
+
+    def repairs(self):
+        found = re.findall(r'^truestream_repairs_total{kind="(\w+)"} (\S+)$', self.call("/metrics")[1], re.MULTILINE)
+        return Counter({kind: int(float(count)) for kind, count in found})
 
     def metric(self, series):
         return float(re.search(rf"^{re.escape(series)} (\S+)$", self.call("/metrics")[1], re.MULTILINE)[1])
@@ -117,6 +123,12 @@ def serving(command, port=None, ready="/health", patience=60, env=None, cwd=None
 def backend(model, *flags, build=tools.NEWEST, **options):
     common = ["--jinja", "-fa", "off", "-t", "1", "-np", "1", "-c", "16384"]
     return serving([tools.llama_server(build), "-m", model, *common, *flags], **options)
+
+
+def localai(behind, version="v4.1.3", *flags):
+    return serving(
+        [sys.executable, "-m", "tests.support.localai", behind.url, version, *flags], None, "/readyz", cwd=tools.ROOT
+    )
 
 
 def gateway(*flags, **options):

@@ -7,14 +7,14 @@ from contextlib import closing
 
 import numpy as np
 
-from proxy.engine.builtin.llama import Llama
+from proxy.engine.builtin.llama import Llama, Text
 from proxy.engine.builtin.sampling import Sampler
 from proxy.sampling import Sampling
 from proxy.turn import Json
 
 
 class Request(Sampling, kw_only=True):
-    prompt: str
+    prompt: Text
     n_predict: int = -1
     n_probs: int = 0
     preserved_tokens: list[str] = []
@@ -31,9 +31,11 @@ class Completion:
     def __init__(self, llama: Llama, request: Request) -> None:
         self._llama = llama
         self._request = request
-        self._prompt = llama.tokenize(request.prompt, add_special=True)
+        self._prompt = llama.tokenize_mixed(request.prompt, add_special=True)
         if not self._prompt:
             raise ValueError("prompt: it is empty")
+        if not all(0 <= token < llama.vocabulary_size for token in self._prompt):
+            raise ValueError("prompt: it holds an id that is no token's")
         if len(self._prompt) >= llama.context_size:
             raise ContextExceededError(len(self._prompt))
         self._cached = self._predicted = 0

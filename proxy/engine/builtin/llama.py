@@ -11,6 +11,9 @@ from llama_cpp._ggml import libggml
 from llama_cpp._logger import set_verbose
 from numpy.typing import NDArray
 
+Text = str | list[str | int]
+"""Perhaps with token ids in it."""
+
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}  # enum llama_flash_attn_type
 
 
@@ -86,6 +89,14 @@ class Llama:
             self.vocabulary, data, len(data), tokens, len(tokens), add_special, parse_special
         )
         return list(tokens[:count])
+
+    def tokenize_mixed(self, parts: Text, add_special: bool, parse_special: bool = True) -> list[int]:
+        """As in llama-server, only a first part that is text gets BOS."""
+        tokens: list[int] = []
+        for number, part in enumerate([parts] if isinstance(parts, str) else parts):
+            is_text = isinstance(part, str)
+            tokens += self.tokenize(str(part), add_special and not number, parse_special) if is_text else [int(part)]
+        return tokens
 
     def piece(self, token: int, show_control: bool) -> bytes:
         size = -llama_cpp.llama_token_to_piece(self.vocabulary, token, None, 0, 0, show_control)

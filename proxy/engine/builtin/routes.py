@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from proxy.engine.builtin.completion import Completion, ContextExceededError, Request
-from proxy.engine.builtin.llama import EngineError, Llama
+from proxy.engine.builtin.llama import EngineError, Llama, Text
 from proxy.turn import Json
 
 T = TypeVar("T")
@@ -26,9 +26,10 @@ _CHATML = (
 
 
 class _Tokenize(msgspec.Struct):
-    content: str
+    content: Text
     add_special: bool = False
     parse_special: bool = True
+    with_pieces: bool = False
 
 
 def create_app(llama: Llama, alias: str, template: str | None, api_key: str | None) -> web.Application:
@@ -80,7 +81,9 @@ class _Slot:
 
     async def tokenize(self, request: web.Request) -> web.Response:
         asked = msgspec.json.decode(await request.read(), type=_Tokenize)
-        tokens = self._llama.tokenize(asked.content, asked.add_special, asked.parse_special)
+        tokens = self._llama.tokenize_mixed(asked.content, asked.add_special, asked.parse_special)
+        if not asked.with_pieces:
+            return web.json_response({"tokens": tokens})
         pieces = [{"id": token, "piece": self._llama.piece(token, True).decode(errors="replace")} for token in tokens]
         return web.json_response({"tokens": pieces})
 

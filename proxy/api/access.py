@@ -1,0 +1,57 @@
+"""Who may ask: API keys, and the web origins that a browser lets in."""
+
+import secrets
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from proxy.api.traffic import PROBES, account_of
+from proxy.errors import UnauthorizedError
+from proxy.settings import Settings
+
+_KEY_HEADERS = ("Authorization", "X-Api-Key")
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._keys = [key.encode() for key in settings.api_keys]
+        self._public = (*PROBES, "/metrics") if settings.public_metrics else PROBES
+        self._origins = settings.cors_origins
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        headers = request.headers
+        if request.method == "OPTIONS" and "Access-Control-Request-Method" in headers and self._allows(request):
+            allowed = {  # a browser sends no key with this question
+                "Access-Control-Allow-Methods": "GET, HEAD, POST, PUT, PATCH, DELETE",
+                "Access-Control-Allow-Headers": headers.get("Access-Control-Request-Headers", ""),
+                "Access-Control-Max-Age": "600",
+            }
+            return web.Response(status=204, headers=allowed)
+        if self._keys and request.path not in self._public:
+            ours = [name for name in _KEY_HEADERS if self._is_key(headers.get(name, ""))]
+            if not ours:
+                message = "give a valid API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`"
+                raise UnauthorizedError(message, code="invalid_api_key")
+            for name in ours:  # no backend needs to learn the gateway's keys
+                del account_of(request).headers[name]
+        return await handler(request)
+
+    async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
+        """The setting alone decides. llama-server would let in every origin, and the gateway may hold its key."""
+        for name in ("Access-Control-Allow-Origin", "Access-Control-Allow-Credentials"):
+            response.headers.popall(name, None)
+        if self._origins:
+            response.headers.add("Vary", "Origin")
+        if self._allows(request):
+            response.headers["Access-Control-Allow-Origin"] = "*" if "*" in self._origins else request.headers["Origin"]
+            response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Retry-After"
+
+    def _allows(self, request: web.Request) -> bool:
+        origin = request.headers.get("Origin")
+        return origin is not None and ("*" in self._origins or origin in self._origins)
+
+    def _is_key(self, value: str) -> bool:
+        scheme, _, rest = value.partition(" ")
+        given = (rest.strip() if scheme.lower() == "bearer" else value).encode(errors="replace")
+        return sum(secrets.compare_digest(given, key) for key in self._keys) > 0

@@ -1,0 +1,82 @@
+"""Which backend gets a request that the gateway does not translate, and the list of models."""
+
+from contextlib import suppress
+
+import msgspec
+from aiohttp import web
+
+from proxy.api.bodies import body_of
+from proxy.api.errors import json_response
+from proxy.api.passthrough import pass_through
+from proxy.api.traffic import account_of
+from proxy.backends import Backend, Kind, Service, Services
+from proxy.errors import BackendError, NotFoundError
+from proxy.turn import Json
+
+
+class Forwarding:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    async def other(self, request: web.Request) -> web.StreamResponse:
+        """Only where the settings list models is a JSON body read first, for the name in it."""
+        is_json = request.content_type == "application/json" and request.body_exists
+        return await self.with_body(request, await body_of(request) if is_json and self._services.listed else None)
+
+    async def with_body(self, request: web.Request, body: bytes | None) -> web.StreamResponse:
+        fields: dict[str, msgspec.Raw] = {}
+        name = request.query.get("model", "")
+        with suppress(ValueError, KeyError, RecursionError):
+            fields = msgspec.json.decode(body or b"", type=dict[str, msgspec.Raw])
+            name = msgspec.json.decode(fields["model"], type=str)
+        services = self._services
+        service = services.listed.get(name) or services.named("")
+        account_of(request).model = service.name
+        if "model" in fields and name in services.listed and service.backend_model != name:
+            body = msgspec.json.encode(fields | {"model": service.backend_model})
+        return await pass_through(request, _first_up(service), body)
+
+    async def backend_metrics(self, request: web.Request) -> web.StreamResponse:
+        backends = {backend.label: backend for backend in self._services.backends}
+        label = request.query.get("backend") or self._services.named("").replicas[0].label
+        if label not in backends:
+            raise NotFoundError(f"backend: expected one of {', '.join(backends)}", param="backend")
+        return await pass_through(request, backends[label], path="/metrics")
+
+    async def models(self, request: web.Request) -> web.Response:
+        return json_response(await self._listing(request))
+
+    async def model(self, request: web.Request) -> web.StreamResponse:
+        """A server with several models has routes of its own here. One with a single model serves any name."""
+        name, services = request.match_info["name"], self._services
+        if name in services.listed:
+            return json_response(_described(name))
+        backend = _first_up(services.named(name))
+        if (await backend.identity(backend.server.line(account_of(request).headers))).kind is not Kind.LLAMA_SERVER:
+            return await pass_through(request, backend)
+        listed = (await self._listing(request))["data"]
+        return json_response((listed[-1] if listed else _described(name)) | {"id": name})
+
+    async def _listing(self, request: web.Request) -> Json:
+        """The names in the settings, and those of the backend that serves all others, with what it says of them."""
+        services, theirs = self._services, None
+        if services.other and not services.other.name:
+            line = services.other.replicas[0].server.line(account_of(request).headers)
+            query = request.rel_url.raw_query_string
+            try:
+                theirs = await line.look_up("/v1/models" + (f"?{query}" if query else ""), Json)
+            except BackendError:
+                if not services.listed:
+                    raise
+        listing = {"object": "list"} | (theirs or {})
+        models = [model for model in listing.get("data") or () if isinstance(model, dict)]
+        known = {str(model.get("id")) for model in models}
+        return listing | {"data": [_described(name) for name in services.listed if name not in known] + models}
+
+
+def _described(name: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "truestream"}
+
+
+def _first_up(service: Service) -> Backend:
+    return next((backend for backend in service.replicas if backend.is_up), service.replicas[0])

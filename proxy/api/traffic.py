@@ -1,0 +1,135 @@
+"""What happens to every request: it gets an id, its failure an envelope, its end a log line and a count."""
+
+import asyncio
+import logging
+import re
+import uuid
+from contextlib import suppress
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from proxy import metrics
+from proxy.account import Account
+from proxy.api.errors import error_response, reportable
+from proxy.errors import BackendError
+from proxy.turn import Json
+
+log = logging.getLogger(__name__)
+
+PROBES = ("/healthz", "/readyz", "/health")
+
+_UNCOUNTED = (*PROBES, "/metrics")
+_REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_OUTCOMES = {401: "unauthorized", 403: "unauthorized", 429: "overloaded"}
+_ACCOUNT = web.RequestKey("account", Account)
+_POLL_INTERVAL = 0.05  # seconds
+
+
+def account_of(request: web.Request) -> Account:
+    return request[_ACCOUNT]
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.is_draining = False
+        self._open = 0
+
+    @web.middleware
+    async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        given = request.headers.get("X-Request-Id", "")
+        # The id goes on to the backend, and llama-cpp-python's server refuses one that is no UUID.
+        account = Account(given if _REQUEST_ID.fullmatch(given) else str(uuid.uuid4()), request.headers.copy())
+        request[_ACCOUNT], account.headers["X-Request-Id"] = account, account.id
+        counts = request.path not in _UNCOUNTED
+        status = 0
+        self._open += 1
+        metrics.open_requests.inc(counts)
+        try:
+            try:
+                response = await handler(request)
+            except Exception as error:
+                account.error = reportable(error, request)
+                response = error_response(account.error)
+                if isinstance(error, web.HTTPMethodNotAllowed):
+                    response.headers["Allow"] = error.headers["Allow"]
+            status = response.status
+            with suppress(ConnectionError):  # here, so that a drain waits for it
+                await response.prepare(request)
+                await response.write_eof()
+            return response
+        except asyncio.CancelledError:
+            account.was_abandoned = True
+            raise
+        finally:
+            self._open -= 1
+            metrics.open_requests.dec(counts)
+            if counts:
+                _report(request, account, status)
+
+    async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
+        if account := request.get(_ACCOUNT):
+            response.headers["X-Request-Id"] = account.id
+        if self.is_draining and response.status != 101:
+            response.headers["Connection"] = "close"
+            response.force_close()
+
+    async def drain(self, runner: web.AppRunner, patience: float) -> None:
+        """Wait until each open request has ended and its last bytes have left."""
+
+        def is_sending() -> bool:
+            transports = (each.transport for each in (runner.server.connections if runner.server else ()))
+            return any(transport and transport.get_write_buffer_size() for transport in transports)
+
+        self.is_draining = True
+        await asyncio.sleep(_POLL_INTERVAL)  # for connections that were accepted a moment ago
+        if self._open:
+            log.info("waiting up to %g s for %d open requests", patience, self._open)
+        try:
+            async with asyncio.timeout(patience):
+                while self._open or is_sending():  # noqa: ASYNC110 (a transport has no event for it)
+                    await asyncio.sleep(_POLL_INTERVAL)
+        except TimeoutError:
+            log.warning("%d requests are broken off", self._open)
+
+
+TRAFFIC = web.AppKey("traffic", Traffic)
+
+
+def _report(request: web.Request, account: Account, status: int) -> None:
+    route = (request.match_info.route.name or "other").partition(".")[0]
+    outcome = _outcome(account, status)
+    metrics.record(account, route, outcome)
+    level = logging.WARNING if outcome in ("backend_error", "internal_error") else logging.INFO
+    if log.isEnabledFor(level):
+        # Neither the query, which may hold a key, nor an error's details, which may quote the prompt.
+        fields: Json = {"id": account.id, "method": request.method, "path": request.path[:200]}
+        fields |= {"status": status or None, "outcome": outcome, "seconds": round(account.age, 3)} | _details(account)
+        log.log(level, "request", extra={"fields": {key: each for key, each in fields.items() if each not in _UNSAID}})
+
+
+_UNSAID: tuple[object, ...] = (None, "", {})
+
+
+def _outcome(account: Account, status: int) -> str:
+    if error := account.error:
+        if error.kind == "model_output_error":
+            return "invalid_output"
+        if error.status == 500:
+            return "internal_error"
+        status = error.status
+    elif account.was_abandoned:
+        return "cancelled"
+    return "ok" if status < 400 else "backend_error" if status >= 500 else _OUTCOMES.get(status, "bad_request")
+
+
+def _details(account: Account) -> Json:
+    fields: Json = {"model": account.model, "backend": account.backend, "via": account.path, "finish": account.finish}
+    times = {"queued": account.queue_time, "first_token": account.first_token}
+    fields |= {name: round(seconds, 3) for name, seconds in times.items() if seconds is not None}
+    if usage := account.usage:
+        fields |= {"prompt_tokens": usage.prompt, "cached_tokens": usage.cached, "completion_tokens": usage.completion}
+    fields["repairs"] = {kind.value: times for kind, times in account.repairs.items()}
+    if error := account.error:
+        fields["error"] = str(error).partition(": ")[0] if isinstance(error, BackendError) else error.code or error.kind
+    return fields

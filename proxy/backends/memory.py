@@ -1,0 +1,46 @@
+"""What a relayed model's earlier answers and probes have shown. None of it is any client's text."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from proxy.dialects import Dialect, Start
+
+_LIFETIME = 3600.0  # seconds; LocalAI can change a model or its backend without restarting
+
+
+@dataclass(slots=True)
+class Traits:
+    """Of one way of asking: the thinking switch changes the prompt, and with it all of these."""
+
+    doubles: bool | None = None
+    """Whether a stream's first token comes twice."""
+    has_slot: bool = True
+    """Whether a stream opens with the chunk that LocalAI's fault fills with a copy."""
+    start: Start | None = None
+    dialect: Dialect | None = None
+    """The one whose closer was seen to end the reasoning."""
+    leaks: bool = False
+    """Whether reasoning comes as content, with no opener."""
+    mislabels: bool = False
+    """Whether the last answer came as reasoning alone."""
+    probed: bool = False
+    probing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    since: float = field(default_factory=time.monotonic)
+
+
+class Memory:
+    def __init__(self, splits: bool) -> None:
+        self.splits = splits
+        """Whether the backend is known to put reasoning into a field of its own."""
+        self._traits: dict[tuple[bool | None, bool], Traits] = {}
+
+    def traits(self, thinking: bool | None, tools: bool) -> Traits:
+        traits = self._traits.setdefault((thinking, tools), Traits())
+        if time.monotonic() - traits.since > _LIFETIME:
+            traits.doubles, traits.has_slot, traits.probed, traits.since = None, True, False, time.monotonic()
+        return traits
+
+    @property
+    def has_doubled(self) -> bool:
+        return any(traits.doubles for traits in self._traits.values())

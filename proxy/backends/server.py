@@ -1,0 +1,195 @@
+"""HTTP to one server, whatever its kind."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+from multidict import CIMultiDict, MultiMapping
+from yarl import URL
+
+from proxy.backends.failures import error_in_body
+from proxy.backends.headers import CREDENTIALS, end_to_end
+from proxy.errors import BackendError, BackendSilentError, BackendUnavailableError, NotFoundError, UnauthorizedError
+
+T = TypeVar("T")
+Address = Callable[[float], Awaitable[str]]
+"""Gives the server's URL. For a managed engine that is starting, it waits up to that many seconds."""
+
+START_PATIENCE, CONNECT_PATIENCE = 30.0, 10.0  # seconds
+LONGEST_BODY = 64 << 20
+
+_LOOKUP_PATIENCE = 60.0  # a busy server answers late
+# These describe the client's body, or would have llama-server generate on for a client that has left.
+_NOT_FOR_OUR_REQUESTS = (
+    *("accept", "accept-encoding", "content-encoding", "content-length", "content-type", "range"),
+    *("if-modified-since", "if-none-match", "x-conversation-id"),
+)
+
+
+def fixed_address(url: str) -> Address:
+    encoded = str(URL(url)).rstrip("/")
+
+    async def address(_: float) -> str:
+        return encoded
+
+    return address
+
+
+class Server:
+    def __init__(self, address: Address, api_key: str | None = None, silence: float = 900.0) -> None:
+        self.address = address
+        self.api_key = api_key
+        self.streams = 0
+        """The answers that are awaited. While there is one, the server has not restarted."""
+        self.heard = 0.0
+        """When one of them last brought something."""
+        self.outages = 0
+        # No total: a request may wait for a slot, or for its model to load, and an answer may be of any length.
+        self.patient = aiohttp.ClientTimeout(sock_connect=CONNECT_PATIENCE, sock_read=silence)
+        self.impatient = aiohttp.ClientTimeout(sock_connect=CONNECT_PATIENCE, total=min(silence, _LOOKUP_PATIENCE))
+
+    @cached_property
+    def _http(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            # Up to b9222, llama-server hangs up after a stream without saying so, and a pooled connection then fails.
+            connector=aiohttp.TCPConnector(force_close=True, limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),  # or one client's login would serve the next
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    def headers_for(self, client: MultiMapping[str], without: tuple[str, ...] = ()) -> CIMultiDict[str]:
+        if not self.api_key:
+            return end_to_end(client, (*without, "host", "expect"))
+        headers = end_to_end(client, (*without, *CREDENTIALS, "host", "expect"))
+        headers["Authorization"] = f"Bearer {self.api_key}"
+        return headers
+
+    def line(self, client: MultiMapping[str] | None = None) -> "Line":
+        headers = self.headers_for(client or CIMultiDict(), _NOT_FOR_OUR_REQUESTS)
+        if key := headers.get("X-Api-Key"):  # Anthropic's spelling, which only some chat routes know
+            headers.setdefault("Authorization", f"Bearer {key}")
+        headers.update({"Content-Type": "application/json", "Accept": "application/json, text/event-stream"})
+        return Line(self, headers)
+
+    async def url(self, target: str, patience: float = START_PATIENCE) -> URL:
+        """`target` is an encoded path with its query. Its leading slash keeps it out of the URL's host."""
+        assert target.startswith("/")
+        return URL(await self.address(patience) + target, encoded=True)
+
+    @asynccontextmanager
+    async def request(self, method: str, url: URL, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        with self.blamed():
+            async with self._http.request(method, url, allow_redirects=False, **options) as response:
+                _fail_with_connection(response)
+                yield response
+
+    @contextmanager
+    def streaming(self, counts: bool = True) -> Iterator[None]:
+        self.streams += counts
+        try:
+            yield
+        finally:
+            self.streams -= counts
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns what the connection raises into the gateway's errors."""
+        try:
+            yield
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            self.outages += 1
+            reason = error.strerror if isinstance(error, aiohttp.ClientConnectorError) else "timed out"
+            raise BackendUnavailableError(f"the backend cannot be reached: {reason}") from None
+        except TimeoutError:
+            raise BackendSilentError("the backend has been silent for too long") from None
+        except aiohttp.ClientError as error:
+            raise BackendError(f"the connection to the backend broke ({type(error).__name__})") from None
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """The gateway's own requests, made for one client. It lives no longer than that client's request."""
+
+    server: Server
+    headers: CIMultiDict[str]
+    prefix: str = ""
+    model: str | None = None
+    """Goes into each body, for a router."""
+
+    def to(self, prefix: str = "", model: str | None = None) -> "Line":
+        return replace(self, prefix=prefix, model=model)
+
+    @asynccontextmanager
+    async def open(
+        self, path: str, body: Any, timeout: aiohttp.ClientTimeout, patience: float = START_PATIENCE
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """GET, or POST `body`. The response may have any status."""
+        url = await self.server.url(self.prefix + path, patience)
+        if body is not None and self.model is not None:
+            body = body | {"model": self.model}
+        method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
+        async with self.server.request(method, url, data=data, headers=self.headers, timeout=timeout) as response:
+            yield response
+
+    @asynccontextmanager
+    async def stream(self, path: str, body: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Leaving the context cancels generation."""
+        with self.server.streaming():
+            async with self.open(path, body, self.server.patient) as response:
+                await self.check(response)
+                yield response
+
+    async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
+        """None where the server has no such route, or one that answers in another shape."""
+        async with self.open(path, body, self.server.patient if patient else self.server.impatient) as response:
+            if response.status in (400, 404, 405, 422, 501) or 300 <= response.status < 400:
+                return None
+            await self.check(response)
+            try:
+                return msgspec.json.decode(await read_body(response), type=shape)
+            except (ValueError, RecursionError):
+                return None
+
+    async def check(self, response: aiohttp.ClientResponse) -> None:
+        if response.status == 200:
+            return
+        error = error_in_body(await read_body(response), response.status, response.headers.get("Retry-After"))
+        if isinstance(error, UnauthorizedError) and self.server.api_key:
+            raise BackendError("the backend refuses the gateway's key: set backend_api_key to the right one")
+        if isinstance(error, NotFoundError) and "model" not in str(error).lower():
+            raise BackendError(f"the backend has no {response.url.path}")
+        raise error
+
+
+def _fail_with_connection(response: aiohttp.ClientResponse) -> None:
+    """When a chunk's framing is broken, aiohttp 3.14 closes the connection but lets the body's reader wait for ever."""
+
+    def on_close(closed: asyncio.Future[None] | None) -> None:
+        if closed and not closed.cancelled():
+            closed.exception()
+        if not (response.content.is_eof() or response.content.exception()):
+            response.content.set_exception(aiohttp.ClientPayloadError("the connection was closed"))
+
+    if response.connection and (protocol := response.connection.protocol):
+        if closed := protocol.closed:
+            closed.add_done_callback(on_close)
+        else:
+            on_close(None)
+
+
+async def read_body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for data in response.content.iter_any():
+        body += data
+        if len(body) > LONGEST_BODY:
+            raise BackendError(f"the backend sent a body of over {LONGEST_BODY} bytes")
+    return bytes(body)

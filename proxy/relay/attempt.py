@@ -1,0 +1,157 @@
+"""One answer of the model, through the backend's chat route."""
+
+import sys
+import time
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+
+from proxy.answer import Answer
+from proxy.backends import Kind, Model, Route
+from proxy.dialects import Dialect, Start, shipped
+from proxy.events import Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.relay import forcing
+from proxy.relay.body import chat_body
+from proxy.relay.mender import Mender
+from proxy.relay.outlook import Outlook
+from proxy.relay.probe import probe
+from proxy.relay.wire import Delta, deltas_in
+from proxy.schema import Contract
+from proxy.settings import Settings, limit_of
+from proxy.steering import may_steer, progress_fields
+from proxy.turn import Json, Turn
+
+_ROLE = Delta(has_role=True)
+
+
+class Relay:
+    """An answer that nobody sees before it ends is asked for whole, since most faults are in streams alone.
+    llama-server is always asked for a stream, because it would not notice otherwise that the client has left.
+    """
+
+    starts_in_reasoning = True  # for all that is known
+
+    def __init__(
+        self, route: Route, turn: Turn, contract: Contract, settings: Settings, is_held: bool, is_retry: bool
+    ) -> None:
+        self.answer = Answer(turn, contract)
+        self.usage = Usage()
+        self.written = 0
+        self._route = route
+        self._turn = turn
+        self._contract = contract
+        self._settings = settings
+        self._is_held = is_held
+        self._is_retry = is_retry
+        self._outlook = Outlook(route.model, turn)
+
+    @staticmethod
+    def dialect() -> Dialect:
+        """For the contract: whatever the model writes, arguments are steered as JSON."""
+        return shipped()["plain"]
+
+    @staticmethod
+    def ignores_tool_choice(model: Model) -> bool:
+        return model.identity.kind is Kind.LLAMA_CPP_PYTHON or model.identity.is_localai_before(4, 2, 4)
+
+    async def events(self) -> AsyncGenerator[list[Event]]:
+        """Ends with `Finished`. An empty list says only that the backend is at work."""
+        if self._needs_probe():
+            await probe(self._route, self._outlook, self._turn.thinking.enabled)
+        turn, grammar = self._steered()
+        answer, has_reasoned = self.answer, False
+        for is_whole in (self._is_held, True):
+            mender = Mender(self._outlook, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
+            async with aclosing(self._deltas(self._body(turn, grammar, is_whole, mender), is_whole)) as batches:
+                async for deltas in batches:
+                    events = [event for delta in deltas for event in self._read(delta, mender)]
+                    yield answer.feed(_without_reasoning(events) if has_reasoned else events)
+                    if mender.is_over or answer.stopped:
+                        break
+            events = [] if answer.stopped else mender.finish()
+            self.usage += mender.tally.usage
+            if not mender.is_lost:
+                break
+            yield events
+            has_reasoned = True  # the client has the reasoning of the stream that was lost
+
+        tally = mender.tally
+        events = answer.finish(_without_reasoning(events) if has_reasoned else events, tally.is_cut)
+        reason = "content_filter" if tally.reported == "content_filter" else answer.reason(tally.is_cut)
+        if reason != tally.reported and not answer.stopped:
+            events.append(Repaired(Repair.FINISH_REASON))
+        yield [*events, Finished(reason, self.usage, tally.timings)]
+
+    def _needs_probe(self) -> bool:
+        outlook, advice = self._outlook, self._route.model.advice.settings
+        may_double = not self._is_held and advice.doubled_first_token != "no"
+        if may_double and advice.doubled_first_token == "yes":
+            may_double = outlook.has_tools and outlook.start is None
+        may_need_start = self._wants_grammar() and outlook.start is None
+        return outlook.is_localai and advice.probe and not outlook.traits.probed and (may_double or may_need_start)
+
+    def _wants_grammar(self) -> bool:
+        """Beside tools, backends refuse a grammar or forget the tools. A forced call gets one as a last resort."""
+        turn = self._turn
+        is_wanted = turn.tool_choice.required and self._is_retry if turn.offered_tools else bool(turn.answer)
+        return is_wanted and self._settings.grammar and may_steer(turn)
+
+    def _steered(self) -> tuple[Turn, str | None]:
+        turn, outlook, model = self._turn, self._outlook, self._route.model
+        kind, start, dialect = model.identity.kind, outlook.start, outlook.reasoning_dialect
+        if kind is Kind.LLAMA_CPP_PYTHON:  # its own grammar would not wait for the reasoning either
+            start = start or Start.UNDECIDED
+        takes_grammar = kind in (Kind.LOCALAI, Kind.LLAMA_CPP_PYTHON) or bool(model.props and model.templates)
+        is_known = start is not Start.REASONING or outlook.knows_closer
+        if not (start and is_known and takes_grammar and self._wants_grammar()):
+            return turn, None
+        if turn.offered_tools:
+            if dialect.channels:
+                return turn, None
+            turn = forcing.with_tools_in_words(turn)
+            dialect = outlook.dialect = forcing.with_forced_syntax(dialect)
+        return turn, self._contract.grammar(dialect, start)
+
+    def _body(self, turn: Turn, grammar: str | None, is_whole: bool, mender: Mender) -> Json:
+        model = self._route.model
+        body = chat_body(turn, model, self._route.name, grammar, bool(model.props) or not is_whole, mender.note)
+        # A backend would match them in reasoning too. Where there is none, it saves tokens and keeps their count.
+        if turn.stop and not (model.memory.splits or self._outlook.start is Start.REASONING):
+            body["stop"] = list(turn.stop)
+        return body
+
+    async def _deltas(self, body: Json, is_whole: bool) -> AsyncGenerator[list[Delta]]:
+        # Stop strings end a stream early, so it is not put together first.
+        gathers = is_whole and not self._turn.stop
+        gathered: list[Delta] = []
+        async with (
+            self._route.chat.stream("/v1/chat/completions", body) as response,
+            aclosing(deltas_in(response)) as batches,
+        ):
+            async for deltas in batches:
+                self._route.chat.server.heard = time.monotonic()
+                self.written += sum(delta.size for delta in deltas)
+                gathered += deltas if gathers else ()
+                # LocalAI sends the role before it has loaded the model, and an error then should keep its status.
+                if self.written or not all(delta == _ROLE for delta in deltas):
+                    yield [] if gathers else deltas
+        if gathered:
+            yield [Delta.joined(gathered)]
+
+    def _read(self, delta: Delta, mender: Mender) -> Iterable[Event]:
+        if mender.is_over:
+            return ()
+        logprobs = self.answer.logprobs
+        if logprobs and delta.content:  # a chat route does not say where its tokens are: they go with the next content
+            logprobs.note(delta.logprobs, 0, sys.maxsize)
+        events = mender.feed(delta)
+        if logprobs and events and isinstance(events[-1], Reasoning):
+            logprobs.forget()
+        if not (self._is_held or delta.finish) and (
+            fields := progress_fields(self._turn, delta.prompt_progress, delta.timings)
+        ):
+            events.append(Progress(fields))
+        return events
+
+
+def _without_reasoning(events: list[Event]) -> list[Event]:
+    return [event for event in events if not isinstance(event, Reasoning)]

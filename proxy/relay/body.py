@@ -1,0 +1,127 @@
+"""A Turn as a Chat Completions request, in the words that one kind of backend understands."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from proxy.backends import Kind, Model
+from proxy.events import Repair
+from proxy.relay.first_token import Note
+from proxy.steering import sampling_fields
+from proxy.turn import AnswerSchema, Call, Json, Message, Thinking, Tool, Turn
+
+
+def chat_body(turn: Turn, model: Model, name: str, grammar: str | None, stream: bool, note: Note) -> Json:
+    body = {**turn.chat_fields, **sampling_fields(turn.sampling, grammar), "stream": stream}
+    body["messages"] = [_message(message, model, note) for message in _with_systems_joined(turn.messages)]
+    if name:
+        body["model"] = name
+    if stream:
+        body["stream_options"] = {"include_usage": True}
+    if turn.max_tokens is not None:
+        body["max_tokens"] = turn.max_tokens  # LocalAI knows the newer name only from v4.3.2
+    if turn.top_logprobs is not None:
+        body |= {"logprobs": True, "top_logprobs": max(turn.top_logprobs, 1)}
+    if tools := turn.offered_tools:
+        body |= {"tools": list(map(_tool, tools)), **_tool_choice(turn, model)}
+    elif turn.answer and not body.get("grammar"):  # beside tools, a format would make calls impossible
+        body["response_format"] = _format(turn.answer, model)
+    return body | _thinking(turn, model)
+
+
+def _with_systems_joined(messages: tuple[Message, ...]) -> Iterator[Message]:
+    """Many templates refuse or drop a second system message."""
+    held = messages[0]
+    for message in messages[1:]:
+        if held.role == message.role == "system" and not (held.media or message.media):
+            held = Message("system", f"{held.content}\n\n{message.content}")
+        else:
+            yield held
+            held = message
+    yield held
+
+
+def _message(message: Message, model: Model, note: Note) -> Json:
+    optional: Json = {"name": message.name, "tool_call_id": message.call_id, "reasoning_content": message.reasoning}
+    if not model.props:  # LocalAI before v4.7.0 and recent vLLM read only this one
+        optional["reasoning"] = message.reasoning
+    optional["tool_calls"] = [_call(call, note) for call in message.calls]
+    content = list(_parts(message)) if message.media else message.content
+    return {"role": message.role, "content": content} | {key: value for key, value in optional.items() if value}
+
+
+def _parts(message: Message) -> Iterator[Json]:
+    position = 0
+    for media in message.media:
+        if text := message.content[position : max(media.position - 1, 0)]:
+            yield {"type": "text", "text": text}
+        position = media.position
+        yield media.part
+    if text := message.content[position:]:
+        yield {"type": "text", "text": text}
+
+
+def _call(call: Call, note: Note) -> Json:
+    arguments = call.arguments.strip() or "{}"
+    try:
+        msgspec.json.decode(arguments, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError):
+        note(Repair.HISTORY_ARGUMENTS)
+        arguments = json.dumps({"arguments": arguments}, ensure_ascii=False)
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+def _tool(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function | ({"strict": True} if tool.strict else {})}
+
+
+def _tool_choice(turn: Turn, model: Model) -> Json:
+    choice, (first, *others) = turn.tool_choice, turn.offered_tools
+    fields: Json = {"parallel_tool_calls": choice.parallel} if model.props or not choice.parallel else {}
+    if not choice.required:
+        return fields
+    # llama-server takes a named choice for `auto`. It is offered no other tool, so `required` says the same.
+    is_named = not (others or choice.parallel or model.props)
+    return fields | {"tool_choice": {"type": "function", "function": {"name": first.name}} if is_named else "required"}
+
+
+def _format(answer: AnswerSchema, model: Model) -> Json:
+    if answer.is_any_object:
+        return {"type": "json_object"}
+    if model.identity.kind is Kind.LLAMA_CPP_PYTHON:
+        return {"type": "json_object", "schema": answer.schema}
+    described = {"name": answer.name, "schema": answer.schema} | ({"strict": True} if answer.strict else {})
+    return {"type": "json_schema", "json_schema": described}
+
+
+def _thinking(turn: Turn, model: Model) -> Json:
+    thinking = turn.thinking
+    if thinking.budget == 0 and not model.props:
+        thinking = Thinking(False)
+    variables = dict(turn.template_variables)
+    fields: Json = {"reasoning_effort": thinking.effort} if thinking.effort else {}
+
+    if model.identity.kind is Kind.LOCALAI:
+        if thinking.enabled is not None:
+            variables["enable_thinking"] = thinking.enabled
+        if thinking.enabled is False:  # or the core goes on looking for the end of reasoning that never began
+            fields["reasoning_effort"] = "none"
+        metadata = {**turn.chat_fields.get("metadata", {}), **variables}
+        return fields | ({"metadata": {key: _as_text(value) for key, value in metadata.items()}} if metadata else {})
+
+    if thinking.enabled is not None:
+        variables = {"enable_thinking": thinking.enabled, "thinking": thinking.enabled} | variables
+    if model.props:
+        fields["reasoning_format"] = "deepseek"
+        if thinking.effort not in (None, "none"):
+            variables.setdefault("reasoning_effort", thinking.effort)
+        if thinking.budget is not None:
+            fields |= dict.fromkeys(("reasoning_budget_tokens", "thinking_budget_tokens"), thinking.budget)
+    return fields | ({"chat_template_kwargs": variables} if variables else {})
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

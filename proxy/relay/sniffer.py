@@ -1,0 +1,226 @@
+"""Parsing the text of a model whose dialect is not known, by the markup that gives a dialect away."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
+
+from proxy.dialects import Dialect, Start
+from proxy.dialects.markup import Marker
+from proxy.events import CallBroken, CallStarted, Content, Event
+from proxy.parse import Parser
+from proxy.parse.calls import Tools
+from proxy.parse.reader import Reader, Step
+
+_COMMONEST = "think"
+_LONGEST_OPENING = 256
+
+
+class Telltales:
+    """Those of several dialects. Where two share one, the commonest is meant."""
+
+    def __init__(self, dialects: Iterable[Dialect]) -> None:
+        self.dialects = sorted(dialects, key=lambda dialect: dialect.name != _COMMONEST)
+        backwards = self.dialects[::-1]
+        self.openers = {word: dialect for dialect in backwards for word in dialect.telltale_openers}
+        self.closers = {word: dialect for dialect in backwards for word in dialect.telltale_closers}
+        self.calls = tuple(marker for dialect in self.dialects for marker in dialect.telltale_calls)
+        self.ends_of_reasoning = tuple(
+            dialect.reasoning.close for dialect in set(self.closers.values()) if dialect.reasoning
+        )
+
+    def with_call_opener(self, word: str) -> list[Dialect]:
+        def opens(marker: Marker) -> bool:
+            return word.startswith(marker.words)
+
+        return [dialect for dialect in self.dialects if any(map(opens, dialect.telltale_calls))]
+
+    def unopened(self, text: str, is_quoted: Callable[[str], bool]) -> Dialect | None:
+        """The dialect of reasoning that `text` closes and never opened. A closer that is only mentioned is none."""
+        for word, dialect in self.closers.items():
+            before, found, after = text.partition(word)
+            if not found or not before.strip() or any(opener in before for opener in dialect.telltale_openers):
+                continue
+            in_code = before.count("`") % 2 == 1
+            in_prose = before.endswith((" ", '"', "'", "(")) and not after.startswith("\n")
+            in_call = any(each in before for marker in self.calls for each in marker.words)
+            if not (in_code or in_prose or in_call or _is_json(text) or is_quoted(word)):
+                return dialect
+        return None
+
+
+@lru_cache(maxsize=16)
+def telltales_of(*dialects: Dialect) -> Telltales:
+    return Telltales(dialects)
+
+
+class Sniffer:
+    """Takes a `Parser`'s place. It finds the reasoning first, and then the calls in what is left.
+
+    `dialect` is the one whose reasoning is open at the start, if any is.
+    """
+
+    def __init__(self, telltales: Telltales, start: Start, dialect: Dialect, tools: Tools, hold: int | None) -> None:
+        self._telltales = telltales
+        self._tools = tools
+        self._hold = hold
+        self._opening: str | None = None if start is Start.REASONING else ""
+        self._parser = Parser(dialect, start, {}) if start is Start.REASONING else None
+        self._calls = _CallSniffer(telltales, tools, hold) if tools else None
+
+    def feed(self, text: str) -> list[Event]:
+        if self._opening is not None:
+            text = self._opening = self._opening + text
+            if self._may_become_markup(text):
+                return []
+            self._decide(text)
+        return self._with_calls(self._parser.feed(text) if self._parser else [Content(text)] if text else [])
+
+    def finish(self, cut: bool = False) -> list[Event]:
+        events = []
+        if (opening := self._opening) is not None:
+            self._decide(opening)
+            events = self.feed(opening)
+        if self._parser:
+            events += self._with_calls(self._parser.finish(cut))
+        return events + (self._calls.finish(cut) if self._calls else [])
+
+    def _may_become_markup(self, text: str) -> bool:
+        head, words = text.lstrip(), (*self._telltales.openers, *self._telltales.closers)
+        return len(text) < _LONGEST_OPENING and any(word.startswith(head) and word != head for word in words)
+
+    def _decide(self, text: str) -> None:
+        self._opening = None
+        known = self._telltales.closers | self._telltales.openers
+        if word := max(filter(text.lstrip().startswith, known), key=len, default=None):
+            dialect = known[word]
+            self._parser = Parser(dialect, Start.UNPROMPTED, self._tools if dialect.channels else {}, self._hold)
+
+    def _with_calls(self, events: list[Event]) -> list[Event]:
+        if not (calls := self._calls):
+            return events
+        return [out for event in events for out in (calls.feed(event.text) if isinstance(event, Content) else [event])]
+
+
+class _Trial:
+    """One dialect's reading of the content. It is brought up to date only when one of its openers appears."""
+
+    def __init__(self, parser: Parser) -> None:
+        self.events: list[Event] = []
+        self.read = 0
+        """How much of the content it has found to be just that."""
+        self._parser = parser
+        self._fed = 0
+        self._is_finished = False
+
+    def catch_up(self, pieces: Sequence[str], cut: bool | None, sent: int) -> None:
+        """Its events leave out the content up to `sent`. `cut` is None until the text has ended."""
+        events = self._parser.feed("".join(pieces[self._fed :]))
+        self._fed = len(pieces)
+        if cut is not None and not self._is_finished:
+            events += self._parser.finish(cut)
+            self._is_finished = True
+        earlier, self.events = self.events, []
+        for event in earlier + events:
+            if not isinstance(event, Content):
+                self.events.append(event)
+            elif (end := event.offset + len(event.text)) > sent:
+                skipped = max(sent - event.offset, 0)
+                self.events.append(Content(event.text[skipped:], event.offset + skipped))
+                self.read = end
+
+
+class _CallSniffer:
+    """At an opener, each dialect that has it reads on. The first to find a call has the rest of the answer."""
+
+    def __init__(self, telltales: Telltales, tools: Tools, hold: int | None) -> None:
+        self._telltales = telltales
+        self._tools = tools
+        self._hold = hold
+        self._trials: dict[Dialect, _Trial] = {}
+        self._pieces: list[str] = []
+        self._cut: bool | None = None
+        self._reader = Reader()
+        self._watched = 0  # pieces that the reader has been given; it gets none while trials run
+        self._is_watching = True
+        self._events: list[Event] = []
+        self._steps = self._watch()
+
+    def feed(self, text: str) -> list[Event]:
+        self._pieces.append(text)
+        return self._go_on()
+
+    def finish(self, cut: bool) -> list[Event]:
+        self._cut = cut
+        return self._go_on()
+
+    def _go_on(self) -> list[Event]:
+        if self._is_watching:
+            self._catch_up()
+        next(self._steps, None)
+        events, self._events = self._events, []
+        return events
+
+    def _catch_up(self) -> None:
+        self._reader.feed("".join(self._pieces[self._watched :]))
+        self._watched = len(self._pieces)
+        if self._cut is not None:
+            self._reader.end(self._cut)
+
+    def _send(self, text: str) -> None:
+        self._events.append(Content(text))
+
+    def _watch(self) -> Step[None]:
+        reader = self._reader
+        while found := (yield from reader.until(self._telltales.calls, self._send)):
+            self._is_watching = False
+            size = found[1]
+            dialects = self._telltales.with_call_opener(reader.unread[:size].strip())
+            for dialect in set(dialects) - self._trials.keys():
+                self._trials[dialect] = _Trial(Parser(dialect, Start.MID_ANSWER, self._tools, self._hold))
+            if winner := (yield from self._race([self._trials[dialect] for dialect in dialects], reader.offset + size)):
+                yield from self._follow(winner)
+                return
+            self._send(reader.take(size))
+            self._is_watching = True
+            self._catch_up()
+
+    def _race(self, trials: list[_Trial], opener_end: int) -> Step[_Trial | None]:
+        while trials:
+            for trial in trials:
+                trial.catch_up(self._pieces, self._cut, self._reader.offset)
+            for trial in trials:
+                if _calls_before(trial.events, opener_end):
+                    return trial
+            for trial in trials:
+                if trial.read >= opener_end and trial.events and isinstance(trial.events[0], CallBroken):
+                    self._events.append(trial.events.pop(0))  # for a strict tool, that is an error
+            if (trials := [trial for trial in trials if trial.read < opener_end]) and self._cut is not None:
+                return trials[0]  # the token limit fell inside a call
+            if trials:
+                yield
+        return None
+
+    def _follow(self, winner: _Trial) -> Step[None]:
+        while True:
+            self._events += winner.events
+            winner.events = []
+            yield
+            winner.catch_up(self._pieces, self._cut, self._reader.offset)
+
+
+def _calls_before(events: list[Event], opener_end: int) -> bool:
+    """Whether a call comes before the opener turns out to be text."""
+    for event in events:
+        if isinstance(event, CallStarted):
+            return True
+        if isinstance(event, Content) and event.offset + len(event.text) >= opener_end:
+            break
+    return False
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError, RecursionError):
+        json.loads(text, strict=False)
+        return True
+    return False
