@@ -21,6 +21,7 @@ _requests = Counter("truestream_requests_total", "Requests that have ended.", ["
 requests = {(route, outcome): _requests.labels(route, outcome) for route in ROUTES for outcome in OUTCOMES}
 open_requests = Gauge("truestream_requests_in_flight", "Requests that are open, queued ones too.")
 queued = Gauge("truestream_requests_queued", "Requests that wait for room at a backend.")
+tasks = Gauge("truestream_tasks", "The event loop's tasks: a few, and some for each open connection.")
 
 _repairs = Counter("truestream_repairs_total", "Repairs made to a request or an answer.", ["kind"])
 repairs = {kind: _repairs.labels(kind.value) for kind in Repair}

@@ -82,6 +82,7 @@ def _export(pool: Pool) -> None:
     def watch(backend: Backend) -> None:
         metrics.backend_up.labels(backend.label).set_function(lambda: backend.is_up)
 
+    metrics.tasks.set_function(lambda: len(asyncio.all_tasks()))
     metrics.queued.set_function(lambda: pool.admission.queued)
     for backend in pool.services.backends:
         watch(backend)

@@ -4,9 +4,9 @@ conda_program() {
   command -v micromamba || command -v mamba || command -v conda
 }
 
-# conda_install FOLDER SPEC
+# conda_install FOLDER SPEC...
 conda_install() {
-  "$(conda_program)" create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "$2"
+  "$(conda_program)" create --quiet --yes --prefix "$PWD/$1" --override-channels --channel conda-forge "${@:2}"
 }
 
 has_builtin_engine() {

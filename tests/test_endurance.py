@@ -110,10 +110,11 @@ async def test_500_streams_at_once_and_nothing_is_left_of_those_abandoned(replay
     with gateway("--backend", replay.url) as server:
         process = psutil.Process(server.process.pid)
         whole(server, request_for("say a 1"))
-        sockets = process.num_fds()
+        sockets, tasks = process.num_fds(), server.metric("truestream_tasks")
         async with aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0)) as http:
             await asyncio.gather(*(stream(http, number) for number in range(500)))
             await asyncio.gather(*(abandon(http) for _ in range(50)))
         wait_until(lambda: process.num_fds() <= sockets and not replay.json("/open"))
+        wait_until(lambda: server.metric("truestream_tasks") <= tasks)
         assert server.metric("truestream_requests_in_flight") == 0
         assert server.metric('truestream_requests_total{outcome="cancelled",route="chat"}') == 50

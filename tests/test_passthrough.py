@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import shutil
 
 import aiohttp
 import pytest
@@ -10,6 +9,7 @@ from aiohttp import web
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import tools
+from tests.support.programs import program
 from tests.support.servers import backend, gateway, gateway_for, scripted
 
 
@@ -215,7 +215,7 @@ def test_llama_servers_other_routes(model):
 
 
 def test_llama_servers_web_ui_holds_a_chat(model):
-    tools.require(chromium := shutil.which("chromium"), "Chromium")
+    chromium = program("chromium")
     path, cues = model
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with gateway_for(path, "b8646") as server, sync_playwright() as playwright:

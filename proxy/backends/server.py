@@ -179,7 +179,7 @@ def _fail_with_connection(response: aiohttp.ClientResponse) -> None:
         if not (response.content.is_eof() or response.content.exception()):
             response.content.set_exception(aiohttp.ClientPayloadError("the connection was closed"))
 
-    if response.connection and (protocol := response.connection.protocol):
+    if response.connection and (protocol := response.connection.protocol) is not None:
         if closed := protocol.closed:
             closed.add_done_callback(on_close)
         else:

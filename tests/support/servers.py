@@ -93,12 +93,12 @@ class Server:
 
 
 @contextmanager
-def serving(command, port=None, ready="/health", patience=60, env=None, cwd=None):
+def serving(command, port=None, ready="/health", patience=60, env=None, cwd=None, takes_port=True):
     port = port or free_port()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TRUESTREAM_")}
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
-            [*map(str, command), "--port", str(port)],
+            [*map(str, command), *(["--port", str(port)] if takes_port else [])],
             stdout=log,
             stderr=log,
             env=environment | {"GGML_NO_BACKTRACE": "1"} | (env or {}),

@@ -1,0 +1,8 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "truestream.metadata" (list . dict) | nindent 2 }}
+data:
+  # As JSON, which is YAML too. toYaml would write a large number with an exponent.
+  config.yaml: |
+    {{- include "truestream.config" . | nindent 4 }}

@@ -1,0 +1,121 @@
+{{- $model := .Values.model }}
+{{- $hasClaim := and $model.name (or $model.volume.persistent $model.volume.existingClaim) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "truestream.metadata" (list . dict) | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicaCount | int }}
+  {{- end }}
+  progressDeadlineSeconds: {{ add .Values.startupSeconds 600 }}
+  strategy:
+    {{- if and $model.name (or $model.gpus (and $hasClaim (ne $model.volume.accessMode "ReadWriteMany"))) }}
+    # The new pod could not get the GPU or the volume while the old one has it.
+    type: Recreate
+    {{- else }}
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+    {{- end }}
+  selector:
+    matchLabels:
+      {{- include "truestream.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "truestream.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/config" (include "truestream.config" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "truestream.serviceAccountName" . }}
+      automountServiceAccountToken: false
+      # A Service named truestream would set TRUESTREAM_PORT to a URL.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- range $name := list "nodeSelector" "tolerations" "affinity" "runtimeClassName" }}
+      {{- with get $.Values $name }}
+      {{- dict $name . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: truestream
+          image: {{ include "truestream.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args: ["serve", "--config", "/etc/truestream/config.yaml"]
+          env:
+            - name: HOME
+              value: /tmp
+            {{- include "truestream.fromSecret" (list "TRUESTREAM_API_KEYS" .Values.apiKeys) | indent 12 }}
+            {{- if $model.name }}
+            - name: HF_HOME
+              value: /models/huggingface
+            {{- include "truestream.fromSecret" (list "HF_TOKEN" $model.hubToken) | indent 12 }}
+            {{- else }}
+            {{- include "truestream.fromSecret" (list "TRUESTREAM_BACKEND_API_KEY" .Values.backend.apiKey) | indent 12 }}
+            {{- end }}
+            {{- range $name, $value := .Values.env }}
+            - name: {{ quote $name }}
+              {{- kindIs "map" $value | ternary $value (dict "value" $value) | toYaml | nindent 14 }}
+            {{- end }}
+          ports:
+            - name: http
+              containerPort: 8000
+          # Nothing listens during a download. While the model loads, the pod is alive but not ready.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 5
+            failureThreshold: {{ div (add .Values.startupSeconds 4) 5 }}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 20
+            timeoutSeconds: 10
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 8
+          lifecycle:
+            preStop:
+              # Requests still arrive until every node has learned that the pod is ending.
+              exec:
+                command: ["sleep", "5"]
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          resources:
+            {{- $gpus := and $model.name $model.gpus | empty | ternary dict (dict "limits" (dict $model.gpuResource $model.gpus)) }}
+            {{- merge $gpus .Values.resources | toYaml | nindent 12 }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/truestream, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
+            {{- if $model.name }}
+            - {name: models, mountPath: /models}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "truestream.fullname" . }}
+        - name: tmp
+          emptyDir: {}
+        {{- if $hasClaim }}
+        - name: models
+          persistentVolumeClaim:
+            claimName: {{ $model.volume.existingClaim | default (include "truestream.fullname" .) | quote }}
+        {{- else if $model.name }}
+        - name: models
+          emptyDir:
+            sizeLimit: {{ $model.volume.size | quote }}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

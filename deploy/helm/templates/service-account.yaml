@@ -1,0 +1,9 @@
+{{- if .Values.serviceAccount.create }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "truestream.serviceAccountName" . }}
+  labels:
+    {{- include "truestream.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+{{- end }}

@@ -1,0 +1,25 @@
+"""The programs that deployments use: Debian's on PATH, and conda-forge's in .tools."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.support.tools import ROOT, require
+
+CHART = ROOT / "deploy" / "helm"
+
+
+def program(name):
+    folders = [ROOT / ".tools" / "deploy" / "bin", Path(sys.executable).parent, os.environ["PATH"]]
+    require(found := shutil.which(name, path=os.pathsep.join(map(str, folders))), name)
+    return found
+
+
+def run(name, *arguments, stdin=None, succeeds=True, env=None):
+    """Its output, or its complaint where it is meant to fail."""
+    command, environment = [program(name), *map(str, arguments)], os.environ | (env or {})
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=120, env=environment)
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    return done.stdout if succeeds else done.stderr
