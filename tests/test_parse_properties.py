@@ -11,16 +11,10 @@ from proxy.events import CallArguments, CallBroken, CallEnded, CallStarted, Cont
 from proxy.parse import StopFilter
 from proxy.prompt.spelling import spell_calls
 from proxy.turn import Call
-from tests.support.parsing import calls_in, joined, parse_pieces
+from tests.support.parsing import calls_in, cut_up, joined, parse_pieces
 from tests.test_parse_calls import ONE, TWO
 
 FRAGMENTS = [*'\n <>"\\{}[],:/é', "\n\n", "get", "get_all", "city", "days", "2", "null", '"name"', '"arguments"']
-
-
-@st.composite
-def cut_up(draw, text):
-    cuts = sorted(draw(st.lists(st.integers(0, len(text)), max_size=12)))
-    return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
 
 
 @st.composite

@@ -8,44 +8,78 @@ from typing import Any
 
 import msgspec
 
+from proxy.dialects.blocks import Calls
 from proxy.dialects.description import Dialect, Start
 from proxy.dialects.markup import Marker, Pattern
 from proxy.errors import SetupError
-from proxy.reading import explain, load_yaml
+from proxy.reading import explain, line_of, load_own_yaml, load_yaml
 
-__all__ = ["Dialect", "Start", "catalog", "detect", "load", "shipped"]
+__all__ = ["Calls", "Dialect", "Start", "catalog", "detect", "load", "shipped"]
 
 
 def load(name: str, source: bytes) -> Dialect:
-    try:
-        fields = msgspec.convert(load_yaml(source), dict[str, Any])
-        return msgspec.convert(fields | {"name": name}, Dialect, strict=False, dec_hook=_markup)
-    except msgspec.ValidationError as error:
-        raise SetupError(": ".join(filter(None, (f"dialect {name}", *explain(error))))) from None
-    except ValueError as error:
-        raise SetupError(f"dialect {name}: {error}") from None
+    return _load(name, source, f"dialect {name}")
 
 
 @cache
 def shipped() -> dict[str, Dialect]:
-    paths = sorted(files(__name__).iterdir(), key=lambda path: path.name)
-    sources = {path.name.removesuffix(".yaml"): path.read_bytes() for path in paths if path.name.endswith(".yaml")}
-    return {name: load(name, source) for name, source in sources.items()}
+    paths = sorted((path for path in files(__name__).iterdir() if path.name.endswith(".yaml")), key=str)
+    documents = {path.name.removesuffix(".yaml"): load_own_yaml(path.read_bytes()) for path in paths}
+    written_out = {name: each["calls"] for name, each in documents.items() if isinstance(each.get("calls"), dict)}
+    syntaxes = msgspec.convert(written_out, dict[str, Calls], strict=False, dec_hook=_markup)
+    return {name: _dialect(name, document, syntaxes) for name, document in documents.items()}
 
 
 def catalog(folder: Path | None) -> dict[str, Dialect]:
     """The shipped dialects, with an operator's own added or in their place."""
-    paths = sorted(folder.glob("*.yaml")) if folder else []
-    return shipped() | {path.stem: load(path.stem, path.read_bytes()) for path in paths}
+    own: dict[str, Dialect] = {}
+    try:
+        for path in sorted(folder.iterdir()) if folder else ():
+            if path.suffix in (".yaml", ".yml"):
+                if path.stem in own:
+                    raise SetupError(f"{path}: {path.stem}.yaml is the same dialect")
+                own[path.stem] = _load(path.stem, path.read_bytes(), str(path))
+    except OSError as error:
+        raise SetupError(f"{error.filename}: {error.strerror}") from None
+    return shipped() | own
 
 
 def detect(template: str, among: Mapping[str, Dialect] | None = None) -> Dialect:
-    """The dialect of a chat template. `plain` matches every one."""
+    """The dialect of a chat template. In a tie an operator's own wins, and `plain` matches every template."""
+
+    def precedence(dialect: Dialect) -> tuple[int, bool]:
+        return dialect.detect.rank, dialect is not shipped().get(dialect.name)
+
     matching = (dialect for dialect in (among or shipped()).values() if dialect.detect.matches(template))
-    return max(matching, key=lambda dialect: dialect.detect.rank)
+    return max(matching, key=precedence, default=shipped()["plain"])
+
+
+def _load(name: str, source: bytes, place: str) -> Dialect:
+    syntaxes = {name: dialect.calls for name, dialect in shipped().items() if dialect.calls}
+    try:
+        return _dialect(name, msgspec.convert(load_yaml(source), dict[str, Any]), syntaxes)
+    except msgspec.ValidationError as error:
+        path, reason = explain(error)
+        raise SetupError(": ".join(filter(None, (place, f"line {line_of(path, source)}", path, reason)))) from None
+    except ValueError as error:
+        raise SetupError(f"{place}: {error}") from None
+
+
+def _dialect(name: str, document: dict[str, Any], syntaxes: Mapping[str, Calls]) -> Dialect:
+    """In `calls` and `siblings`, the name of a shipped dialect stands for its call syntax."""
+
+    def resolved(value: Any, path: str) -> Any:
+        if isinstance(value, str) and value not in syntaxes:
+            raise msgspec.ValidationError(f"No shipped dialect with calls is named {value} - at `$.{path}`")
+        return syntaxes[value] if isinstance(value, str) else value
+
+    fields = document | {"name": name, "calls": resolved(document.get("calls"), "calls")}
+    if isinstance(siblings := document.get("siblings"), list):
+        fields["siblings"] = [resolved(each, f"siblings[{index}]") for index, each in enumerate(siblings)]
+    return msgspec.convert(fields, Dialect, strict=False, dec_hook=_markup)
 
 
 def _markup(kind: type, value: Any) -> Marker | Pattern:
     if kind is Pattern:
         return Pattern(msgspec.convert(value, str))
-    return Marker(*msgspec.convert(value if isinstance(value, list) else [value], list[str]))
+    return Marker(*msgspec.convert(value if isinstance(value, list) else [value], list[str]) or [""])

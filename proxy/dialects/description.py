@@ -1,17 +1,19 @@
-"""What a dialect file says: one model family's output syntax, as building blocks.
+"""What a dialect file says: one model family's output syntax, made of the blocks in `blocks.py`.
 
 Output is laid out either as *regions* (reasoning, content and calls between markers) or as *channels*
-(messages whose headers say what they hold). docs/dialects.md describes each block for authors.
+(messages whose headers say what they hold).
 """
 
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import msgspec
 
-from proxy.dialects.markup import Marker, Pattern
-
-_NOTHING = Pattern("")
+from proxy.dialects.blocks import Block, Calls, Channels, Detect, Region, Wrapper
+from proxy.dialects.markup import Marker, Pattern, is_markup, tokens_in
 
 
 class Start(Enum):
@@ -27,151 +29,134 @@ class Start(Enum):
     """The prompt holds the beginning of the answer, so no opener can follow."""
 
 
-class _Block(msgspec.Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields=True, dict=True):
-    pass
+class Variant(Block, frozen=True):
+    """The call syntax that a request chooses through the template's variables."""
+
+    when: dict[str, str]
+    calls: Calls
 
 
-class Detect(_Block, frozen=True):
-    """Substrings of the chat template's source."""
-
-    all: tuple[str, ...] = ()
-    none: tuple[str, ...] = ()
-    rank: int = 0
-    """Of the dialects that match, the highest wins."""
-
-    def matches(self, template: str) -> bool:
-        return all(text in template for text in self.all) and not any(text in template for text in self.none)
-
-
-class Region(_Block, frozen=True):
-    open: Marker
-    close: Marker
-
-
-class Section(_Block, frozen=True):
-    """The envelope around all the calls of a turn."""
-
-    open: Pattern = _NOTHING
-    separator: Pattern = _NOTHING
-    close: Pattern = _NOTHING
-
-
-class Members(_Block, frozen=True):
-    """A call that is one JSON object: the keys of its name and its arguments, the usual spelling first."""
-
-    name: tuple[str, ...]
-    arguments: tuple[str, ...]
-
-
-class Tags(_Block, frozen=True):
-    """Arguments as tagged pairs. Strings are raw, other values JSON, and only the schema tells which is which."""
-
-    open: Pattern
-    close: Marker
-
-    def __post_init__(self) -> None:
-        if "key" not in self.open.fields or not isinstance(self.open.parts[0], str):
-            raise ValueError("open needs fixed text and then {key}")
-
-
-class Calls(_Block, frozen=True):
-    """A call is `open`, a body and `close`. The body is a JSON object of arguments, unless a block says otherwise."""
-
-    section: Section = Section()
-    open: Pattern = _NOTHING
-    members: Members | None = None
-    tags: Tags | None = None
-    close: Pattern = _NOTHING
-    history_id: str = ""
-    """The id that the model expects to see on a past call, from `{name}` and `{index}`."""
-
-    def __post_init__(self) -> None:
-        if ("name" in self.open.fields) == (self.members is not None):
-            raise ValueError("the tool's name must come from either {name} in open, or members")
-        if self.members and self.tags:
-            raise ValueError("members and tags exclude each other")
-        if not (first := self.section.open or self.open) or not isinstance(first.parts[0], str):
-            raise ValueError("calls must begin with fixed text, in section.open or open")
-
-    @cached_property
-    def trigger(self) -> Marker:
-        """What announces, in the middle of free text, that a call may follow."""
-        first = self.section.open or self.open
-        return Marker(first.lead + first.words[0])
-
-
-class Channels(_Block, frozen=True):
-    """A turn as messages: a header, `body`, text, `end`. The header is read whole, and selects the field."""
-
-    start: Marker
-    """Begins each message but the first, whose start is in the prompt."""
-    header: tuple[str, ...]
-    """What else a header can begin with."""
-    body: Marker
-    end: Marker
-    reasoning: str
-    """In a header, makes the message reasoning."""
-    recipient: str
-    """In a header, comes before a tool's name and makes the message a call."""
-    answer: str
-    """The header of the final answer."""
-    calls: tuple[str, ...]
-    """Each header that a grammar allows for a call to `{name}`. The parser takes any with the recipient."""
-    preambles: tuple[str, ...] = ()
-    """The headers of content that comes before a call."""
-    labels: tuple[str, ...] = ()
-    """What may end the header of an answer or a call."""
-
-
-class Dialect(_Block, frozen=True):
+class Dialect(Block, frozen=True):
     name: str
     detect: Detect
     reasoning: Region | None = None
-    content: Region | None = None
+    content: Wrapper | None = None
     calls: Calls | None = None
+    """Beside `channels`, the body of a message that is a call."""
+    siblings: tuple[Calls, ...] = ()
+    """Call syntaxes that the model slips into."""
+    variants: tuple[Variant, ...] = ()
     channels: Channels | None = None
+    prompted: str = ""
+    """The beginning of the turn's first markup, where the prompt ends with it."""
+    end: Marker | None = None
+    """What the model may write after its answer or its calls."""
     preserve: tuple[str, ...] = ()
     """Control tokens that the backend must print, beyond the markers and words above."""
     efforts: dict[str, str] = {}
     """Reasoning efforts that the template does not know, and the nearest that it does."""
+    effort_variable: str = "reasoning_effort"
+    text_part: dict[str, str] | None = None
+    """The template takes a user's text only as a content part, with these members."""
 
     def __post_init__(self) -> None:
-        if self.channels and (self.reasoning or self.content or self.calls):
-            raise ValueError("channels excludes reasoning, content and calls")
+        if self.channels and (self.reasoning or self.content or self.prompted):
+            raise ValueError("channels excludes reasoning, content and prompted")
+        if (self.siblings or self.variants) and not self.calls:
+            raise ValueError("siblings and variants need calls")
 
     @property
     def has_calls(self) -> bool:
         return bool(self.calls or self.channels)
 
+    def under(self, variables: Mapping[str, Any]) -> "Dialect":
+        """This dialect, with the call syntax that the template's variables choose."""
+        for variant, dialect in zip(self.variants, self._variants, strict=True):
+            if all(variables.get(name) == value for name, value in variant.when.items()):
+                return dialect
+        return self
+
+    @cached_property
+    def _variants(self) -> list["Dialect"]:
+        return [msgspec.structs.replace(self, calls=variant.calls) for variant in self.variants]
+
+    # What the parser looks for
+
+    @cached_property
+    def syntaxes(self) -> tuple[Calls, ...]:
+        return (self.calls, *self.siblings) if self.calls else ()
+
+    @cached_property
+    def triggers(self) -> tuple[Marker, ...]:
+        """Where a call may begin: at its opener, at a sibling's, or further in because the opener is missing."""
+        if not self.calls:
+            return ()
+        own = self.calls.trigger
+        words = dict.fromkeys(
+            word
+            for syntax in self.syntaxes
+            for before, word in pairwise((">", *syntax.opening))
+            if before[-1] in ">][" and word != own.text.strip()
+        )
+        tags = [own.lead + word for word in words if is_markup(word)]
+        ordinary = [word for word in words if not is_markup(word)]
+        return (
+            own,
+            *([Marker(*tags)] if tags else ()),
+            *([Marker.after_newline(ordinary, own.lead)] if ordinary else ()),
+        )
+
+    @cached_property
+    def closing_tags(self) -> tuple[str, ...]:
+        """Of calls, in any of the syntaxes."""
+        closers = (closer for syntax in self.syntaxes for closer in (syntax.close, syntax.section.close))
+        return tuple({word for closer in closers if all(w[0] == "<" for w in closer.words) for word in closer.words})
+
+    @cached_property
+    def trailers(self) -> tuple[str, ...]:
+        """All that may stand between the last call and the end of the turn."""
+        markers = (self.end, self.content and self.content.close, self.channels and self.channels.end)
+        return tuple(word for marker in markers if marker for word in marker.words)
+
     @cached_property
     def tokens(self) -> tuple[str, ...]:
         """Every string that the parser needs to see, should the vocabulary hide it as a control token."""
-        marks: list[Marker | Pattern] = []
-        for region in filter(None, (self.reasoning, self.content, self.calls and self.calls.tags)):
-            marks += region.open, region.close
-        if calls := self.calls:
-            marks += calls.section.open, calls.section.separator, calls.section.close, calls.open, calls.close
+        words = [word for mark in self._marks() if mark for word in mark.words]
+        return tuple(dict.fromkeys([*words, *tokens_in(" ".join(words)), *self.preserve]))
+
+    def _marks(self) -> Iterator[Marker | Pattern | None]:
+        for calls in self.syntaxes:
+            yield from (calls.section.open, calls.section.separator, calls.section.close, calls.open, calls.close)
+            yield calls.literals.raw_quote if calls.literals else None
+        for pair in (self.reasoning, self.content, *(calls.tags or calls.elements for calls in self.syntaxes)):
+            yield from (pair.open, pair.close) if pair else ()
         if channels := self.channels:
-            marks += channels.body, channels.end, Pattern(" ".join((channels.start.text, *channels.header)))
-        return tuple(dict.fromkeys([*(word for mark in marks for word in mark.words), *self.preserve]))
+            yield from (channels.body, channels.end, Pattern(" ".join((channels.start.text, *channels.header))))
 
     # Telltales: markup by which the text of an unknown model shows itself to be in this dialect. Prose has none.
 
     @property
     def telltale_openers(self) -> tuple[str, ...]:
         """Of reasoning, at the very beginning of an answer."""
-        if self.channels:
-            return self.channels.header[0], self.channels.start.words[0]
-        return self.reasoning.open.words if self.reasoning else ()
+        if channels := self.channels:
+            openers = channels.openers or (channels.before_text(channels.reasoning).strip(),)
+            return *openers, *filter(is_markup, channels.start.words)
+        return tuple(filter(is_markup, self.reasoning.open.words)) if self.reasoning else ()
 
     @property
     def telltale_closers(self) -> tuple[str, ...]:
         """Of reasoning that the prompt may have opened."""
-        return self.reasoning.close.words if self.reasoning else ()
+        return tuple(filter(is_markup, self.reasoning.close.words)) if self.reasoning else ()
 
-    @property
+    @cached_property
     def telltale_calls(self) -> tuple[Marker, ...]:
-        return (self.calls.trigger,) if self.calls else ()
+        if self.channels or not self.calls or not is_markup(word := self.calls.opening[0]):
+            return ()
+        if word[-1] in ">]=":
+            return (self.calls.trigger,)
+        return (Marker((self.calls.section.open or self.calls.open).text.partition("{")[0]),)  # not half a tag
+
+    # Between the prompt and the model's text
 
     def start_after(self, prompt: str) -> Start:
         """Only the very end counts: a marker anywhere else may be a user's text or an earlier turn."""
@@ -183,6 +168,14 @@ class Dialect(_Block, frozen=True):
                 return Start.REASONING
         return Start.UNDECIDED
 
+    def way_to_reasoning(self, start: Start) -> str | None:
+        """The text that leads from `start` to the first character of reasoning. None where there is no way."""
+        if start is not Start.UNDECIDED:
+            return "" if start is Start.REASONING else None
+        if self.channels:
+            return self.channels.before_text(self.channels.reasoning)
+        return self.reasoning.open.text if self.reasoning else None
+
     def end_of_reasoning(self) -> str:
         """The text with which the model would stop thinking, still free to answer or to call a tool."""
         if self.channels:
@@ -192,4 +185,7 @@ class Dialect(_Block, frozen=True):
     def way_to_answer(self, start: Start) -> str:
         """The text that leads from `start` to the first character of the answer."""
         closer = self.end_of_reasoning() if start is Start.REASONING else ""
-        return closer + (self.channels.answer + self.channels.body.text if self.channels else "")
+        if self.channels:
+            return closer + self.channels.before_text(self.channels.answer)
+        opener = self.content.open.text if self.content and self.content.always else ""
+        return closer + opener.removeprefix(self.prompted)

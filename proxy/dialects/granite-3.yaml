@@ -1,6 +1,7 @@
 # Granite 3.3. The think and response tags are several ordinary tokens each.
 detect:
   all: ["<|tool_call|>", "<|start_of_role|>"]
+  none: ["Here is my thought process:"]
 reasoning:
   open: "<think>"
   close: "</think>"
@@ -12,6 +13,9 @@ calls:
     open: "<|tool_call|>["
     separator: ", "
     close: "]"
-  members:
+  members: &members
     name: [name]
     arguments: [arguments, parameters]
+siblings:
+  - hermes
+  - {section: {open: "<tool_call>[", separator: ",", close: "]"}, members: *members}

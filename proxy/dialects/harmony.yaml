@@ -1,6 +1,7 @@
 # gpt-oss.
 detect:
   all: ["<|channel|>"]
+  none: ["llm-jp-harmony"]
 channels:
   start: "<|start|>assistant"
   header: ["<|channel|>", "to="]
@@ -16,6 +17,7 @@ channels:
     - "<|channel|>analysis to=functions.{name}"
   preambles: ["<|channel|>commentary"]
   labels: [" json", " code", " <|constrain|>json", "<|constrain|>json", " <|constrain|>JSON", " "]
+end: ["<|call|>", "<|return|>"]
 preserve: ["<|constrain|>"]
 # These models always reason, at one of three efforts.
 efforts: {none: low, minimal: low, xhigh: high, max: high}

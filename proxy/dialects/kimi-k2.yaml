@@ -12,3 +12,4 @@ calls:
   close: "<|tool_call_end|>"
   # Some templates print a past call's id as its header, and the model imitates what it sees there.
   history_id: "functions.{name}:{index}"
+siblings: [hermes]

@@ -1,7 +1,12 @@
 """The two notations of a dialect file. Both are written exactly as the chat template writes the text."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+_FIELD = re.compile(r"\{(\w+)\}")
+_WORD_END = re.compile(r"\s+|(?<=>)(?!>)|(?<=[\]`])(?=<[\w/|｜]|\[)")
+_TOKEN = re.compile(r"<[^<>\s{}]+>|\[/?[A-Z_]+\]")
 
 
 class Marker:
@@ -18,6 +23,14 @@ class Marker:
             raise ValueError("a marker cannot be blank")
         self.lead, _, self.trail = text.partition(self.words[0])
 
+    @classmethod
+    def after_newline(cls, words: Sequence[str], lead: str = "") -> "Marker":
+        """One that counts only where it begins a line."""
+        marker = cls(*words)
+        marker.words = tuple(f"\n{word}" for word in words)
+        marker.lead = lead.removesuffix("\n")
+        return marker
+
 
 @dataclass(frozen=True, slots=True)
 class Field:
@@ -27,19 +40,23 @@ class Field:
 class Pattern:
     """Markup: fixed words with `{fields}` between them. `{name}` is a tool's name, `{key}` an argument's.
 
-    A word ends at white space or after `>`. Between words, any white space or none is accepted.
+    A word ends at white space, after a run of `>`, and where a tag follows a bracket or a code fence.
+    Between words, any white space or none is accepted.
     """
-
-    _PART = re.compile(r"\{(\w+)\}|((?:(?!\{\w+\})[^\s>])*>|(?:(?!\{\w+\})[^\s>])+)")
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.parts: tuple[str | Field, ...] = tuple(word or Field(name) for name, word in self._PART.findall(text))
-        self.words = tuple(part for part in self.parts if isinstance(part, str))
-        self.fields = tuple(part.name for part in self.parts if isinstance(part, Field))
+        parts: list[str | Field] = []
+        for index, piece in enumerate(_FIELD.split(text)):
+            parts += [Field(piece)] if index % 2 else filter(None, _WORD_END.split(piece))
+        self.parts = tuple(parts)
+        self.words = tuple(part for part in parts if isinstance(part, str))
+        self.fields = tuple(part.name for part in parts if isinstance(part, Field))
+        self.head = self.words[: parts.index(Field(self.fields[0]))] if self.fields else self.words
+        """The words before the first field."""
         self.lead = text[: len(text) - len(text.lstrip())]
         self.trail = text[len(text.rstrip()) :]
-        for part, following in zip(self.parts, (*self.parts[1:], None), strict=False):
+        for part, following in zip(parts, (*parts[1:], None), strict=False):
             if isinstance(part, Field) and part.name != "name" and not isinstance(following, str):
                 raise ValueError(f"{{{part.name}}} needs fixed text after it")
 
@@ -49,4 +66,14 @@ class Pattern:
 
 def fill(text: str, **values: str) -> str:
     """`text` with values in place of its fields."""
-    return re.sub(r"\{(\w+)\}", lambda field: values.get(field[1], ""), text)
+    return _FIELD.sub(lambda field: values.get(field[1], ""), text)
+
+
+def is_markup(word: str) -> bool:
+    """Whether `word` is a tag or the like, as against `Action:`, `>>>` or a bracket, which prose has too."""
+    return len(word) > 3 and word[0] in "<[]"
+
+
+def tokens_in(text: str) -> list[str]:
+    """The parts of `text` that a vocabulary may hold as control tokens."""
+    return _TOKEN.findall(text)

@@ -11,5 +11,6 @@ calls:
   open: "<invoke name=\"{name}\">\n"
   tags:
     open: "<parameter name=\"{key}\">"
-    close: "</parameter>"
+    close: "</parameter>\n"
   close: "</invoke>\n"
+siblings: [hermes]

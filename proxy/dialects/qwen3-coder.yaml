@@ -10,3 +10,4 @@ calls:
     open: "<parameter={key}>\n"
     close: "\n</parameter>\n"
   close: "</function>\n</tool_call>"
+siblings: [hermes]

@@ -1,107 +1,171 @@
 """Tool calls. Whatever does not turn out to be a well-formed call to a declared tool is given back as text."""
 
+import re
 from collections.abc import Mapping
 
-from proxy.dialects.description import Calls
-from proxy.dialects.markup import Pattern
+from proxy.dialects import Calls, Dialect
+from proxy.dialects.markup import Pattern, is_markup
 from proxy.events import CallBroken, Repair
-from proxy.parse.json_text import read_arguments, read_members
+from proxy.parse.elements import ElementReader
+from proxy.parse.headers import Header, Headers
+from proxy.parse.json_text import decode, escape, read_arguments, read_members
+from proxy.parse.literals import LiteralReader
 from proxy.parse.output import Draft, Output
+from proxy.parse.parameters import Parameters
 from proxy.parse.reader import CutOff, Malformed, Reader, Step
 from proxy.parse.tags import TagReader
-from proxy.parse.values import Parameters
 from proxy.turn import Json
 
 Tools = Mapping[str, Json]
 """The declared tools: each name with the schema of its arguments."""
 
+_REST = re.compile(r".+", re.DOTALL)
+
 
 class CallReader:
     """Reads one run of calls into `output`."""
 
-    def __init__(self, reader: Reader, output: Output, tools: Tools, hold: int | None) -> None:
+    def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
         self.settled = reader.offset
         """The offset up to which the input has become events."""
+        self.is_closed = False
+        """Whether the run ended with a closing tag."""
         self._reader = reader
         self._output = output
+        self._dialect = dialect
         self._tools = tools
         self._hold = hold
+        self._headers = Headers(reader, dialect, tools)
         self._draft: Draft | None = None
+        self._is_marked = True
+        self._done: list[Draft] = []
 
-    def section(self, syntax: Calls) -> Step[bool]:
+    @property
+    def has_begun(self) -> bool:
+        """Whether what was read can only have been meant as a call."""
+        draft = self._draft
+        return bool(self._done or self._is_marked or (draft and draft.name and draft.text))
+
+    @property
+    def has_required_arguments(self) -> bool:
+        return all(Parameters(self._tools[call.name]).required() <= decode(call.text).keys() for call in self._done)
+
+    def run(self, header: Header) -> Step[bool]:
         """Calls with their markup. False: the text from `settled` on is no call."""
-        return self._attempt(self._section(syntax))
+        return self._attempt(self._run(header))
 
-    def body(self, name: str) -> Step[bool]:
+    def body(self, name: str, repairs: set[Repair]) -> Step[bool]:
         """The JSON arguments of a call whose header has been read. False: they are no arguments."""
-        return self._attempt(self._body(name))
+        return self._attempt(self._body(name, repairs))
 
     def _attempt(self, calls: Step[None]) -> Step[bool]:
         try:
             yield from calls
         except CutOff:
+            if not self.has_begun:
+                return False
             if self._draft and not self._draft.live:
                 self._output.repaired(Repair.CUT_OFF_CALL)
             raise
         except Malformed:
-            if (draft := self._draft) and draft.name:
-                self._output.events.append(CallBroken(draft.name, sent=draft.live))
+            if (draft := self._draft) and draft.name and (self._is_marked or draft.text):
+                self._output.add(CallBroken(draft.name, sent=draft.live))
                 if draft.live:
                     self.settled = self._reader.offset
             return False
         return True
 
-    def _body(self, name: str) -> Step[None]:
-        draft = self._draft = Draft(self._output, self._hold)
+    def _body(self, name: str, repairs: set[Repair]) -> Step[None]:
+        draft = self._draft = Draft(self._output, self._hold, repairs)
         draft.named(name)
         yield from read_arguments(self._reader, draft)
         self._end(draft)
 
-    def _section(self, syntax: Calls) -> Step[None]:
-        reader, section = self._reader, syntax.section
-        self._draft = Draft(self._output, self._hold)
-        if not (opener := (yield from reader.expect_pattern(section.open))):
-            raise Malformed
-        yield from self._call(syntax, self._draft, opener.end)
-        while (separator := (yield from reader.expect_pattern(section.separator))) and (
-            yield from self._call_follows(syntax, separator.end)
-        ):
-            self._draft = Draft(self._output, self._hold)
-            yield from self._call(syntax, self._draft, separator.end)
-        if not (yield from self._close(section.close)):
-            self._output.repaired(Repair.MISSING_CLOSER)
-
-    def _call_follows(self, syntax: Calls, at: int) -> Step[bool]:
-        if syntax.open and not isinstance(syntax.open.parts[0], str):
-            return bool((yield from self._reader.expect(self._tools, at)))
-        return bool((yield from self._reader.expect(syntax.open.words[:1] or ("{",), at)))
-
-    def _call(self, syntax: Calls, draft: Draft, at: int) -> Step[None]:
+    def _run(self, header: Header | None) -> Step[None]:
         reader = self._reader
-        if not (header := (yield from reader.expect_pattern(syntax.open, at, self._tools))):
-            raise Malformed
+        while header:
+            yield from self._call(header)
+            syntax, section = header.syntax, header.syntax.section
+            if (header := (yield from self._headers.next_in(syntax))) and (section.open or _is_plain_to_see(header)):
+                header = header._replace(is_marked=header.is_marked or (self._is_marked and bool(section.open)))
+                continue
+            if section.close and not (yield from self._close(section.close)):
+                self._output.repaired(Repair.MISSING_CLOSER)
+            while stray := (yield from reader.look(self._dialect.closing_tags)):
+                reader.take(stray.end)
+                self._output.repaired(Repair.STRAY_CLOSER)
+                self.is_closed = True
+            self.settled = reader.offset
+            if (header := (yield from self._headers.first())) and not _is_plain_to_see(header):
+                return
+
+    def _call(self, header: Header) -> Step[None]:
+        reader, syntax = self._reader, header.syntax
+        self._is_marked = header.is_marked
+        draft = self._draft = Draft(self._output, self._hold, header.repairs)
         reader.take(header.end)
         if syntax.members:
-            yield from read_members(reader, draft, syntax.members, self._tools)
+            yield from read_members(reader, draft, syntax.members, self._tools, strictly=not header.is_marked)
         else:
-            draft.named(header.text)
-            if syntax.tags:
-                yield from TagReader(reader, draft, syntax, syntax.tags, Parameters(self._tools[draft.name])).read()
+            draft.named(header.name)
+            if header.name in syntax.code and not header.repairs & {Repair.MISSING_OPENER}:
+                yield from self._code(draft, syntax)
             else:
-                yield from read_arguments(reader, draft)
+                yield from self._arguments(draft, syntax)
         if not (yield from self._close(syntax.close)):
             draft.repairs.add(Repair.MISSING_CLOSER)
         self._end(draft)
 
+    def _arguments(self, draft: Draft, syntax: Calls) -> Step[None]:
+        reader, parameters = self._reader, Parameters(self._tools[draft.name])
+        if syntax.has_json_arguments:
+            yield from read_arguments(reader, draft)
+        elif syntax.literals and not syntax.tags:
+            yield from LiteralReader(reader, draft.arguments, syntax.literals).arguments()
+            decode(draft.text)
+        elif (yield from reader.expect("{")):
+            draft.repairs.add(Repair.OTHER_SYNTAX)
+            yield from read_arguments(reader, draft)
+        elif syntax.tags:
+            yield from TagReader(reader, draft, self._dialect, syntax, parameters).read()
+        else:
+            yield from ElementReader(reader, draft, syntax, parameters).read()
+
+    def _code(self, draft: Draft, syntax: Calls) -> Step[None]:
+        """The rest of the turn, as the tool's one argument."""
+        reader, key = self._reader, Parameters(self._tools[draft.name]).sole_key()
+        yield from reader.wait_for(len(syntax.open.trail))
+        is_apart = reader.peek(len(syntax.open.trail)) == syntax.open.trail
+        if not (key and is_apart) or (yield from reader.expect("{")) or (yield from reader.ends()):
+            yield from self._arguments(draft, syntax)
+            return
+        reader.take(len(syntax.open.trail))
+        draft.arguments(f'{{"{escape(key)}": "')
+        yield from reader.run(_REST, lambda text: draft.arguments(escape(text)))
+        if reader.cut:
+            raise CutOff
+        draft.arguments('"}')
+
     def _close(self, closer: Pattern) -> Step[bool]:
         """Consume as much of `closer` as is there."""
-        for word in closer.words:
-            if not (found := (yield from self._reader.expect((word,)))):
-                return False
-            self._reader.take(found.end)
-        return True
+        if not closer:
+            self.is_closed = False
+            return True
+        if (yield from self._reader.look(self._dialect.trailers)):  # which may begin as a closer does
+            end, present = 0, list[str]()
+        else:
+            end, present = yield from self._reader.expect_some(closer.words)
+        self._reader.take(end)
+        self.is_closed = closer.words[-1] in present and any(map(is_markup, present))
+        return len(present) == len(closer.words)
 
     def _end(self, draft: Draft) -> None:
         draft.end()
+        self._done.append(draft)
         self._draft = None
         self.settled = self._reader.offset
+
+
+def _is_plain_to_see(header: Header) -> bool:
+    """After a call, a tool's name alone does not begin another."""
+    return header.is_marked or bool(header.syntax.members) or not header.repairs

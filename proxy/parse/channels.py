@@ -1,25 +1,37 @@
 """Output laid out as messages, each with a header that says whether it is reasoning, content or a call."""
 
 import re
+from functools import lru_cache
 
-from proxy.dialects.description import Channels, Start
+from proxy.dialects import Dialect, Start
+from proxy.dialects.blocks import Channels
+from proxy.dialects.markup import Marker, fill
+from proxy.events import Repair
 from proxy.parse.calls import CallReader, Tools
+from proxy.parse.headers import Headers
 from proxy.parse.output import Output
-from proxy.parse.reader import Reader, Sink, Step
+from proxy.parse.reader import Found, Reader, Sink, Step
+
+_NOISE = ".,:;?!\"'"  # after a recipient
 
 
 class Messages:
-    def __init__(self, reader: Reader, output: Output, syntax: Channels, tools: Tools, hold: int | None) -> None:
+    def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
+        assert dialect.channels
         self._reader = reader
         self._output = output
-        self._syntax = syntax
+        self._dialect = dialect
+        self._syntax = dialect.channels
         self._tools = tools
         self._hold = hold
 
     def turn(self, start: Start) -> Step[None]:
-        if start is Start.MID_ANSWER or (yield from self._reader.ends()):
-            yield from self._body(self._output.content)
-        while not (yield from self._reader.ends()):
+        reader = self._reader
+        if start is Start.REASONING:
+            yield from self._reasoning()
+        elif start is Start.MID_ANSWER or (yield from reader.ends()):
+            yield from self._content()
+        while not (yield from reader.ends((yield from reader.look_past(self._dialect.trailers)))):
             yield from self._message()
 
     def _message(self) -> Step[None]:
@@ -28,33 +40,100 @@ class Messages:
         if started and (yield from reader.ends(started.end)):
             reader.take(started.end)
             return
-        delimiter = syntax.body.words[0]
-        has_header = started or (yield from reader.expect((*syntax.header, delimiter)))
-        if not (has_header and (header := (yield from reader.expect_line(delimiter)))):
+        has_header = started or not syntax.header or (yield from reader.expect((*syntax.header, *syntax.body.words)))
+        if not (has_header and (header := (yield from self._header(started.end if started else 0)))):
             output.content(reader.take(started.end if started else 0))
-            yield from self._body(output.content)
+            yield from self._content()
             return
 
-        calls = CallReader(reader, output, self._tools, self._hold)
+        calls = CallReader(reader, output, self._dialect, self._tools, self._hold)
         reader.record()
-        yield from reader.skip(header.end + len(delimiter), syntax.body.trail)
-        is_reasoning = syntax.reasoning in "".join(header.text.split())
-        sink = output.reasoning if is_reasoning else output.content
-        if recipient := re.search(re.escape(syntax.recipient) + r"([^\s<]+)", header.text):
-            # The recipient decides, not the channel: gpt-oss often calls tools on `analysis`.
-            if recipient[1] in self._tools and (yield from calls.body(recipient[1])):
+        yield from reader.skip(header.end, syntax.body.trail)
+        is_reasoning = _squeezed(syntax.reasoning) in _squeezed(header.text)
+        # The recipient decides, not the channel: gpt-oss often calls tools on `analysis`.
+        if self._is_addressed(header.text):
+            if (yield from self._calls(calls, header.text)):
                 reader.stop_recording()
                 yield from reader.accept(syntax.end)
                 return
-            sink(reader.stop_recording(calls.settled))
+            if not self._is_for_text(header.text):
+                (output.reasoning if is_reasoning else output.content)(reader.stop_recording(calls.settled))
         reader.stop_recording()
-        output.thinking = is_reasoning
-        yield from self._body(sink)
-        output.thinking = False
+        yield from self._reasoning() if is_reasoning else self._content()
 
-    def _body(self, sink: Sink) -> Step[None]:
+    def _header(self, at: int) -> Step[Found | None]:
+        """With its delimiter. A call's header that has none ends where the arguments begin."""
+        reader, delimiters = self._reader, self._syntax.body.words
+        if not (header := (yield from reader.expect_line((*delimiters, "{"), at))):
+            return None
+        if delimiter := (yield from reader.look(delimiters, header.end)):
+            return Found(header.text + delimiter.text, delimiter.end)
+        return header if self._recipient(header.text) else None
+
+    def _recipient(self, header: str) -> str:
+        """The declared tool that `header` names, with a half of the recipient's prefix at least."""
+        before, sign, after = self._syntax.recipient.partition("=")
+        prefixes = "|".join(map(re.escape, filter(None, (before + sign, after))))
+        found = re.findall(rf"(?:(?:{prefixes})\s*)+([^\s<]+)", header) if prefixes else ()
+        return next((name for each in found for name in (each, each.rstrip(_NOISE)) if name in self._tools), "")
+
+    def _is_addressed(self, header: str) -> bool:
         syntax = self._syntax
-        if found := (yield from self._reader.until((syntax.end, syntax.start), sink)):
+        if syntax.recipient:
+            return syntax.recipient in header or bool(self._recipient(header))
+        return any(fill(each) in header for each in syntax.calls)
+
+    def _is_for_text(self, header: str) -> bool:
+        syntax = self._syntax
+        known = (syntax.reasoning, syntax.answer, *syntax.preambles)
+        return _squeezed(header) in (_squeezed(syntax.before_text(each)) for each in known)
+
+    def _calls(self, calls: CallReader, header: str) -> Step[bool]:
+        syntax, name = self._syntax, self._recipient(header)
+        if not self._tools or (self._is_for_text(header) and not name):
+            return False
+        if self._dialect.calls:
+            first = yield from Headers(self._reader, self._dialect, self._tools).first()
+            return first is not None and (yield from calls.run(first._replace(is_marked=True)))
+        is_clean = header.endswith(syntax.body.words) and re.search(
+            re.escape(syntax.recipient + name) + r"[\s<]", header
+        )
+        return bool(name) and (yield from calls.body(name, set() if is_clean else {Repair.NOISY_HEADER}))
+
+    def _reasoning(self) -> Step[None]:
+        self._output.thinking = True
+        yield from self._text(self._output.reasoning, _next_header(self._syntax))
+        self._output.thinking = False
+
+    def _content(self) -> Step[None]:
+        return self._text(self._output.content, self._dialect.end)
+
+    def _text(self, sink: Sink, doubtful: Marker | None) -> Step[None]:
+        """`doubtful` ends the text only where the end of the turn follows it, or the rest of a header."""
+        reader, syntax = self._reader, self._syntax
+        markers = (syntax.end, syntax.start, doubtful) if doubtful else (syntax.end, syntax.start)
+        while found := (yield from reader.until(markers, sink)):
             marker, size = found
             if marker is syntax.end:
-                yield from self._reader.skip(size, marker.trail)
+                yield from reader.skip(size, marker.trail)
+                return
+            if marker is syntax.start or (marker is self._dialect.end and (yield from reader.ends(size))):
+                return
+            if marker is not self._dialect.end and (yield from self._header_follows()):
+                self._output.repaired(Repair.MISSING_CLOSER)
+                return
+            sink(reader.take(size))
+
+    def _header_follows(self) -> Step[bool]:
+        """One that is exactly as the dialect has it, or that names a tool."""
+        header = yield from self._header(0)
+        return header is not None and (self._is_for_text(header.text) or bool(self._recipient(header.text)))
+
+
+@lru_cache(maxsize=32)
+def _next_header(syntax: Channels) -> Marker | None:
+    return Marker(*syntax.openers) if syntax.openers else None
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

@@ -29,6 +29,8 @@ class JsonAnswer:
         self._events: list[Event] = []
         self._repairs: set[Repair] = set()
         self._shift = 0  # from an offset in the content to one in the raw output
+        self._pieces: list[str] = []  # of the value, to go out as one event
+        self._offset = 0  # of the first of them
         self._steps = self._read()
 
     def feed(self, events: list[Event]) -> list[Event]:
@@ -37,7 +39,7 @@ class JsonAnswer:
                 self._written.append(event.text)
                 self._shift = event.offset - self._reader.offset - len(self._reader.unread)
                 self._reader.feed(event.text)
-                next(self._steps, None)
+                self._read_on()
             else:
                 self._events.append(event)
         events, self._events = self._events, []
@@ -46,8 +48,16 @@ class JsonAnswer:
     def finish(self, cut: bool) -> list[Event]:
         self._reader.end(cut)
         with suppress(CutOff):
-            next(self._steps, None)
+            self._read_on()
         return self.feed([*map(Repaired, sorted(self._repairs))])
+
+    def _read_on(self) -> None:
+        try:
+            next(self._steps, None)
+        finally:
+            if self._pieces:
+                self._events.append(Content("".join(self._pieces), self._offset))
+                self._pieces.clear()
 
     def _read(self) -> Step[None]:
         reader = self._reader
@@ -91,10 +101,9 @@ class JsonAnswer:
                 self._events.append(Content(text, self._shift + whole.index(text, fenced.start(1) if fenced else 0)))
 
     def _send(self, text: str) -> None:
-        if self._events and isinstance(last := self._events[-1], Content):
-            self._events[-1] = Content(last.text + text, last.offset)
-        else:
-            self._events.append(Content(text, self._shift + self._reader.offset - len(text)))
+        if not self._pieces:
+            self._offset = self._shift + self._reader.offset - len(text)
+        self._pieces.append(text)
 
     def _drop(self, text: str) -> None:
         if not text.isspace():

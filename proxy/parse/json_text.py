@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection
 from typing import Any, NoReturn
 
-from proxy.dialects.description import Members
+from proxy.dialects.blocks import Members
 from proxy.events import Repair
 from proxy.parse.output import Draft
 from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step
+from proxy.reading import refuse_constant
 
 _SCALAR = re.compile(r"[-+.\dEaeflnrstu]+")
 _BETWEEN_STRINGS = re.compile(r"[-+.\dEaeflnrstu,: \t\r\n]+")
@@ -24,46 +25,60 @@ def escape(text: str) -> str:
 def decode(text: str) -> Any:
     """Strict JSON, for its shape only: every number becomes a float."""
     try:
-        return json.loads(text, parse_int=float, parse_constant=_refuse)
+        return json.loads(text, parse_int=float, parse_constant=refuse_constant)
     except (ValueError, RecursionError):
         raise Malformed from None
 
 
 def read_arguments(reader: Reader, draft: Draft) -> Step[None]:
     """A JSON object, passed to `draft` as it arrives."""
-    yield from _before(reader, ("{",))
+    yield from move_to(reader, ("{",))
     yield from read_container(reader, draft.arguments, draft.repairs)
     decode(draft.text)
 
 
-def read_members(reader: Reader, draft: Draft, members: Members, names: Collection[str]) -> Step[None]:
-    """A call that is one JSON object. Its members come in any order."""
-    yield from _past(reader, "{")
+def read_members(reader: Reader, draft: Draft, members: Members, names: Collection[str], strictly: bool) -> Step[None]:
+    """A call that is one JSON object. Its members come in any order.
+
+    `strictly` is for one with no markup before it, which must have arguments, and no key that calls do not have.
+    """
+    yield from move_past(reader, "{")
     more = True
     while more:
-        yield from _before(reader, ('"',))
+        yield from move_to(reader, ('"',))
         key = yield from _scalar(reader)
-        yield from _past(reader, ":")
-        if key in members.arguments and draft.text:
+        yield from move_past(reader, ":")
+        if key in members.arguments:
+            yield from _given_arguments(reader, draft)
+        elif strictly and key not in (*members.name, members.id, "id", "type"):
             raise Malformed
-        if key in members.arguments and (yield from reader.expect(("{",))):
-            yield from read_arguments(reader, draft)
         else:
             value = yield from _scalar(reader)  # so an object under an unknown key is never dropped
             if key in members.name:
                 if draft.name or not isinstance(value, str) or value not in names:
                     raise Malformed
                 draft.named(value)
-            elif key in members.arguments and value is not None:
-                raise Malformed
-        more = (yield from _past(reader, ",", "}")) == ","
-    if not draft.name:
+        more = (yield from move_past(reader, ",", "}")) == ","
+    if not draft.name or (strictly and not draft.text):
         raise Malformed
     if not draft.text:
         draft.arguments("{}")
 
 
-def _before(reader: Reader, words: Collection[str]) -> Step[str]:
+def _given_arguments(reader: Reader, draft: Draft) -> Step[None]:
+    """An object, a string that holds one, or null."""
+    if draft.text:
+        raise Malformed
+    if (yield from reader.expect(("{",))):
+        yield from read_arguments(reader, draft)
+    elif (value := (yield from _scalar(reader))) is not None:
+        if not (isinstance(value, str) and isinstance(decode(value), dict)):
+            raise Malformed
+        draft.repairs.add(Repair.ENCODED_ARGUMENTS)
+        draft.arguments(value.strip().encode(errors="backslashreplace").decode())  # a lone surrogate stays an escape
+
+
+def move_to(reader: Reader, words: Collection[str]) -> Step[str]:
     """Move up to one of `words`, which must come next."""
     if not (found := (yield from reader.expect(words))):
         raise Malformed
@@ -71,17 +86,17 @@ def _before(reader: Reader, words: Collection[str]) -> Step[str]:
     return found.text
 
 
-def _past(reader: Reader, *words: str) -> Step[str]:
-    word = yield from _before(reader, words)
+def move_past(reader: Reader, *words: str) -> Step[str]:
+    word = yield from move_to(reader, words)
     return reader.take(len(word))
 
 
 def _scalar(reader: Reader) -> Step[Any]:
     pieces: list[str] = []
-    if (yield from _before(reader, '"-0123456789tfn')) == '"':
+    if (yield from move_to(reader, '"-0123456789tfn')) == '"':
         yield from read_string(reader, pieces.append, set())
     elif not (yield from reader.run(_SCALAR, pieces.append)):
-        _ran_out(reader)
+        ran_out(reader)
     return decode("".join(pieces))
 
 
@@ -98,7 +113,7 @@ def read_container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[Non
         depth += 1 if character in "{[" else -1
         if not depth:
             return
-    _ran_out(reader)
+    ran_out(reader)
 
 
 def read_string(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
@@ -113,12 +128,8 @@ def read_string(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
             return
         if (yield from reader.run(_NO_RUN, sink)):  # the character after a backslash
             sink(reader.take(1))
-    _ran_out(reader)
+    ran_out(reader)
 
 
-def _ran_out(reader: Reader) -> NoReturn:
+def ran_out(reader: Reader) -> NoReturn:
     raise CutOff if reader.cut else Malformed
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(constant)

@@ -1,27 +1,44 @@
 """Where the parser puts its events."""
 
+import io
+from collections.abc import Iterable
+
 from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
 from proxy.parse.reader import Reader
 
 
 class Output:
     def __init__(self, reader: Reader) -> None:
-        self.events: list[Event] = []
         self.thinking = False
         """Whether the model is writing reasoning at this moment."""
+        self.arguments: list[str] = []
+        """Pieces that go out as one event. Only `add` can follow them, since a call ends with an event."""
+        self._events: list[Event] = []
         self._reader = reader
 
     def reasoning(self, text: str) -> None:
         if text:
-            self.events.append(Reasoning(text))
+            self._events.append(Reasoning(text))
 
     def content(self, text: str) -> None:
         """`text` is what the reader consumed last."""
         if text:
-            self.events.append(Content(text, self._reader.offset - len(text)))
+            self._events.append(Content(text, self._reader.offset - len(text)))
 
     def repaired(self, kind: Repair) -> None:
-        self.events.append(Repaired(kind))
+        self.add(Repaired(kind))
+
+    def add(self, *events: Event) -> None:
+        if self.arguments:
+            self._events.append(CallArguments("".join(self.arguments)))
+            self.arguments.clear()
+        self._events += events
+
+    def drain(self) -> list[Event]:
+        if self.arguments:
+            self.add()
+        events, self._events = self._events, []
+        return events
 
 
 class Draft:
@@ -31,37 +48,35 @@ class Draft:
     Once its arguments exceed `hold` bytes it goes live, so that a long file still shows progress.
     """
 
-    def __init__(self, output: Output, hold: int | None) -> None:
+    def __init__(self, output: Output, hold: int | None, repairs: Iterable[Repair]) -> None:
         self.name = ""
         self.live = False
-        self.repairs: set[Repair] = set()
+        self.repairs = set(repairs)
         self._output = output
         self._hold = hold
-        self._pieces: list[str] = []
+        self._text = io.StringIO(newline="")
         self._size = 0
 
     @property
     def text(self) -> str:
-        return "".join(self._pieces)
+        return self._text.getvalue()
 
     def named(self, name: str) -> None:
         self.name = name
         self._release_if_large()
 
     def arguments(self, text: str) -> None:
-        self._pieces.append(text)
-        if not self.live:
+        self._text.write(text)
+        if self.live:
+            self._output.arguments.append(text)
+        else:
             self._size += len(text.encode(errors="replace"))
             self._release_if_large()
-        elif (events := self._output.events) and isinstance(last := events[-1], CallArguments):
-            events[-1] = CallArguments(last.text + text)
-        else:
-            events.append(CallArguments(text))
 
     def end(self) -> None:
         if not self.live:
             self._release()
-        self._output.events += [*map(Repaired, sorted(self.repairs)), CallEnded()]
+        self._output.add(*map(Repaired, sorted(self.repairs)), CallEnded())
 
     def _release_if_large(self) -> None:
         if self.name and self._hold is not None and self._size > self._hold:
@@ -69,4 +84,5 @@ class Draft:
 
     def _release(self) -> None:
         self.live = True
-        self._output.events += CallStarted(self.name), CallArguments(self.text)
+        self._output.add(CallStarted(self.name))
+        self._output.arguments.append(self.text)

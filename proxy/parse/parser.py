@@ -28,7 +28,7 @@ class Parser:
         reader = self._reader = Reader()
         output = self._output = Output(reader)
         if dialect.channels:
-            self._steps = Messages(reader, output, dialect.channels, tools, hold).turn(start)
+            self._steps = Messages(reader, output, dialect, tools, hold).turn(start)
         else:
             self._steps = Regions(reader, output, dialect, tools, hold).turn(start)
         next(self._steps, None)
@@ -41,15 +41,11 @@ class Parser:
     def feed(self, text: str) -> list[Event]:
         self._reader.feed(text)
         next(self._steps, None)
-        return self._drain()
+        return self._output.drain()
 
     def finish(self, cut: bool = False) -> list[Event]:
         """`cut` says that the token limit ended the text, not the model."""
         self._reader.end(cut)
         with suppress(CutOff):
             next(self._steps, None)
-        return self._drain()
-
-    def _drain(self) -> list[Event]:
-        events, self._output.events = self._output.events, []
-        return events
+        return self._output.drain()

@@ -8,11 +8,11 @@ so each character is read a bounded number of times.
 """
 
 import re
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
-from proxy.dialects.markup import Field, Marker, Pattern
+from proxy.dialects.markup import Field, Marker
 
 T = TypeVar("T")
 Step = Generator[None, None, T]
@@ -20,6 +20,8 @@ Sink = Callable[[str], None]
 
 _GAP = re.compile(r"[ \t\r\n]{0,256}")  # between two pieces of markup; a longer one is text
 _LONGEST_FIELD = 512
+_LONGEST_RUN = 8  # of markers, that `look_past` passes
+_IN_NAME = re.compile(r"[\w-]")
 
 
 class CutOff(Exception):
@@ -34,6 +36,11 @@ class Found(NamedTuple):
     text: str
     end: int
     """Counted from the reader's position."""
+
+
+class Filled(NamedTuple):
+    fields: dict[str, str]
+    end: int
 
 
 @lru_cache(maxsize=256)
@@ -99,8 +106,9 @@ class Reader:
         whole, whole_or_begun, spellings = _search(markers)
         while True:
             match = (whole if self.ended else whole_or_begun).search(self._text, self._position)
-            if size := (match.start() if match else len(self._text)) - self._position:
-                sink(self.take(size))
+            start, self._position = self._position, match.start() if match else len(self._text)
+            if start < self._position:
+                sink(self._text[start : self._position])
             if match and match.lastindex is None:
                 return spellings[match[0]], len(match[0])
             if self.ended:
@@ -134,6 +142,19 @@ class Reader:
 
     # Peeking. `at` counts from the reader's position, and white space there is passed over.
 
+    def peek(self, size: int) -> str:
+        """Of the text that has arrived, white space and all."""
+        return self._text[self._position : self._position + size]
+
+    def wait_for(self, size: int) -> Step[None]:
+        while len(self._text) - self._position < size and not self.ended:
+            yield
+
+    def word_ends(self, at: int) -> Step[bool]:
+        """Whether the character at `at` cannot be part of a name."""
+        yield from self.wait_for(at + 1)
+        return not _IN_NAME.match(self._text, self._position + at)
+
     def look(self, words: Collection[str], at: int = 0) -> Step[Found | None]:
         """The longest of `words` that comes next."""
         while not self.ended and self._runs_out_in(words, at):
@@ -142,6 +163,14 @@ class Reader:
         word = max((word for word in words if self._text.startswith(word, start)), key=len, default=None)
         return None if word is None else Found(word, start + len(word) - self._position)
 
+    def look_past(self, words: Collection[str], at: int = 0) -> Step[int]:
+        """The end of a run of `words`, which may be empty."""
+        for _ in range(_LONGEST_RUN):
+            if not (found := (yield from self.look(words, at))):
+                break
+            at = found.end
+        return at
+
     def expect(self, words: Collection[str], at: int = 0) -> Step[Found | None]:
         """`look`, for markup that is due."""
         found = yield from self.look(words, at)
@@ -149,15 +178,24 @@ class Reader:
             raise CutOff
         return found
 
-    def expect_line(self, closer: str, at: int = 0) -> Step[Found | None]:
-        """The text before `closer`, which must come soon and on the same line. Its end is where `closer` begins."""
+    def expect_some(self, words: Sequence[str], at: int = 0) -> Step[tuple[int, list[str]]]:
+        """Those of `words` that come next, in their order, and where they end."""
+        present = []
+        for word in words:
+            if found := (yield from self.expect((word,), at)):
+                at = found.end
+                present.append(word)
+        return at, present
+
+    def expect_line(self, closers: Collection[str], at: int = 0) -> Step[Found | None]:
+        """The text before one of `closers`, which must come soon and on the same line. Its end is where that begins."""
         while True:
             start = self._after_gap(at)
             window = self._text[start : start + _LONGEST_FIELD]
-            text, found, _ = window.partition(closer)
-            if "\n" in text.rstrip() or (not found and len(window) == _LONGEST_FIELD):
+            text = min((window.partition(closer)[0] for closer in closers), key=len)
+            if "\n" in text.rstrip() or len(text) == _LONGEST_FIELD:
                 return None
-            if found:
+            if len(text) < len(window):
                 return Found(text, start + len(text) - self._position)
             if self.cut:
                 raise CutOff
@@ -165,22 +203,24 @@ class Reader:
                 return None
             yield
 
-    def expect_pattern(self, pattern: Pattern, at: int = 0, names: Collection[str] = ()) -> Step[Found | None]:
-        """Match `pattern`, in which `{name}` is one of `names`. The text found is its name or its key."""
-        text = ""
-        for index, part in enumerate(pattern.parts):
+    def expect_parts(
+        self, parts: Sequence[str | Field], at: int = 0, names: Collection[str] = ()
+    ) -> Step[Filled | None]:
+        """Match the parts of a pattern, in which `{name}` is one of `names`."""
+        fields = {}
+        for index, part in enumerate(parts):
             if not isinstance(part, Field):
                 found = yield from self.expect((part,), at)
             elif part.name == "name":
                 found = yield from self.expect(names, at)
             else:
-                found = yield from self.expect_line(str(pattern.parts[index + 1]), at)
+                found = yield from self.expect_line((str(parts[index + 1]),), at)
             if not found:
                 return None
-            if isinstance(part, Field) and part.name in ("name", "key"):
-                text = found.text
+            if isinstance(part, Field):
+                fields[part.name] = found.text
             at = found.end
-        return Found(text, at)
+        return Filled(fields, at)
 
     def ends(self, at: int = 0) -> Step[bool]:
         """Whether nothing but white space is left."""
@@ -207,7 +247,7 @@ class Reader:
     # Recording, so that what turns out not to be a call can be given back as text
 
     def record(self) -> None:
-        self._tape, self._tape_start = [self.unread], self.offset
+        self._tape, self._tape_start = [self._text], self._dropped
 
     def stop_recording(self, since: int | None = None) -> str:
         """Return what was consumed from the offset `since` on."""
@@ -216,6 +256,7 @@ class Reader:
 
     def give_back(self, text: str) -> None:
         """Make the text that was consumed last unread again."""
-        self._dropped = self.offset - len(text)
-        self._text = text + self.unread
-        self._position = 0
+        if text:
+            self._dropped = self.offset - len(text)
+            self._text = text + self.unread
+            self._position = 0

@@ -1,14 +1,23 @@
 """Output laid out as regions: reasoning, content and calls between markers.
 
 Reasoning and the content wrapper open only where a region begins. Further on, their openers are the model's text.
+
+A call in the dialect's own syntax, where calls belong, is taken at its word and may stream. Any other is *tentative*:
+one in reasoning, in code or in the middle of a sentence, and one whose opening needs a repair. It is held whole,
+and stays text unless the turn ends on it.
 """
 
-from proxy.dialects.description import Calls, Dialect, Region, Start
-from proxy.dialects.markup import Marker
-from proxy.events import Repair
+from contextlib import suppress
+
+from proxy.dialects import Dialect, Start
+from proxy.dialects.blocks import Region
+from proxy.dialects.markup import Marker, is_markup
+from proxy.events import Repair, Repaired
 from proxy.parse.calls import CallReader, Tools
+from proxy.parse.headers import Header, Headers
 from proxy.parse.output import Output
-from proxy.parse.reader import CutOff, Reader, Step, position_of
+from proxy.parse.prose import Place, Prose
+from proxy.parse.reader import CutOff, Reader, Sink, Step, position_of
 
 
 class Regions:
@@ -18,19 +27,37 @@ class Regions:
         self._dialect = dialect
         self._tools = tools
         self._hold = hold
-        self._calls = dialect.calls if tools else None
-        self._triggers = (self._calls.trigger,) if self._calls else ()
+        self._triggers = dialect.triggers if tools else ()
+        self._headers = Headers(reader, dialect, tools)
+        self._prose = Prose()
+        self._say: Sink = self._say_and_note if self._triggers else output.content
 
     def turn(self, start: Start) -> Step[None]:
-        reader, reasoning, wrapper = self._reader, self._dialect.reasoning, self._dialect.content
-        if start is Start.MID_ANSWER:
-            yield from self._content(wrapper.close if wrapper else None)
-            return
-        reasoned = reasoning and (yield from self._opening(reasoning, start))
-        wrapped = wrapper and (yield from reader.accept(wrapper.open))
-        if wrapper and not wrapped and reasoned and reader.is_cut_inside(wrapper.open):
-            raise CutOff
-        yield from self._content(wrapper.close if wrapper and wrapped else None)
+        reader, dialect = self._reader, self._dialect
+        is_wrapped = start is Start.MID_ANSWER
+        if not is_wrapped:
+            reader.give_back(dialect.prompted)
+            reasoned = dialect.reasoning and (yield from self._opening(dialect.reasoning, start))
+            is_wrapped = yield from self._wrapper_opens()
+            if dialect.content and not is_wrapped and reasoned and reader.is_cut_inside(dialect.content.open):
+                raise CutOff
+        if self._triggers:
+            opener = yield from reader.look(self._triggers[0].words)  # white space before it is no content
+            yield from self._calls_in_content(opener and self._triggers[0], 0, Place.START)
+        reader.take(max(0, -reader.offset))  # what was prompted is not the model's text
+
+        closer = dialect.content.close if dialect.content and is_wrapped else None
+        markers = (*filter(None, (closer, dialect.end)), *self._triggers)
+        while found := (yield from reader.until(markers, self._say)):
+            marker, size = found
+            if marker in self._triggers:
+                spelled = reader.peek(size)
+                lead = spelled[: size - len(spelled.lstrip())]
+                yield from self._calls_in_content(marker, size, self._prose.place(lead))
+            elif not (yield from self._skips_trailers()):
+                self._say(reader.take(size))
+
+    # Reasoning
 
     def _opening(self, region: Region, start: Start) -> Step[bool]:
         """Read all reasoning that comes before the answer. Return whether there was any."""
@@ -64,62 +91,111 @@ class Regions:
             if marker is region.close:
                 yield from reader.skip(size, marker.trail)
                 return
-            assert self._calls
-            yield from self._calls_in_reasoning(self._calls, size, region.close)
+            yield from self._calls_in_reasoning(size, region.close)
             output.thinking = True
 
-    def _calls_in_reasoning(self, syntax: Calls, trigger_size: int, closer: Marker) -> Step[None]:
-        """A call here may be a rehearsal. It counts only if the turn ends on it."""
+    def _calls_in_reasoning(self, trigger_size: int, closer: Marker) -> Step[None]:
         reader, output = self._reader, self._output
-        start, candidates = reader.offset, Output(reader)
+        start, held, complete = reader.offset, Output(reader), False
         reader.record()
-        try:
-            complete = yield from CallReader(reader, candidates, self._tools, hold=None).section(syntax)
-        except CutOff:
-            complete = False
-        if complete:
-            closed = yield from reader.look(closer.words)
-            if (yield from reader.ends(closed.end if closed else 0)) and not reader.cut:
-                reader.stop_recording()
-                reader.take(len(reader.unread))
-                output.repaired(Repair.CALL_IN_REASONING)
-                output.events += candidates.events
-                return
+        with suppress(CutOff):
+            if header := (yield from self._headers.first()):
+                calls = CallReader(reader, held, self._dialect, self._tools, hold=None)
+                complete = yield from calls.run(header)
+                is_sound = complete and (_is_own(header) or calls.has_required_arguments)
+                if is_sound and (yield from self._turn_ends(*closer.words)):
+                    reader.stop_recording()
+                    reader.take(len(reader.unread))
+                    output.add(Repaired(Repair.CALL_IN_REASONING), *held.drain())
+                    return
         text = self._not_a_call(start, start + trigger_size)
         # A value that was left open may have run past the end of the reasoning.
-        end = len(text) if complete else position_of(closer, text)
+        end = len(text) if complete else max(trigger_size, position_of(closer, text))
         reader.give_back(text[end:])
         output.reasoning(text[:end])
 
-    def _content(self, closer: Marker | None) -> Step[None]:
-        reader, output = self._reader, self._output
-        markers = (closer, *self._triggers) if closer else self._triggers
-        if self._calls and (found_first := (yield from reader.look(self._calls.trigger.words))):
-            yield from self._calls_in_content(self._calls, found_first.end)  # white space alone is no content
-        while found := (yield from reader.until(markers, output.content)):
-            marker, size = found
-            if self._calls and marker is self._calls.trigger:
-                yield from self._calls_in_content(self._calls, size)
-            elif (yield from reader.ends(size)):
-                return
-            elif self._calls and (call := (yield from reader.look(self._calls.trigger.words, size))):
-                reader.take(call.end - len(call.text))
-            else:
-                output.content(reader.take(size))
+    # Content
 
-    def _calls_in_content(self, syntax: Calls, trigger_size: int) -> Step[None]:
+    def _say_and_note(self, text: str) -> None:
+        self._prose.note(text)
+        self._output.content(text)
+
+    def _wrapper_opens(self) -> Step[bool]:
+        reader, wrapper = self._reader, self._dialect.content
+        if not (wrapper and (found := (yield from reader.look(wrapper.open.words)))):
+            return False
+        if found.text[-1].isalnum() and not (yield from reader.word_ends(found.end)):
+            return False
+        yield from reader.skip(found.end, wrapper.open.trail)
+        return True
+
+    def _skips_trailers(self) -> Step[bool]:
+        """They are markup only before a call, or at the end of the turn."""
         reader = self._reader
-        start = reader.offset
-        reader.record()
-        calls = CallReader(reader, self._output, self._tools, self._hold)
-        if (yield from calls.section(syntax)):
-            reader.stop_recording()
-            if (yield from reader.ends()):
-                reader.take(len(reader.unread))
+        end = yield from reader.look_past(self._dialect.trailers)
+        if (yield from reader.ends(end)):
+            reader.take(len(reader.unread))
+        elif end and self._triggers and (call := (yield from reader.look(self._triggers[0].words, end))):
+            reader.take(call.end - len(call.text))
         else:
-            self._output.content(self._not_a_call(calls.settled, start + trigger_size))
+            return False
+        return True
+
+    def _calls_in_content(self, trigger: Marker | None, trigger_size: int, place: Place) -> Step[None]:
+        reader, start = self._reader, self._reader.offset
+        try:
+            header = yield from self._headers.first()
+        except CutOff:
+            if trigger is self._triggers[0] and is_markup(trigger.words[0]) and place is not Place.CODE:
+                self._output.repaired(Repair.CUT_OFF_CALL)
+                raise
+            header = None
+        if not header or (place is Place.CODE and not _is_own(header)):
+            self._say(reader.take(trigger_size))
+            return
+        reader.record()
+        is_expected = _is_own(header) or (place is Place.START and not header.repairs)
+        if is_expected and place not in (Place.SENTENCE, Place.CODE):
+            calls = CallReader(reader, self._output, self._dialect, self._tools, self._hold)
+            are_calls = yield from calls.run(header)
+            settled = calls.settled
+        else:
+            are_calls, settled = (yield from self._tentative_calls(header, place)), start
+        if not are_calls:
+            self._say(self._not_a_call(max(settled, 0), start + trigger_size))
+            return
+        reader.stop_recording()
+        if not (yield from self._skips_trailers()):
+            yield from self._wrapper_opens()
+
+    def _tentative_calls(self, header: Header, place: Place) -> Step[bool]:
+        held = Output(self._reader)
+        calls = CallReader(self._reader, held, self._dialect, self._tools, hold=None)
+        try:
+            if not ((yield from calls.run(header)) and (_is_own(header) or calls.has_required_arguments)):
+                return False
+        except CutOff:
+            if place is Place.CODE or not _is_own(header):
+                return False
+            self._output.add(*held.drain())
+            raise
+        # A closed block on lines of its own is evidence enough for a repair, whatever follows it.
+        are_calls = (calls.is_closed and place in (Place.START, Place.LINE)) or (yield from self._turn_ends())
+        if are_calls:
+            self._output.add(*held.drain())
+        return are_calls
+
+    def _turn_ends(self, *closers: str) -> Step[bool]:
+        reader = self._reader
+        end = yield from reader.look_past((*closers, *self._dialect.trailers))
+        return (yield from reader.ends(end)) and not reader.cut
 
     def _not_a_call(self, since: int, trigger_end: int) -> str:
         """The text of a failed attempt. It includes the trigger at least, so the same attempt is not made again."""
         self._reader.take(max(0, trigger_end - self._reader.offset))
         return self._reader.stop_recording(since)
+
+
+def _is_own(header: Header) -> bool:
+    """Whether the dialect's own opener announces the call."""
+    return not (header.repairs or header.syntax.is_bare)

@@ -1,89 +1,126 @@
 """Arguments written as tagged pairs, turned into a JSON object as they arrive.
 
 A raw string may contain its own closing tag, so a closer counts only when the call's markup goes on after it.
+Where the closer is missing, a value ends at the end of the call, or at the line that opens a required argument.
 """
 
-from proxy.dialects.description import Calls, Tags
-from proxy.parse.json_text import escape
+from functools import lru_cache
+from typing import NamedTuple
+
+from proxy.dialects import Calls, Dialect
+from proxy.dialects.blocks import Tags
+from proxy.dialects.markup import Marker
+from proxy.events import Repair
+from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import Draft
-from proxy.parse.reader import CutOff, Malformed, Reader, Step
-from proxy.parse.values import Parameters, to_json
+from proxy.parse.parameters import Parameters
+from proxy.parse.reader import Malformed, Reader, Step
+from proxy.parse.values import STRING, Value
 
-_STRING = frozenset({"string"})
-_NULLABLE_STRING = frozenset({"string", "null"})
+_NOT_STRING = frozenset({"number", "boolean", "null", "array", "object"})
 
 
-class _Value:
-    """Streams a value from the moment that it can only be a string; any other is converted whole."""
+class _Borders(NamedTuple):
+    """Where a value may end, or turn out to quote a call."""
 
-    def __init__(self, draft: Draft, types: frozenset[str]) -> None:
-        self._draft = draft
-        self._types = types
-        self._held: list[str] | None = []
+    closer: Marker
+    next_opener: Marker
+    call_closer: Marker | None
+    call_opener: Marker
 
-    def add(self, text: str) -> None:
-        if self._held is None:
-            self._draft.arguments(escape(text))
-            return
-        self._held.append(text)
-        if self._types == _STRING or (self._types == _NULLABLE_STRING and len("".join(self._held)) > len("null")):
-            self._draft.arguments('"' + escape("".join(self._held)))
-            self._held = None
 
-    def end(self) -> None:
-        self._draft.arguments('"' if self._held is None else to_json("".join(self._held), self._types))
+@lru_cache(maxsize=32)
+def _borders(syntax: Calls, tags: Tags, is_quoted: bool) -> _Borders:
+    closer = Marker(tags.quote.close.text + tags.close.words[0]) if tags.quote and is_quoted else tags.close
+    call_closer = Marker((tags.close.lead or tags.close.trail) + syntax.close.words[0]) if syntax.close else None
+    return _Borders(closer, Marker.after_newline(tags.open.words[:1]), call_closer, syntax.trigger)
 
 
 class TagReader:
-    def __init__(self, reader: Reader, draft: Draft, syntax: Calls, tags: Tags, parameters: Parameters) -> None:
+    def __init__(self, reader: Reader, draft: Draft, dialect: Dialect, syntax: Calls, parameters: Parameters) -> None:
+        assert syntax.tags
         self._reader = reader
         self._draft = draft
+        self._dialect = dialect
         self._syntax = syntax
-        self._tags = tags
+        self._tags = syntax.tags
         self._parameters = parameters
         self._keys: set[str] = set()
+        self._guessed: set[str] = set()  # keys whose opener was taken for the end of the value before
 
     def read(self) -> Step[None]:
-        reader, draft = self._reader, self._draft
-        draft.arguments("{")
-        while key := (yield from reader.expect_pattern(self._tags.open)):
-            draft.arguments(f'{", " if self._keys else ""}"{escape(key.text)}": ')
-            self._keys.add(key.text)
-            yield from reader.skip(key.end, self._tags.open.trail)
-            yield from self._value(_Value(draft, self._parameters.types_of(key.text) or _STRING))
-        closed = yield from reader.expect(self._syntax.close.words[:1])
-        if not (closed or (self._keys and (yield from reader.ends()))):
+        reader, draft, tags, syntax = self._reader, self._draft, self._tags, self._syntax
+        while opener := (yield from reader.expect_parts(tags.open.parts)):
+            key = tags.read_key(opener.fields["key"])
+            if key in self._keys and key in self._guessed:
+                raise Malformed
+            draft.arguments(f'{", " if self._keys else "{"}"{escape(key)}": ')
+            self._keys.add(key)
+            yield from reader.skip(opener.end, tags.open.trail)
+            yield from self._value(Value(draft.arguments, self._types(key, opener.fields.get("type"))))
+        if not (self._keys or (yield from reader.expect_some(syntax.close.words))[1]):
             raise Malformed
-        draft.arguments("}")
+        draft.arguments("}" if self._keys else "{}")
 
-    def _value(self, value: _Value) -> Step[None]:
-        reader, closer = self._reader, self._tags.close
+    def _types(self, key: str, stated: str | None) -> frozenset[str]:
+        if self._tags.is_typed:
+            return STRING if stated == self._tags.string_type else _NOT_STRING
+        return self._parameters.types_at([key]) or STRING
+
+    def _value(self, value: Value) -> Step[None]:
+        reader, quote = self._reader, self._tags.quote
+        is_quoted = False
+        if quote and (opener := (yield from reader.look(quote.open.words))) and opener.end == len(opener.text):
+            is_quoted = bool(reader.take(opener.end))
+        borders = _borders(self._syntax, self._tags, is_quoted)
+        markers = (borders.closer,) if is_quoted else tuple(filter(None, borders))
         quotes_a_call = False
-        while found := (yield from reader.until((closer, self._syntax.trigger), value.add)):
+        while found := (yield from reader.until(markers, value.add)):
             marker, size = found
-            if marker is not closer:
+            if marker is borders.closer:
+                if (yield from self._markup_follows(size, quotes_a_call)):
+                    reader.take(size)
+                    value.end()
+                    return
+            elif marker is borders.call_opener:
                 quotes_a_call = True
-            elif (yield from self._markup_follows(size, quotes_a_call)):
-                reader.take(size)
+            elif not quotes_a_call and (yield from self._lacks_closer(marker is borders.call_closer)):
+                self._draft.repairs.add(Repair.MISSING_CLOSER)
                 value.end()
                 return
             value.add(reader.take(size))
-        raise CutOff if reader.cut else Malformed
+        ran_out(reader)
+
+    def _lacks_closer(self, at_call_closer: bool) -> Step[bool]:
+        """Should the guess at an opener be wrong, the true one is still to come, and makes the call malformed."""
+        if at_call_closer:
+            is_closed = yield from self._reader.expect_parts(self._syntax.close.parts)
+            return bool(is_closed) and (yield from self._call_ends(0, strictly=True))
+        opener = yield from self._reader.expect_parts(self._tags.open.parts)
+        key = self._tags.read_key(opener.fields["key"]) if opener else None
+        if key is None or key in self._keys or key not in self._parameters.required():
+            return False
+        self._guessed.add(key)
+        return True
 
     def _markup_follows(self, at: int, quotes_a_call: bool) -> Step[bool]:
         """A value that quotes a call may quote its markup too, so what follows must then fit more closely."""
-        reader, syntax = self._reader, self._syntax
-        if key := (yield from reader.expect_pattern(self._tags.open, at)):
-            return not quotes_a_call or (key.text not in self._keys and bool(self._parameters.types_of(key.text)))
-        for word in syntax.close.words:
-            if not (found := (yield from reader.expect((word,), at))):
-                return (yield from reader.ends(at))
-            at = found.end
-        section = syntax.section
-        if section.close or quotes_a_call:
-            if (yield from reader.look((*section.separator.words[:1], *syntax.open.words[:1]), at)):
-                return True
-            if section.close and (found := (yield from reader.expect_pattern(section.close, at))):
-                return not quotes_a_call or (yield from reader.ends(found.end))
-            return (yield from reader.ends(at))
-        return True
+        if opener := (yield from self._reader.expect_parts(self._tags.open.parts, at)):
+            key = self._tags.read_key(opener.fields["key"])
+            return not quotes_a_call or (key not in self._keys and bool(self._parameters.types_at([key])))
+        return (yield from self._call_ends(at, strictly=quotes_a_call))
+
+    def _call_ends(self, at: int, strictly: bool) -> Step[bool]:
+        """It does at all its closers. At some of them, or `strictly`, another call or the end must follow."""
+        reader, dialect, syntax, section = self._reader, self._dialect, self._syntax, self._syntax.section
+        at, closers = yield from reader.expect_some(syntax.close.words, at)
+        is_closed = len(closers) == len(syntax.close.words)
+        if is_closed and not strictly and (yield from reader.expect_parts(section.close.parts, at)):
+            return True
+        following = (*section.separator.words[:1], *syntax.open.words[:1], syntax.opening[0])
+        if (is_closed or not strictly) and (yield from reader.expect(following, at)):
+            return True
+        at, _ = yield from reader.expect_some(section.close.words, at)
+        at = yield from reader.look_past((*dialect.closing_tags, *dialect.trailers), at)
+        next_message = dialect.channels and (yield from reader.look(dialect.channels.start.words, at))
+        return bool(next_message) or (yield from reader.ends(at))

@@ -1,10 +1,11 @@
 """The client's messages, put as one template wants them.
 
-Each step looks only at a message and its neighbours, so a conversation that grows keeps the prompt
+Each step looks only at a message and those before it or beside it, so a conversation that grows keeps the prompt
 that it had, and the backend its cache.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
@@ -18,6 +19,11 @@ from proxy.prompt.habits import Habits
 from proxy.prompt.spelling import spell_calls, spell_result
 from proxy.turn import Call, Json, Message
 
+FILLER = "(no text)"
+"""For a turn that a template insists on. Some refuse an empty one."""
+
+_SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")  # what Mistral's templates want
+
 
 class History:
     def __init__(self, messages: Sequence[Message], habits: Habits, dialect: Dialect) -> None:
@@ -25,8 +31,11 @@ class History:
         self._habits = habits
         self._dialect = dialect
         self._call_numbers = count()
-        arranged = self._with_roles_placed(self._with_calls_placed(messages))
+        self._call_ids: set[str] = set()
+        arranged = self._alternating(self._with_roles_placed(self._with_calls_placed(messages)))
         self.messages = [self._for_template(message) for message in arranged]
+
+    # Roles
 
     def _with_roles_placed(self, messages: Iterable[Message]) -> list[Message]:
         """Merge neighbouring system messages. A role that the template would refuse or drop becomes user text."""
@@ -34,7 +43,7 @@ class History:
         placed: list[Message] = []
         joins = False  # whether the last message takes in a next one of its role
         for given in messages:
-            is_late = bool(placed) and placed[-1].role != "system"
+            is_late = bool(placed) and (placed[-1].role != "system" or len(placed) > 1)
             if given.role == "system" and not (habits.late_system if is_late else habits.system):
                 message = Message("user", given.content)
             elif given.role == "tool" and not habits.results:
@@ -43,10 +52,32 @@ class History:
                 message = given
             joined, joins = joins, message is not given or message.role == "system"
             if placed and placed[-1].role == message.role and (joined or joins):
-                placed[-1] = replace(placed[-1], content=_paragraphs(placed[-1].content, message.content))
+                placed[-1] = _merged(placed[-1], message)
             else:
                 placed.append(message)
         return placed
+
+    def _alternating(self, messages: Iterable[Message]) -> list[Message]:
+        """Where the template insists, user and assistant take turns."""
+        habits = self._habits
+        placed: list[Message] = []
+        for message in messages:
+            last = placed[-1] if placed else Message("system")
+            if message.role == last.role != "tool" and placed and not (habits.repeated_roles or last.calls):
+                placed[-1] = _merged(last, message)
+            elif message.role == "assistant" and last.role == "system" and len(placed) < 2 and not habits.answer_first:
+                placed += Message("user", FILLER), message
+            elif message.role == "user" and (last.role == "tool" or last.calls) and not habits.question_after_results:
+                placed += Message("assistant", FILLER), message
+            elif message.role == "assistant" and not (message.content or message.calls or habits.empty_answer):
+                placed.append(replace(message, content=FILLER))
+            else:
+                placed.append(message)
+                continue
+            self.repairs.append(Repair.HISTORY_ROLES)
+        return placed
+
+    # Calls
 
     def _with_calls_placed(self, messages: Sequence[Message]) -> Iterator[Message]:
         position = 0
@@ -56,49 +87,75 @@ class History:
             if message.role == "assistant":
                 message = _with_inline_reasoning_moved(message)
             if not message.calls:
-                yield message
+                yield self._lone(message)
                 continue
             following = (messages[index] for index in range(position, len(messages)))
-            results = list(takewhile(lambda result: result.role == "tool", following))
-            position += len(results)
-            yield from self._exchange(message, results)
+            after = list(takewhile(lambda each: each.role in ("tool", "system"), following))
+            position += len(after)
+            yield from self._exchange(message, after)
 
-    def _exchange(self, message: Message, results: list[Message]) -> Iterator[Message]:
+    def _exchange(self, message: Message, after: list[Message]) -> Iterator[Message]:
         """One assistant message with calls, and their results in the order of the calls: many templates show no ids."""
+        habits = self._habits
         pairs = []
-        for call in message.calls:
+        for call, result in zip(message.calls, self._take_results(message.calls, after), strict=True):
             mended = self._mended(call)
-            result = next((result for result in results if result.call_id == call.id), None)
-            if result:
-                results.remove(result)
             pairs.append((mended, [replace(result, call_id=mended.id, name=call.name)] if result else []))
 
-        if self._habits.calls and not self._habits.parallel_calls:
+        if habits.calls and habits.content_apart and message.content:
+            yield Message("assistant", message.content)
+            message = replace(message, content="")
+        if habits.calls and not habits.parallel_calls:
             for call, answers in pairs:
                 yield from (replace(message, calls=(call,)), *answers)
                 message = Message("assistant")
         else:
             calls = tuple(call for call, _ in pairs)
-            if not self._habits.calls and self._dialect.calls:
+            if not habits.calls and self._dialect.calls:
                 text = message.content + spell_calls(calls, self._dialect.calls)
                 yield replace(message, content=text.strip(), calls=())
             else:
                 yield replace(message, calls=calls)
             yield from (answer for _, answers in pairs for answer in answers)
-        yield from results
+        yield from map(self._lone, after)
+
+    def _take_results(self, calls: Sequence[Call], among: list[Message]) -> list[Message | None]:
+        """Each call's result, removed from `among`. One with an id that no call has answers the first call left."""
+        self._call_ids.update(call.id for call in calls)
+
+        def take(candidates: Iterable[int]) -> Message | None:
+            index = next((index for index in candidates if among[index].role == "tool"), None)
+            return None if index is None else among.pop(index)
+
+        results = [take(n for n, each in enumerate(among) if each.call_id == call.id) for call in calls]
+        for index, result in enumerate(results):
+            if not result and (stray := take(n for n, each in enumerate(among) if each.call_id not in self._call_ids)):
+                results[index] = stray
+                self.repairs.append(Repair.HISTORY_ID)
+        return results
+
+    def _lone(self, message: Message) -> Message:
+        """A result that answers no call before it is user text, to a template that would refuse it."""
+        if message.role != "tool" or self._habits.lone_results or not self._habits.results:
+            return message
+        self.repairs.append(Repair.HISTORY_ROLES)
+        return Message("user", spell_result(message.content))
 
     def _mended(self, call: Call) -> Call:
         arguments = call.arguments.strip() or "{}"
-        try:
-            msgspec.json.decode(arguments, type=dict[str, msgspec.Raw])
-        except (msgspec.DecodeError, RecursionError):
+        if not _is_object(arguments):
             # One cut-off call, sent back with every later turn, must not end the conversation.
             self.repairs.append(Repair.HISTORY_ARGUMENTS)
             arguments = json.dumps({"arguments": arguments}, ensure_ascii=False)
-        call_id = call.id
+        call_id, number = call.id, next(self._call_numbers)
         if (syntax := self._dialect.calls) and syntax.history_id:
-            call_id = fill(syntax.history_id, name=call.name, index=str(next(self._call_numbers)))
+            call_id = fill(syntax.history_id, name=call.name, index=str(number))
+        elif not (call_id and (self._habits.any_id or _SHORT_ID.fullmatch(call_id))):
+            self.repairs.append(Repair.HISTORY_ID)
+            call_id = f"c{number:08}"
         return Call(call_id, call.name, arguments)
+
+    # The template's own terms
 
     def _for_template(self, message: Message) -> Json:
         habits = self._habits
@@ -106,11 +163,14 @@ class History:
         if message.calls and reasoning and not habits.reasoning_beside_content:
             content, reasoning = "", _paragraphs(reasoning, content)
         fields: Json = {"role": message.role, "content": content}
+        fields |= habits.in_every_answer if message.role == "assistant" else {}
         optional = {habits.reasoning_key: reasoning, "name": message.name, "tool_call_id": message.call_id}
         fields |= {key: value for key, value in optional.items() if value}
         if message.calls:
             fields["content"] = content or habits.content_beside_calls
             fields["tool_calls"] = [self._call_for_template(call) for call in message.calls]
+        if reasoning and habits.reasoning_as_part and message.role == "assistant":
+            fields["content"] = [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": content}]
         return fields
 
     def _call_for_template(self, call: Call) -> Json:
@@ -124,6 +184,21 @@ def _with_inline_reasoning_moved(message: Message) -> Message:
         return message
     reasoning, _, content = message.content.removeprefix("<think>").partition("</think>")
     return replace(message, reasoning=reasoning.strip("\n"), content=content.removeprefix("\n\n"))
+
+
+def _is_object(text: str) -> bool:
+    """And one that can be decoded, and written out again: no lone surrogate, no endless integer or nesting."""
+    try:
+        msgspec.json.decode(text, type=dict[str, msgspec.Raw])
+        json.dumps([[json.loads(text)]], ensure_ascii=False).encode()
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return False
+    return True
+
+
+def _merged(first: Message, second: Message) -> Message:
+    content, reasoning = _paragraphs(first.content, second.content), _paragraphs(first.reasoning, second.reasoning)
+    return replace(first, content=content, reasoning=reasoning, calls=second.calls)
 
 
 def _paragraphs(*texts: str) -> str:

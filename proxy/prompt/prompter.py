@@ -1,7 +1,7 @@
 """From a Turn to the prompt, and to the state in which that prompt leaves the model."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -14,7 +14,8 @@ from proxy.errors import RequestError
 from proxy.events import Repair
 from proxy.prompt.habits import QUESTION, Habits
 from proxy.prompt.history import History
-from proxy.prompt.spelling import describe_tools
+from proxy.prompt.rehearsal import Rehearsal
+from proxy.prompt.spelling import describe_tools, for_template
 from proxy.prompt.template import ChatTemplate, TemplateError
 from proxy.prompt.thinking import launch_defaults, variables_for
 from proxy.turn import Json, Message, Tool, Turn
@@ -45,41 +46,64 @@ class Prompter:
         catalog: Mapping[str, Dialect] | None = None,
         dialect: Dialect | None = None,
     ) -> None:
-        self._template = template
         self._doubled_bos = template.bos if adds_bos else ""
-        self._habits = Habits(template)
         self.dialect = dialect or dialects.detect(template.source, catalog)
+        self.doubt: str | None = None
+        """Why a backend's own parser may do better with this template than ours."""
+        self._habits = Habits(template, self.dialect.text_part)
+        reads_calls = bool(dialect) or self._settle_dialect(template.source, (catalog or dialects.shipped()).values())
         self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._habits, self.dialect)
-        reasoning = self.dialect.reasoning
-        self._may_reason = not reasoning or any(word in template.source for word in reasoning.close.words)
+        reasoning, known = self.dialect.reasoning, template.source + self._habits.render([QUESTION])
+        self._may_reason = not reasoning or any(word in known for word in reasoning.close.words)
 
-        # A template that cannot show tools gets them in its system text, with the commonest call syntax.
+        # Where the model's own calls cannot be read, tools go into its system text, with the commonest call syntax.
         self._tool_dialect = self.dialect
-        if not (self._habits.tools or self._habits.calls or self.dialect.has_calls):
-            self._tool_dialect = msgspec.structs.replace(self.dialect, calls=dialects.shipped()["hermes"].calls)
+        if not (reads_calls and self.dialect.has_calls) and not self.dialect.channels:
+            hermes = dialects.shipped()["hermes"]
+            changes = {"calls": hermes.calls, "siblings": hermes.siblings, "variants": ()}
+            self._tool_dialect = msgspec.structs.replace(self.dialect, **changes)
+            if self._habits.tools or self._habits.calls:
+                self._habits.hide_tools()
+
+    def _settle_dialect(self, source: str, others: Iterable[Dialect]) -> bool:
+        """Keep the detected dialect, find one that reads the template, or doubt. Return whether calls are read."""
+        habits = self._habits
+        try:
+            habits.prompt([QUESTION], None, {})
+        except TemplateError as error:
+            self.doubt = f"it cannot render a simple question: {error}"
+            return True
+        reading_calls = None
+        for dialect in (self.dialect, *sorted(others, key=lambda each: each.detect.rank)):
+            rehearsal = Rehearsal(habits, dialect, source)
+            # Calls that are never rendered are evidence for no dialect but the detected one.
+            if (habits.calls or dialect is self.dialect or not dialect.has_calls) and rehearsal.reads_calls():
+                if rehearsal.reads_answers():
+                    self.dialect = dialect
+                    return True
+                reading_calls = reading_calls or dialect
+        self.dialect = reading_calls or self.dialect
+        self.doubt = f"no dialect reads its {'reasoning or its answers' if reading_calls else 'tool calls'}"
+        return reading_calls is not None
 
     @property
     def takes_tools(self) -> bool:
         return self._tool_dialect.has_calls
 
-    @property
-    def doubt(self) -> str | None:
-        """Why a backend's own parser may do better with this template than ours."""
-        return None if self.takes_tools else "no dialect reads its tool calls"
-
     def dialect_for(self, turn: Turn) -> Dialect:
-        return self._tool_dialect if turn.offered_tools else self.dialect
+        return (self._tool_dialect if turn.offered_tools else self.dialect).under(turn.template_variables)
 
     def prompt(self, turn: Turn) -> Prompt:
-        messages, begun = turn.messages, turn.begun_answer
-        if begun or (len(messages) > 1 and messages[-1] == Message("assistant")):
+        messages, last = turn.messages, turn.messages[-1]
+        if is_begun := len(messages) > 1 and last.role == "assistant" and not last.calls:
             messages = messages[:-1]
-        tools = [_for_template(tool) for tool in turn.offered_tools]
-        if tools and not self.takes_tools:
-            raise RequestError("tools: truestream does not know how this model writes tool calls", param="tools")
-        if tools and not self._habits.tools and (syntax := self._tool_dialect.calls):
+        tools = [for_template(tool) for tool in turn.offered_tools]
+        if tools and not self._habits.tools:
+            syntax = self._tool_dialect.calls or dialects.shipped()["hermes"].calls
+            assert syntax
             leading = len(list(takewhile(lambda message: message.role == "system", messages)))
             messages = (*messages[:leading], Message("system", describe_tools(tools, syntax)), *messages[leading:])
+            tools = []
 
         history = History(messages, self._habits, self._tool_dialect)
         asked = variables_for(turn.thinking, self._habits, self.dialect)
@@ -91,29 +115,32 @@ class Prompter:
 
         text = text.removeprefix(self._doubled_bos)
         start = self.dialect.start_after(text)
-        if begun:
-            text, start = text + self.dialect.way_to_answer(start) + begun, Start.MID_ANSWER
-        elif start is Start.UNDECIDED and not self._may_reason:
+        if is_begun:
+            text, start = self._continued(text, start, last)
+        if start is Start.UNDECIDED and not self._may_reason:
             start = Start.UNPROMPTED
         return Prompt(text, self.dialect_for(turn), start, history.repairs)
+
+    def _continued(self, text: str, start: Start, begun: Message) -> tuple[str, Start]:
+        """The model goes on from the end of `begun`: in its content, or if it has none, in its reasoning."""
+        if begun.reasoning and (way := self.dialect.way_to_reasoning(start)) is not None:
+            text, start = text + way + begun.reasoning, Start.REASONING
+        if begun.content:
+            return text + self.dialect.way_to_answer(start) + begun.content, Start.MID_ANSWER
+        return text, start
 
     def _render(self, messages: list[Json], tools: list[Json], variables: Json) -> str:
         """A template that walks schemas can trip over one. That tool's schema is then shown in its description."""
         try:
-            return self._template.render(messages, tools or self._habits.no_tools, variables)
+            return self._habits.prompt(messages, tools, variables)
         except TemplateError:
             mended = [tool if self._habits.render([QUESTION], [tool]) else _in_words(tool) for tool in tools]
             if mended == tools:
                 raise
-            return self._template.render(messages, mended, variables)
-
-
-def _for_template(tool: Tool) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function}
+            return self._habits.prompt(messages, mended, variables)
 
 
 def _in_words(tool: Json) -> Json:
     function = tool["function"]
     schema = json.dumps(function["parameters"], ensure_ascii=False)
-    return _for_template(Tool(function["name"], f"{function['description']} Its arguments: {schema}".lstrip()))
+    return for_template(Tool(function["name"], f"{function['description']} Its arguments: {schema}".lstrip()))

@@ -2,10 +2,17 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
-from proxy.dialects.description import Calls
+from proxy.dialects.blocks import Calls, Elements, Literals, Tags
 from proxy.dialects.markup import fill
-from proxy.turn import Call, Json
+from proxy.parse.parameters import type_of
+from proxy.turn import Call, Json, Tool
+
+
+def for_template(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
 
 
 def spell_calls(calls: Sequence[Call], syntax: Calls) -> str:
@@ -32,9 +39,35 @@ def _spell(call: Call, index: str, syntax: Calls) -> str:
     if members := syntax.members:
         body = f'{{"{members.name[0]}": {_dumps(call.name)}, "{members.arguments[0]}": {body}}}'
     elif tags := syntax.tags:
-        values = {key: value if isinstance(value, str) else _dumps(value) for key, value in json.loads(body).items()}
-        body = "".join(fill(tags.open.text, key=key) + value + tags.close.text for key, value in values.items())
-    return fill(syntax.open.text, name=call.name, index=index, id=call.id) + body + syntax.close.text
+        body = "".join(_pair(key, value, tags) for key, value in json.loads(body).items())
+    elif syntax.elements:
+        body = _elements(json.loads(body), syntax.elements)
+    elif marks := syntax.literals:
+        pairs = (key + marks.assign + _literal(value, marks) for key, value in json.loads(body).items())
+        body = marks.open + ", ".join(pairs) + marks.close
+    return fill(syntax.open.text, name=call.name, index=index, id=call.id or index) + body + syntax.close.text
+
+
+def _pair(key: str, value: Any, tags: Tags) -> str:
+    text = value if isinstance(value, str) else _dumps(value)
+    if tags.quote and "<" in text:
+        text = tags.quote.open.text + text + tags.quote.close.text
+    kind = type_of(value)
+    if tags.is_typed:
+        kind = tags.string_type if kind == "string" else kind if kind in tags.other_types else tags.other_types[0]
+    return fill(tags.open.text, key=tags.spell_key(key), type=kind) + text + tags.close.text
+
+
+def _elements(value: Any, tags: Elements) -> str:
+    if not isinstance(value, dict | list):
+        return value if isinstance(value, str) else _dumps(value)
+    pairs = value.items() if isinstance(value, dict) else ((tags.item, item) for item in value)
+    return "".join(fill(tags.open.text, key=k) + _elements(v, tags) + fill(tags.close.text, key=k) for k, v in pairs)
+
+
+def _literal(value: Any, marks: Literals) -> str:
+    quote = marks.raw_quote
+    return quote.text + value + quote.text if quote and isinstance(value, str) else _dumps(value)
 
 
 def _dumps(value: object) -> str:

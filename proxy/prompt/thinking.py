@@ -13,9 +13,9 @@ def variables_for(thinking: Thinking, habits: Habits, dialect: Dialect) -> Json:
     variables: Json = {}
     if thinking.enabled is not None:
         variables = {name: on if thinking.enabled else off for name, (on, off) in habits.switches.items()}
-    effort = "none" if thinking.enabled is False else thinking.effort
-    if effort and (effort := dialect.efforts.get(effort, effort)) != "none":
-        variables["reasoning_effort"] = effort
+    asked = "none" if thinking.enabled is False else thinking.effort or (thinking.enabled and dialect.efforts.get("on"))
+    if asked and ((effort := dialect.efforts.get(asked, asked)) != "none" or dialect.efforts.get("none") == "none"):
+        variables[dialect.effort_variable] = effort
     return variables
 
 
@@ -25,6 +25,8 @@ def launch_defaults(servers_prompt: str, habits: Habits, dialect: Dialect) -> Ma
     Only the nearest match can be asked for: the server drops BOS, may have another date, and old builds
     render white space differently. In a tie, the template keeps its own defaults.
     """
+    if not servers_prompt:
+        return {}
 
     def likeness(variables: Json) -> int:
         ours, theirs = ("".join(text.split()) for text in (habits.render([QUESTION], None, variables), servers_prompt))

@@ -110,31 +110,27 @@ def _leading_to(goals: Iterable[S], edges: Mapping[S, Collection[S]]) -> set[S]:
     return found
 
 
-def free_text(exits: Mapping[str, str | None], may_end: Callable[[str], bool]) -> Automaton[str]:
+def free_text(exits: Mapping[str, str | None], then: Callable[[str], str | None] = lambda _: None) -> Automaton[str]:
     """Any text up to one of `exits`, which leads on to its expression, or with None is forbidden.
 
-    A state is the longest end of the text that begins one of them; `may_end` judges by that.
+    A state is the longest end of the text that begins one of them. `then` says what else may follow there.
     """
-    beginnings = {text[:size] for text in exits for size in range(len(text) + 1)} | {""}
+    following = _following(exits)
 
     def moves(state: str) -> Iterable[tuple[Ranges, str]]:
         if state in exits:
             return
-        ends = [state[start:] for start in range(len(state) + 1)]
-        following = sorted({text[len(end)] for end in ends for text in exits if text.startswith(end) and text != end})
-        for character in following:
-            yield single(character), next(end + character for end in ends if end + character in beginnings)
-        yield all_but(following), ""
+        ends = [state[start:] for start in reversed(range(len(state) + 1))]
+        targets = {character: end + character for end in ends for character in following.get(end, ())}
+        yield from ((single(character), target) for character, target in sorted(targets.items()))
+        yield all_but(targets), ""
 
-    return Automaton("", moves, lambda state: exits[state] if state in exits else "" if may_end(state) else None)
+    return Automaton("", moves, lambda state: exits[state] if state in exits else then(state))
 
 
 def none_of(texts: Collection[str]) -> Automaton[str | None]:
     """Any text but these. A state is the text so far, or None once that begins none of them."""
-    following: dict[str | None, set[str]] = {}
-    for text in texts:
-        for size, character in enumerate(text):
-            following.setdefault(text[:size], set()).add(character)
+    following = _following(texts)
 
     def moves(state: str | None) -> Iterable[tuple[Ranges, str | None]]:
         characters = sorted(following.get(state, ()))
@@ -142,3 +138,12 @@ def none_of(texts: Collection[str]) -> Automaton[str | None]:
         yield all_but(characters), None
 
     return Automaton("", moves, lambda state: None if state in texts else "")
+
+
+def _following(texts: Iterable[str]) -> dict[str | None, set[str]]:
+    """For each beginning of one of `texts`, the characters that go on from it."""
+    following: dict[str | None, set[str]] = {}
+    for text in texts:
+        for size, character in enumerate(text):
+            following.setdefault(text[:size], set()).add(character)
+    return following

@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 
-from proxy.dialects.description import Calls
+from proxy.dialects.blocks import Calls
 from proxy.schema.document import Document, SchemaError
 from proxy.schema.gbnf import Inexpressible, Rules
 from proxy.schema.json_rules import JsonRules
-from proxy.schema.markup_rules import TagRules
+from proxy.schema.literal_rules import LiteralRules
+from proxy.schema.markup_rules import ElementRules, TagRules
 from proxy.schema.shapes import TYPES, Shape, Shapes, types_of
 
 
@@ -50,15 +51,20 @@ def compile_schema(source: Source) -> Compiled | SchemaError:
 
 def _compile(document: Document, root: Any, source: Source, rules: Rules) -> Compiled:
     shapes = Shapes(document)
-    json = JsonRules(rules, shapes, ordered=not source.is_arguments, closed=source.is_arguments or source.strict)
+    syntax = source.syntax
+    if syntax and syntax.literals:
+        json: JsonRules = LiteralRules(rules, shapes, syntax.literals)
+    else:
+        json = JsonRules(rules, shapes, ordered=not source.is_arguments, closed=source.is_arguments or source.strict)
     outermost = shapes.of([root])
     if source.is_arguments:
         objects = [shape for shape in outermost if "object" in shape.types()] or [Shape()]
-        if source.syntax and source.syntax.tags:
-            ways = map(TagRules(rules, shapes, json, source.syntax, source.syntax.tags).arguments, objects)
-            expression = rules.choice(*ways)
+        if syntax and syntax.tags:
+            expression = rules.choice(*map(TagRules(rules, shapes, json, syntax, syntax.tags).arguments, objects))
+        elif syntax and syntax.elements:
+            expression = rules.choice(*map(ElementRules(rules, shapes, json, syntax.elements).arguments, objects))
         else:
-            expression = rules.choice(*(json.object(shape, len(objects), outermost=True) for shape in objects))
+            expression = rules.choice(*(json.arguments(shape, len(objects)) for shape in objects))
     else:
         expression = json.value([root])
     json.finish()

@@ -90,7 +90,7 @@ def check_sizes(turn: Turn) -> None:
 
 async def contract_for(turn: Turn, dialect: Dialect, all_strict: bool) -> Contract:
     """`all_strict` makes it an error for any call to break its schema."""
-    syntax = dialect.calls if dialect.calls and dialect.calls.tags else None
+    syntax = dialect.calls if dialect.calls and not dialect.calls.has_json_arguments else None
     offered = turn.offered_tools
     sources = [Source(msgspec.json.encode(tool.parameters), True, syntax=syntax) for tool in offered]
     sources += [Source(b"{}", True, syntax=syntax)] if offered else []

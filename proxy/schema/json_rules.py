@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from proxy.schema import members, numbers
 from proxy.schema.automata import Spelling, as_json, none_of
@@ -13,20 +13,29 @@ from proxy.schema.formats import FORMATS
 from proxy.schema.gbnf import Inexpressible, Rules, literal
 from proxy.schema.members import Member
 from proxy.schema.patterns import matching
-from proxy.schema.shapes import TYPES, Extras, Schemas, Shape, Shapes
+from proxy.schema.shapes import TYPES, Extras, Schemas, Shape, Shapes, types_of
 
 _BUDGET = 12_000  # rules for one schema; parts are written from the outside in, and the innermost are relaxed
 MOST_VALUES = 500
-_COMMA = '"," ws'
+COMMA = '"," ws'
 _QUOTE = literal('"')
-_CONSTANTS = {"boolean": ['"true"', '"false"'], "null": ['"null"']}
 
 # llama.cpp follows alternatives that begin alike side by side, and nesting multiplies them until it hangs.
 _WIDEST = 64
 
 
+class Punctuation(NamedTuple):
+    """Of an object, as expressions."""
+
+    open: str = '"{"'
+    assign: str = '":"'
+    close: str = '"}"'
+
+
 class JsonRules:
     """`ordered`: keys come in the schema's order. `closed`: an object has only the keys that its schema states."""
+
+    constants = {"boolean": ['"true"', '"false"'], "null": ['"null"']}
 
     def __init__(self, rules: Rules, shapes: Shapes, ordered: bool, closed: bool) -> None:
         self._rules = rules
@@ -38,11 +47,18 @@ class JsonRules:
         self._matching = cache(self._write_matching)
         self._between = cache(lambda *bounds: numbers.between(rules, *bounds))
 
+    @property
+    def is_affordable(self) -> bool:
+        return self._rules.cost < _BUDGET
+
+    def arguments(self, shape: Shape, width: int) -> str:
+        return self.object(shape, width, Punctuation())
+
     def value(self, schemas: Schemas, width: int = 1) -> str:
         """The name of its rule, which `finish` writes. `width` counts the alternatives that may be open around it."""
         schemas = [schema for schema in schemas if schema is not True]
         if not schemas or width > _WIDEST:
-            return "value"
+            return self._any("value")
         key = frozenset(map(id, schemas)), width
         if key not in self._names:
             self._names[key] = self._rules.reserve()
@@ -52,7 +68,7 @@ class JsonRules:
     def finish(self) -> None:
         while self._waiting:
             name, shapes, width = self._waiting.popleft()
-            self._rules.define(name, self.alternatives(shapes, width) or ["value"])
+            self._rules.define(name, self.alternatives(shapes, width) or [self._any("value")])
 
     def alternatives(self, shapes: list[Shape], width: int = 1, types: tuple[str, ...] = TYPES) -> list[str]:
         width *= self._overlap(shapes)
@@ -79,19 +95,21 @@ class JsonRules:
         listings = shape.each("properties")
         return shape.extras(only_stated=self._closed and (any(listings) or (outermost and bool(listings))))
 
-    def object(self, shape: Shape, width: int = 1, outermost: bool = False) -> str:
+    def object(self, shape: Shape, width: int = 1, outermost: Punctuation | None = None) -> str:
         rules, shape = self._rules, manageable(shape)
-        listed = self.listed(shape, lambda key, schemas: f'{spelled(key)} ":" ws {self.value(schemas, width)}')
-        extras = self.extras(shape, outermost)
+        opener, assign, closer = outermost or Punctuation()
+        listed = self.listed(shape, lambda key, each: f"{self._listed_key(key)} {assign} ws {self.value(each, width)}")
+        extras = self.extras(shape, bool(outermost))
         ways = [
-            f'{self._key(shape, extra)} ":" ws {self.value(extra.schemas, width * len(extras))}' for extra in extras
+            f"{self._extra_key(shape, extra)} {assign} ws {self.value(extra.schemas, width * len(extras))}"
+            for extra in extras
         ]
         arrange = members.in_order if self._ordered and len(listed) <= members.MOST_IN_ORDER else members.in_any_order
-        inside = arrange(rules, listed, rules.choice(*ways) if ways else None, _COMMA)
+        inside = arrange(rules, listed, rules.choice(*ways) if ways else None, COMMA)
         if not inside:
-            return '"{" ws "}"'
+            return f"{opener} ws {closer}"
         needed = shape.required() or shape.counts("Properties")[0]
-        return f'"{{" ws {inside} ws "}}"' if needed else f'"{{" ws {rules.optional(f"{inside} ws")} "}}"'
+        return f"{opener} ws {f'{inside} ws' if needed else rules.optional(f'{inside} ws')} {closer}"
 
     def _overlap(self, shapes: list[Shape]) -> int:
         """How many of the shapes one value could be read as, when it opens a value inside it."""
@@ -110,16 +128,16 @@ class JsonRules:
         return None
 
     def _of_shape(self, shape: Shape, width: int, wanted: tuple[str, ...]) -> Iterator[str]:
-        affordable = self._rules.cost < _BUDGET
+        affordable = self.is_affordable
         if (values := shape.values()) is not None and len(values) <= MOST_VALUES and affordable:
-            yield from (spelled(value) for value in values if "string" in wanted or not isinstance(value, str))
+            yield from (self._spelled(value) for value in values if not set(wanted).isdisjoint(types_of(value)))
             return
         types = [name for name in shape.types() if name in wanted]
         for name in types:
-            if name in _CONSTANTS:
-                yield from _CONSTANTS[name]
+            if name in self.constants:
+                yield from self.constants[name]
             elif name != "integer" or "number" not in types:
-                yield self._of_type(shape, name, width) if affordable else name
+                yield self._of_type(shape, name, width) if affordable else self._any(name)
 
     def _of_type(self, shape: Shape, name: str, width: int) -> str:
         if name == "object":
@@ -127,9 +145,7 @@ class JsonRules:
         if name == "array":
             return self._array(shape, width)
         if name == "string":
-            return (
-                f"{_QUOTE} {self.text(shape, as_json) or self._rules.repeat('char', *shape.counts('Length'))} {_QUOTE}"
-            )
+            return self._string(shape)
         if any(bounds := shape.bounds()):
             with suppress(Inexpressible):
                 return self._between(*bounds, name == "integer")
@@ -142,17 +158,49 @@ class JsonRules:
         rest = None
         if self._shapes.of(others) and (most is None or most > count):
             item = self.value(others, width)
-            more = rules.repeat(f"{_COMMA} {item}", max(least - count - 1, 0), most and most - count - 1)
+            more = rules.repeat(f"{COMMA} {item}", max(least - count - 1, 0), most and most - count - 1)
             rest = f"{item} {more}"
         for position in reversed(range(count)):
-            after = f"{_COMMA} {rest}" if rest else ""
+            after = f"{COMMA} {rest}" if rest else ""
             after = after if position + 1 < least or not after else rules.optional(after)
             rest = rules.choice(f"{self.value(leading[position], width)} {after}")
         if not rest:
             return '"[" ws "]"'
         return f'"[" ws {rest} ws "]"' if least else f'"[" ws {rules.optional(f"{rest} ws")} "]"'
 
-    def _key(self, shape: Shape, extra: Extras) -> str:
+    def _write_matching(self, pattern: str, shortest: int, longest: int | None, spell: Spelling) -> str | None:
+        for lengths in dict.fromkeys([(shortest, longest), (0, None)]):
+            with suppress(Inexpressible):
+                return matching(pattern, *lengths).write(self._rules, spell)
+        return None
+
+    def _spelled(self, value: Any) -> str:
+        if isinstance(value, dict):
+            brackets, parts = "{}", [f'{self._listed_key(key)} ":" ws {self._spelled(v)}' for key, v in value.items()]
+        elif isinstance(value, list):
+            brackets, parts = "[]", list(map(self._spelled, value))
+        else:
+            return self._scalar(value)
+        return f'"{brackets[0]}" ws {f" {COMMA} ".join(parts)} ws "{brackets[1]}"'
+
+    # The notation, which `LiteralRules` replaces
+
+    def _any(self, kind: str) -> str:
+        """The rule for any `value`, or for any of one type."""
+        return kind
+
+    def _string(self, shape: Shape) -> str:
+        return f"{_QUOTE} {self.text(shape, as_json) or self._rules.repeat('char', *shape.counts('Length'))} {_QUOTE}"
+
+    def _scalar(self, value: Any) -> str:
+        """Characters beyond ASCII may be written as they are, or all escaped."""
+        plain, escaped = (literal(json.dumps(value, ensure_ascii=only_ascii)) for only_ascii in (False, True))
+        return plain if plain == escaped else f"({plain} | {escaped})"
+
+    def _listed_key(self, key: str) -> str:
+        return self._scalar(key)
+
+    def _extra_key(self, shape: Shape, extra: Extras) -> str:
         inside = None
         if extra.key_pattern is not None:
             inside = self._matching(extra.key_pattern, 0, None, as_json)
@@ -161,25 +209,7 @@ class JsonRules:
                 inside = none_of(listed).write(self._rules, as_json)
         return f"{_QUOTE} {inside} {_QUOTE}" if inside else "string"
 
-    def _write_matching(self, pattern: str, shortest: int, longest: int | None, spell: Spelling) -> str | None:
-        for lengths in dict.fromkeys([(shortest, longest), (0, None)]):
-            with suppress(Inexpressible):
-                return matching(pattern, *lengths).write(self._rules, spell)
-        return None
-
 
 def manageable(shape: Shape) -> Shape:
     """llama.cpp follows every key that may come next, at a cost that grows with the square of their number."""
     return shape if len(shape.members()) <= MOST_VALUES else Shape()
-
-
-def spelled(value: Any) -> str:
-    """One JSON value. Characters beyond ASCII may be written as they are, or all escaped."""
-    if value and isinstance(value, dict | list):
-        if isinstance(value, dict):
-            brackets, parts = "{}", [f'{spelled(key)} ":" ws {spelled(each)}' for key, each in value.items()]
-        else:
-            brackets, parts = "[]", list(map(spelled, value))
-        return f'"{brackets[0]}" ws {f" {_COMMA} ".join(parts)} ws "{brackets[1]}"'
-    plain, escaped = (literal(json.dumps(value, ensure_ascii=only_ascii)) for only_ascii in (False, True))
-    return plain if plain == escaped else f"({plain} | {escaped})"

@@ -1,13 +1,15 @@
-"""A dialect's markup as GBNF, and arguments written as tagged pairs."""
+"""A dialect's markup as GBNF, and arguments written as tags: flat pairs, or nested elements."""
 
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import cached_property
 
-from proxy.dialects.description import Calls, Tags
+from proxy.dialects.blocks import Calls, Elements, Tags
 from proxy.dialects.markup import Field
 from proxy.schema import members
 from proxy.schema.automata import as_text, free_text, single, without
-from proxy.schema.gbnf import Inexpressible, Ranges, Rules, literal
+from proxy.schema.gbnf import NOTHING, Inexpressible, Ranges, Rules, literal
 from proxy.schema.json_rules import MOST_VALUES, JsonRules, manageable
 from proxy.schema.shapes import TYPES, Schemas, Shape, Shapes, types_of
 
@@ -15,69 +17,161 @@ USUAL_GAPS = ("", "\n", " ", "\n\n")
 
 _NOT_STRINGS = tuple(name for name in TYPES if name != "string")
 _IN_PYTHON = {'"true"': '"True"', '"false"': '"False"', '"null"': '"None"'}  # several templates print these
-_OTHER_FIELDS = {"index": "[0-9]{1,6}"}
-_IDENTIFIER = "[a-zA-Z0-9_]{1,40}"
-_ANY_KEY = r'[^<>"\x00-\x1F]{1,100}'
+_ANY_KEY = r'[^<>"/\x00-\x1F] [^<>"\x00-\x1F]{0,99}'
+_OTHER_FIELDS = {"index": "[0-9]{1,6}", "type": _ANY_KEY}
+_NAME = Field("name")
+IDENTIFIER = r"[a-zA-Z0-9_\x2D]{1,64}"
 
 
-def markup(parts: Iterable[str | Field], **fields: str) -> str:
-    """The parts of a pattern, with expressions for its fields. White space may stand between two words."""
+def markup(parts: Iterable[str | Field], gap: str = "gap", **fields: str) -> str:
+    """The parts of a pattern, with expressions for its fields. White space may follow a word or a name."""
     expressions: list[str] = []
     previous: str | Field | None = None
     for part in parts:
         if isinstance(part, Field):
-            expressions.append((_OTHER_FIELDS | fields).get(part.name, _IDENTIFIER))
+            expressions.append((_OTHER_FIELDS | fields).get(part.name, IDENTIFIER))
         else:
-            expressions += ["gap", literal(part)] if isinstance(previous, str) else [literal(part)]
+            expressions += [gap, literal(part)] if isinstance(previous, str) or previous == _NAME else [literal(part)]
         previous = part
     return " ".join(expressions)
 
 
-class TagRules:
-    def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules, syntax: Calls, tags: Tags) -> None:
+class _Pairs:
+    """What the two kinds of tags share: members in any order, and strings without quotes."""
+
+    def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules) -> None:
         self._rules = rules
         self._shapes = shapes
         self._json = json
+
+    def _members(self, shape: Shape, pair: Callable[[str | None, Schemas], str], outermost: bool) -> str:
+        """`pair` gets None for any key."""
+        shape = manageable(shape)
+        extras = self._json.extras(shape, outermost)
+        extra = pair(None, extras[0].schemas if len(extras) == 1 else []) if extras else None
+        pairs = members.in_any_order(self._rules, self._json.listed(shape, pair), extra, separator="")
+        return NOTHING if not pairs else pairs if shape.required() else self._rules.optional(pairs)
+
+    def _strings(self, shapes: list[Shape]) -> list[str] | None:
+        """None where nearly any text will do."""
+        texts = []
+        for shape in shapes:
+            if (values := shape.values()) is not None and len(values) <= MOST_VALUES:
+                texts += [literal(value) for value in values if "string" in types_of(value)]
+            elif "string" in shape.types():
+                if not (text := self._json.text(shape, _without_markup)):
+                    return None
+                texts.append(text)
+        return texts
+
+
+class TagRules(_Pairs):
+    def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules, syntax: Calls, tags: Tags) -> None:
+        super().__init__(rules, shapes, json)
         self._tags = tags
         # As in the parser, a string may hold its closer unless the call's markup goes on after that.
         closer = tags.close.words[0]
         following = (tags.open.words[0], *syntax.close.words[:1])
         forbidden = dict.fromkeys(closer + gap + word for gap in USUAL_GAPS for word in following)
         self._closer = literal(closer)
-        self._any_string = free_text(forbidden, may_end=lambda end: end == closer).write(rules)
+        self._any_string = free_text(forbidden, lambda end: "" if end == closer else None).write(rules)
+        if quote := tags.quote:
+            inside = free_text({quote.close.text + closer: ""}).write(rules)
+            self._any_string = rules.choice(self._any_string, f"{literal(quote.open.text)} {inside}")
 
     def arguments(self, shape: Shape) -> str:
-        shape = manageable(shape)
-        listed = self._json.listed(shape, lambda key, schemas: self._pair(literal(key), schemas))
-        extras = self._json.extras(shape, outermost=True)
-        extra = self._pair(_ANY_KEY, extras[0].schemas if len(extras) == 1 else []) if extras else None
-        pairs = members.in_any_order(self._rules, listed, extra, separator="")
-        return "" if not pairs else pairs if shape.required() else self._rules.optional(pairs)
+        return self._members(shape, self._pair, outermost=True)
 
-    def _pair(self, key: str, schemas: Schemas) -> str:
-        return f"{markup(self._tags.open.parts, key=key)} {self._value(self._shapes.of(schemas))} gap"
+    def _pair(self, key: str | None, schemas: Schemas) -> str:
+        tags, rules, shapes = self._tags, self._rules, self._shapes.of(schemas)
+        spelled = _ANY_KEY if key is None else literal(tags.spell_key(key))
+        string, other = self._string(shapes), self._other(shapes)
+        if not tags.is_typed:
+            is_free = string == self._any_string
+            value = self._any_string if is_free else rules.choice(*filter(None, (string, other)))
+            return f"{markup(tags.open.parts, key=spelled)} {value} gap"
+        types = (literal(tags.string_type), rules.choice(*map(literal, tags.other_types)))
+        ways = zip(types, (string, other), strict=True)
+        typed = (f"{markup(tags.open.parts, key=spelled, type=kind)} {value}" for kind, value in ways if value)
+        return f"{rules.choice(*typed)} gap"
 
-    def _value(self, shapes: list[Shape]) -> str:
-        """With its closer."""
-        ways = []
+    def _string(self, shapes: list[Shape]) -> str | None:
+        """With its closer. Where no value at all fits the schema, any string does."""
         with suppress(Inexpressible):
-            padding = [self._rules.optional(literal(space)) for space in (self._tags.open.trail, self._tags.close.lead)]
-            texts = [text for shape in shapes for text in self._strings(shape)]
-            ways += [f"{padding[0]} {self._rules.choice(*texts)} {padding[1]} {self._closer}"] if texts else []
-            if others := self._json.alternatives(shapes, types=_NOT_STRINGS):
-                others += [_IN_PYTHON[way] for way in others if way in _IN_PYTHON]
-                ways.append(f"gap {self._rules.choice(*others)} gap {self._closer}")
-        return self._rules.choice(*ways) if ways else self._any_string
+            if texts := self._strings(shapes):
+                before, after = (
+                    self._rules.optional(literal(s)) for s in (self._tags.open.trail, self._tags.close.lead)
+                )
+                return f"{before} {self._rules.choice(*texts)} {after} {self._closer}"
+            if texts is not None and self._other(shapes):
+                return None
+        return self._any_string
 
-    def _strings(self, shape: Shape) -> list[str]:
-        """Raises Inexpressible where nearly any text will do."""
-        if (values := shape.values()) is not None and len(values) <= MOST_VALUES:
-            return [literal(value) for value in values if "string" in types_of(value)]
-        if "string" not in shape.types():
+    def _other(self, shapes: list[Shape]) -> str | None:
+        if not self._tags.is_typed and self._strings(shapes) is None:
+            return None  # any text will do
+        if not (ways := self._json.alternatives(shapes, types=_NOT_STRINGS)):
+            return None
+        return f"gap {self._rules.choice(*ways, *filter(None, map(_IN_PYTHON.get, ways)))} gap {self._closer}"
+
+
+class ElementRules(_Pairs):
+    """That a closer has the key of its opener, where the schema does not list that key, is left to the parser."""
+
+    def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules, tags: Elements) -> None:
+        super().__init__(rules, shapes, json)
+        self._tags = tags
+        self._names: dict[frozenset[int], str] = {}
+        self._waiting: deque[tuple[str, Schemas]] = deque()
+
+    def arguments(self, shape: Shape) -> str:
+        expression = self._members(shape, self._element, outermost=True)
+        while self._waiting:
+            name, schemas = self._waiting.popleft()
+            self._rules.define(name, self._insides(self._shapes.of(schemas)) or [self._anything])
+        return expression
+
+    def _element(self, key: str | None, schemas: Schemas) -> str:
+        identity = frozenset(id(schema) for schema in schemas if schema is not True)
+        if identity and identity not in self._names:
+            self._names[identity] = self._rules.reserve()
+            self._waiting.append((self._names[identity], schemas))
+        return self._tagged(_ANY_KEY if key is None else literal(key), self._names.get(identity) or self._anything)
+
+    def _tagged(self, key: str, inside: str) -> str:
+        opener, closer = (markup(tag.parts, NOTHING, key=key) for tag in (self._tags.open, self._tags.close))
+        return f"{opener} {inside} {closer} gap"
+
+    def _insides(self, shapes: list[Shape]) -> list[str]:
+        """None at all where the schema is to be relaxed. Alternatives that begin alike would multiply with depth."""
+        containers = [(shape, name) for shape in shapes for name in shape.types() if name in ("object", "array")]
+        if len({name for _, name in containers}) < len(containers) or not self._json.is_affordable:
             return []
-        if text := self._json.text(shape, _without_markup):
-            return [text]
-        raise Inexpressible
+        ways = self._strings(shapes)
+        if ways is None:
+            ways = [self._text]
+        else:
+            ways += self._json.alternatives(shapes, types=("number", "integer", "boolean", "null"))
+        ways += [NOTHING] if '"null"' in ways else []
+        for shape, name in containers:
+            if name == "object":
+                ways.append(self._members(shape, self._element, outermost=False))
+            else:
+                leading, others = shape.items()
+                item = self._element(self._tags.item, [] if leading else others)
+                ways.append(self._rules.repeat(item, *shape.counts("Items")))
+        return ways
+
+    @cached_property
+    def _text(self) -> str:
+        tags = (self._tags.open.text.partition("{key}")[0], self._tags.closing.text)
+        return free_text(dict.fromkeys(tags), lambda _: "").write(self._rules)
+
+    @cached_property
+    def _anything(self) -> str:
+        name = self._rules.reserve()
+        self._rules.define(name, [self._text, self._rules.repeat(self._tagged(_ANY_KEY, name), 1)])
+        return name
 
 
 def _without_markup(ranges: Ranges) -> list[str]:

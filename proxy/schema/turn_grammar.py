@@ -1,19 +1,22 @@
 """The grammar of a whole turn: the dialect's structure around the answer and the calls, with reasoning left free.
 
 There is no lazy grammar. A trigger fires inside reasoning too, and a token that runs past one kills most builds.
-Free text is cheap, because the server tests only the token that was sampled.
+Free text is cheap, because the server tests only the token that was sampled. A call may begin anywhere in it,
+and the text itself cannot hold the beginning of one; so from there on, only the call is left.
 """
 
-import json
 from dataclasses import dataclass
 from functools import lru_cache
 
 from proxy.dialects import Dialect, Start
-from proxy.dialects.description import Calls, Channels
-from proxy.dialects.markup import fill
+from proxy.dialects.blocks import Channels, Region
+from proxy.dialects.markup import Pattern, is_markup
+from proxy.schema import call_rules
 from proxy.schema.automata import free_text
-from proxy.schema.gbnf import Rules, literal
-from proxy.schema.markup_rules import USUAL_GAPS, markup
+from proxy.schema.gbnf import NOTHING, Rules, literal
+from proxy.schema.markup_rules import IDENTIFIER, markup
+
+_SPACES = "[ ]{0,2}"  # a header is one line
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,100 +42,131 @@ def turn_rules(dialect: Dialect, start: Start, wanted: Wanted) -> str:
     """With `root`."""
     rules = Rules("t")
     if dialect.channels:
-        rules.define("root", [_messages(rules, dialect.channels, start, wanted)])
+        rules.define("root", [_messages(rules, dialect, dialect.channels, start, wanted)])
     else:
-        rules.define("root", _regions(rules, dialect, start, wanted))
+        rules.define("root", _Regions(rules, dialect, wanted).turn(start))
     return str(rules)
 
 
-def _text(rules: Rules, exits: dict[str, str | None], may_end: bool) -> str:
-    return free_text(exits, lambda _: may_end).write(rules)
+def _ending(rules: Rules, dialect: Dialect) -> str:
+    trailers = dialect.trailers and rules.repeat(f"{rules.choice(*map(literal, dialect.trailers))} gap", 0, 4)
+    return rules.choice(f"gap {trailers or ''}")
 
 
-def _regions(rules: Rules, dialect: Dialect, start: Start, wanted: Wanted) -> list[str]:
-    answer, exits = rules.reserve(), dict[str, str | None]()
-    ways = []
-    if dialect.calls and wanted.tools:
-        (opener, header), rest = _calls(rules, dialect.calls, wanted)
-        rest = f"{rest} {answer if wanted.is_free and not wanted.one_call else 'gap'}"
-        exits = {opener + gap + header: rest for gap in USUAL_GAPS}
-        ways.append(f"gap {literal(opener)} gap {literal(header)} {rest}")
-    elif dialect.calls and wanted.forbids_calls:
-        exits = dict.fromkeys(dialect.calls.trigger.words)
+class _Regions:
+    def __init__(self, rules: Rules, dialect: Dialect, wanted: Wanted) -> None:
+        self._rules = rules
+        self._dialect = dialect
+        self._wanted = wanted
+        self._ending = _ending(rules, dialect)
+        self._text = rules.reserve() if wanted.is_free else None
+        self._calls = self._calls_after("")
+        if self._text:
+            self._define_text(self._text)
 
-    if wanted.is_free:
-        ways = [_text(rules, exits, may_end=True)]
-    elif wanted.answer and not wanted.must_call:
-        ways.append(f"gap {wanted.answer} gap")
-        if wrapper := dialect.content:
-            opening, closing = literal(wrapper.open.words[0]), rules.optional(literal(wrapper.close.words[0]))
-            ways.append(f"gap {opening} gap {wanted.answer} gap {closing}")
-    rules.define(answer, ways)
+    def turn(self, start: Start) -> list[str]:
+        rules, reasoning, wanted = self._rules, self._dialect.reasoning, self._wanted
+        answer = self._answer(self._dialect.prompted if start is not Start.MID_ANSWER else "")
+        if not reasoning or start in (Start.CONTENT, Start.MID_ANSWER):
+            return [answer]
+        inside = self._reasoning(reasoning, answer)
+        if start is not Start.REASONING:
+            return [answer, f"gap {rules.choice(*map(literal, reasoning.open.words))} {inside}"]
+        skips_reasoning = wanted.answer and wanted.answer_is_container and not wanted.must_call
+        return [inside, f"gap {wanted.answer} gap"] if skips_reasoning else [inside]
 
-    if not dialect.reasoning or start in (Start.CONTENT, Start.MID_ANSWER):
-        return [answer]
-    # In reasoning a call is only a possibility: the text may as well go on.
-    reasoning = rules.reserve()
-    rehearsals = {text: rules.choice(rest, reasoning) for text, rest in exits.items() if rest and not wanted.is_free}
-    rules.define(
-        reasoning,
-        [_text(rules, {**rehearsals, **dict.fromkeys(dialect.reasoning.close.words, answer)}, wanted.is_free)],
-    )
-    if start is not Start.REASONING:
-        return [answer, *(f"gap {literal(word)} {reasoning}" for word in dialect.reasoning.open.words)]
-    skips_reasoning = wanted.answer and wanted.answer_is_container and not wanted.must_call
-    return [reasoning, f"gap {wanted.answer} gap"] if skips_reasoning else [reasoning]
+    def _calls_after(self, prompted: str) -> str | None:
+        """With the rest of the turn."""
+        syntax, wanted = self._dialect.calls, self._wanted
+        if not (syntax and wanted.tools):
+            return None
+        rest = self._text if self._text and not wanted.one_call else self._ending
+        return f"{call_rules.calls(self._rules, syntax, wanted.tools, wanted.one_call, prompted)} {rest}"
+
+    def _define_text(self, name: str) -> None:
+        rules, syntax = self._rules, self._dialect.calls
+        exits: dict[str, str | None] = {}
+        if syntax and self._calls:
+            exits = dict.fromkeys(call_rules.beginnings(syntax, [name for name, _ in self._wanted.tools]))
+            exits["`"] = _code(rules, name)
+        elif syntax and self._wanted.forbids_calls:
+            opener = syntax.opening[0]
+            is_telling = is_markup(opener) and not any(opener in word for word in self._dialect.trailers)
+            exits = dict.fromkeys([opener] if is_telling else call_rules.beginnings(syntax, ()))
+        then = rules.optional(self._calls) if self._calls else ""
+        rules.define(name, [free_text(exits, lambda _: then).write(rules)])
+
+    def _answer(self, prompted: str) -> str:
+        rules, wrapper, wanted = self._rules, self._dialect.content, self._wanted
+        ways = []
+        if self._text:
+            ways.append(self._text)
+        elif wanted.answer and not wanted.must_call:
+            fenced = f'"```" {rules.optional(literal("json"))} "\\n" gap {wanted.answer} gap "```"'
+            ways.append(f"gap {rules.choice(wanted.answer, fenced)} {self._ending}")
+        if wrapper and ways and (prompted or not self._text):
+            openers = rules.choice(*(literal(word.removeprefix(prompted)) for word in wrapper.open.words))
+            apart = literal(wrapper.open.trail) if prompted else ""
+            ways = [f"gap {openers} {apart} {ways[0]}", *(() if prompted else ways)]
+        if self._calls and (prompted or not self._text):
+            ways.append(f"{self._ending} {self._calls_after(prompted)}")  # the answer's own markup may be left to close
+        return rules.choice(*ways)
+
+    def _reasoning(self, region: Region, answer: str) -> str:
+        """In reasoning a call is only a possibility: the text may as well go on."""
+        rules, words = self._rules, region.close.words
+        exits = {
+            word: f"{rules.choice(*(literal(w.removeprefix(word)) for w in words if w.startswith(word)))} {answer}"
+            for word in words
+        }
+        then = "" if self._wanted.is_free else self._calls and rules.choice(self._calls)
+        return free_text(exits, lambda _: then).write(rules)
 
 
-def _calls(rules: Rules, syntax: Calls, wanted: Wanted) -> tuple[tuple[str, str], str]:
-    """The opener and the start of the header, by which calls have begun; and all that follows those."""
-    section = syntax.section
-    parts = [*section.open.parts, *syntax.open.parts, *(['{"'] if syntax.members else [])]
-    words = next((index for index, part in enumerate(parts) if not isinstance(part, str)), len(parts))
-    begun = min(words, 2)
-
-    def call_from(position: int) -> str:
-        lead = markup(parts[position:words])
-        bodies = (
-            _body(rules, syntax, markup(parts[words:], name=literal(name)), name, rule) for name, rule in wanted.tools
-        )
-        closer = f"gap {markup(syntax.close.parts)}" if syntax.close else ""
-        return f"{'gap ' + lead if lead else ''} {rules.choice(*bodies)} {closer}"
-
-    rest = call_from(begun)
-    # Without a section, the free text around a call leads to the next one.
-    if not wanted.one_call and (section.open or not wanted.is_free):
-        separator = f"gap {markup(section.separator.parts)}" if section.separator else ""
-        rest += " " + rules.repeat(f"{separator} {call_from(len(section.open.parts))}")
-    if section.close:
-        rest += f" gap {markup(section.close.parts)}"
-    return (str(parts[0]), str(parts[1]) if begun > 1 else ""), rules.choice(rest)
+def _code(rules: Rules, text: str) -> str:
+    """What follows a backtick: a code span or a fence, in which a call is a quotation, and then `text`."""
+    span = free_text({"`": text, "\n": text}, lambda _: "").write(rules)
+    fence = free_text({"```": text}, lambda _: "").write(rules)
+    begun = rules.choice(NOTHING, rf'"\n" {text}', rf"[^`\n\x00] {span}")
+    return rules.choice(begun, f'"`" {begun}', f'"``" {fence}')
 
 
-def _body(rules: Rules, syntax: Calls, header: str, name: str, arguments: str) -> str:
-    if not syntax.members:
-        return f"{header} gap {arguments}"
-    # The quote before the first key has been read with the opener.
-    named = literal(f'{syntax.members.name[0]}":') + " ws " + literal(json.dumps(name, ensure_ascii=False))
-    given = literal(f'{syntax.members.arguments[0]}":') + f" ws {arguments}"
-    between = '"," ws "\\""'
-    return f'{header} {rules.choice(f"{named} {between} {given}", f"{given} {between} {named}")} ws "}}"'
+def _messages(rules: Rules, dialect: Dialect, syntax: Channels, start: Start, wanted: Wanted) -> str:
+    def header(text: str, labels: str = "", **fields: str) -> str:
+        delimiter = "" if text.endswith(syntax.body.words) else f"{labels} {literal(syntax.body.words[0])}"
+        return f"{_SPACES if text[:1] == ' ' else ''} {markup(Pattern(text).parts, _SPACES, **fields)} {delimiter}"
 
+    def text_before(rest: str) -> str:
+        return free_text({syntax.end.words[0]: rest}, lambda _: "" if wanted.is_free else None).write(rules)
 
-def _messages(rules: Rules, syntax: Channels, start: Start, wanted: Wanted) -> str:
-    answer = f"gap {wanted.answer} gap" if wanted.answer else "any*"
+    message, ending = rules.reserve(), _ending(rules, dialect)
+    begin = markup(Pattern(syntax.start.text).parts, _SPACES)
+    aside = text_before(rules.choice(f"{begin} {message}", *([ending] if wanted.is_free else [])))
+    answer = f"gap {wanted.answer} {ending}" if wanted.answer else aside
     if start is Start.MID_ANSWER:
+        rules.define(message, [f"{header(syntax.answer)} {answer}"])
         return answer
-    body = literal(syntax.body.text)
-    labelled = f"{rules.choice(*map(literal, ('', *syntax.labels)))} {body}"
-    endings = [] if wanted.must_call else [f"{literal(syntax.answer)} {labelled} {answer}"]
-    for name, arguments in wanted.tools:
-        headers = rules.choice(*(literal(fill(header, name=name)) for header in syntax.calls))
-        endings.append(f"{headers} {labelled} gap {arguments} gap")
 
-    message = rules.reserve()
-    text = _text(rules, {syntax.end.words[0]: f"{literal(syntax.start.text)} {message}"}, wanted.is_free)
+    spaced = (f"{_SPACES} {markup(Pattern(label).parts, _SPACES)}" for label in syntax.labels)
+    labels = rules.choice(NOTHING, *dict.fromkeys(spaced))
+    ways = [] if wanted.must_call else [f"{header(syntax.answer, labels)} {answer}"]
+    if wanted.tools:
+        calls = rules.reserve()
+        more = (
+            ending if wanted.one_call else rules.choice(ending, f"gap {literal(syntax.end.words[0])} {begin} {calls}")
+        )
+        if dialect.calls:
+            # The body names the tool again, so a header's name matters only where it tells a call from text.
+            names = rules.choice(
+                *(literal(name) for name, _ in wanted.tools), *([] if syntax.recipient else [IDENTIFIER])
+            )
+            bodies = [(names, call_rules.calls(rules, dialect.calls, wanted.tools, wanted.one_call))]
+        else:
+            bodies = [(literal(name), arguments) for name, arguments in wanted.tools]
+        headers = [rules.choice(*(header(each, labels, name=name) for each in syntax.calls)) for name, _ in bodies]
+        rules.define(calls, [f"{each} gap {body} {more}" for each, (_, body) in zip(headers, bodies, strict=True)])
+        ways.append(calls)
     asides = [] if start is Start.CONTENT else [syntax.reasoning]
     asides += syntax.preambles if wanted.is_free else ()
-    rules.define(message, [*endings, *(f"{literal(header)} {body} {text}" for header in asides)])
-    return message
+    rules.define(message, [*ways, *(f"{header(each)} {aside}" for each in asides)])
+    return aside if start is Start.REASONING else f"{rules.optional(begin)} {message}"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Any, NoReturn
+from typing import Any
 
 import jsonschema
 import referencing
@@ -13,6 +13,7 @@ import regex
 from jsonschema.exceptions import best_match
 from jsonschema.protocols import Validator
 
+from proxy.reading import refuse_constant
 from proxy.schema.formats import FORMATS
 
 DRAFTS: dict[str, type[Validator]] = {
@@ -28,7 +29,7 @@ _LONGEST_REASON = 300
 def fault_in(text: str, schema: Any, draft: str) -> str | None:
     """Where and why `text` is not valid. This can take any length of time: see `bounded`."""
     try:
-        instance = json.loads(text, parse_constant=_refuse)
+        instance = json.loads(text, parse_constant=refuse_constant)
     except (ValueError, RecursionError) as error:
         return f"$: not JSON ({error})"
     # An empty registry, since the default one downloads what a $ref names.
@@ -79,7 +80,3 @@ def _format_checker() -> jsonschema.FormatChecker:
 
         checker.checks(name)(conforms)
     return checker
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is no number")

@@ -3,6 +3,8 @@
 import json
 from dataclasses import replace
 
+from hypothesis import strategies as st
+
 from proxy.dialects import Start, shipped
 from proxy.events import CallArguments, CallEnded, CallStarted, Content, Reasoning, Repaired
 from proxy.parse import Parser
@@ -17,6 +19,12 @@ TOOLS = {
 
 def parser_for(dialect, start=Start.UNDECIDED, tools=TOOLS, hold=None):
     return Parser(shipped()[dialect] if isinstance(dialect, str) else dialect, start, tools, hold)
+
+
+@st.composite
+def cut_up(draw, text):
+    cuts = sorted(draw(st.lists(st.integers(0, len(text)), max_size=12)))
+    return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
 
 
 def joined(events):

@@ -1,0 +1,204 @@
+"""The building blocks of a dialect file. docs/dialects.md describes each for authors."""
+
+from functools import cached_property
+
+import msgspec
+
+from proxy.dialects.markup import Marker, Pattern, is_markup
+
+_NOTHING = Pattern("")
+
+
+class Block(msgspec.Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields=True, dict=True):
+    pass
+
+
+class Detect(Block, frozen=True):
+    """Substrings of the chat template's source."""
+
+    all: tuple[str, ...] = ()
+    none: tuple[str, ...] = ()
+    rank: int = 0
+    """Of the dialects that match, the highest wins."""
+
+    def matches(self, template: str) -> bool:
+        return all(text in template for text in self.all) and not any(text in template for text in self.none)
+
+
+class Region(Block, frozen=True):
+    open: Marker
+    close: Marker
+
+
+class Wrapper(Block, frozen=True):
+    """Markup around the answer."""
+
+    open: Marker
+    close: Marker | None = None
+    always: bool = False
+    """Whether every answer has it, so that one which is begun for the model needs it too."""
+
+
+class Section(Block, frozen=True):
+    """The envelope around all the calls of a turn."""
+
+    open: Pattern = _NOTHING
+    separator: Pattern = _NOTHING
+    close: Pattern = _NOTHING
+
+
+class Members(Block, frozen=True):
+    """A call that is one JSON object: the keys of its name and its arguments, the usual spelling first."""
+
+    name: tuple[str, ...]
+    arguments: tuple[str, ...]
+    id: str = ""
+    """The key of an id, where the model writes one."""
+
+    def __post_init__(self) -> None:
+        if not (self.name and self.arguments):
+            raise ValueError("name and arguments each need a key")
+
+
+class Tags(Block, frozen=True):
+    """Arguments as tagged pairs. Strings are raw and other values JSON; the schema or `{type}` tells which is which."""
+
+    open: Pattern
+    close: Marker
+    string_type: str = ""
+    """What `{type}` says of a string."""
+    other_types: tuple[str, ...] = ()
+    quote: Region | None = None
+    """Optional markup just inside the tags, around a string that has markup in it."""
+    escapes: dict[str, str] = {}
+    """Characters that a key cannot hold, each with what stands for it."""
+
+    def __post_init__(self) -> None:
+        if "key" not in self.open.fields or not self.open.head:
+            raise ValueError("open needs fixed text and then {key}")
+        if (self.string_type or self.other_types) and not (self.is_typed and "type" in self.open.fields):
+            raise ValueError("string_type, other_types and {type} in open need each other")
+
+    @property
+    def is_typed(self) -> bool:
+        return bool(self.string_type and self.other_types)
+
+    def spell_key(self, key: str) -> str:
+        return "".join(self.escapes.get(character, character) for character in key)
+
+    def read_key(self, text: str) -> str:
+        for character, spelling in reversed(self.escapes.items()):
+            text = text.replace(spelling, character)
+        return text
+
+
+class Elements(Block, frozen=True):
+    """Arguments as nested tags, each named by its key. Only the schema tells their types."""
+
+    open: Pattern
+    close: Pattern
+    item: str
+    """The key of each member of an array."""
+
+    def __post_init__(self) -> None:
+        if not all(tag.head and tag.fields == ("key",) for tag in (self.open, self.close)):
+            raise ValueError("open and close each need fixed text and then {key}")
+
+    @cached_property
+    def closing(self) -> Marker:
+        """How every closing tag begins."""
+        return Marker(self.close.text.partition("{key}")[0])
+
+
+class Literals(Block, frozen=True):
+    """Values as Python writes them or as JSON, with keys that need no quotes."""
+
+    open: str = "{"
+    assign: str = ":"
+    close: str = "}"
+    """These three are of the arguments themselves. Objects inside them have braces and colons."""
+    raw_quote: Marker | None = None
+    """Around a string that has no escapes."""
+
+    def __post_init__(self) -> None:
+        if {len(mark.strip()) for mark in (self.open, self.assign, self.close)} != {1}:
+            raise ValueError("open, assign and close are one character each")
+
+
+class Calls(Block, frozen=True):
+    """A call is `open`, a body and `close`. The body is a JSON object of arguments, unless a block says otherwise."""
+
+    section: Section = Section()
+    open: Pattern = _NOTHING
+    members: Members | None = None
+    tags: Tags | None = None
+    elements: Elements | None = None
+    literals: Literals | None = None
+    """Beside `tags`, how the values that are not strings are written."""
+    code: tuple[str, ...] = ()
+    """Tools whose one argument may be written bare, as the rest of the turn."""
+    close: Pattern = _NOTHING
+    history_id: str = ""
+    """The id that the model expects to see on a past call, from `{name}` and `{index}`."""
+
+    def __post_init__(self) -> None:
+        if ("name" in self.open.fields) == (self.members is not None) and (self.members or not self.code):
+            raise ValueError("the tool's name must come from either {name} in open, or members")
+        if sum(map(bool, (self.members, self.elements, self.tags or self.literals))) > 1:
+            raise ValueError("members, elements and tags or literals exclude each other")
+        if not ((self.section.open or self.open).head or self.is_bare):
+            raise ValueError("calls must begin with fixed text, in section.open or open")
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether a call is JSON with nothing before it."""
+        return bool(self.members) and not (self.section.open or self.open)
+
+    @property
+    def has_json_arguments(self) -> bool:
+        return not (self.tags or self.elements or self.literals)
+
+    @cached_property
+    def opening(self) -> tuple[str, ...]:
+        """The fixed words with which the first call begins."""
+        words = self.section.open.head + (() if self.section.open.fields else self.open.head)
+        return (*words, "{") if self.members and not (self.section.open.fields or self.open.fields) else words
+
+    @cached_property
+    def trigger(self) -> Marker:
+        """What announces, in the middle of free text, that a call may follow."""
+        if self.is_bare:
+            return Marker.after_newline(self.opening)
+        return Marker((self.section.open or self.open).lead + self.opening[0])
+
+
+class Channels(Block, frozen=True, kw_only=True):
+    """A turn as messages: a header, `body`, text, `end`. The header is read whole, and selects the field."""
+
+    start: Marker
+    """Begins each message. That of the first is usually in the prompt."""
+    header: tuple[str, ...] = ()
+    """What else a header can begin with. Without this, anything."""
+    body: Marker
+    """Where each kind of message has its own, they are listed here, and the headers below end with them."""
+    end: Marker
+    reasoning: str
+    """In a header, makes the message reasoning."""
+    recipient: str = ""
+    """In a header, comes before a tool's name and makes the message a call."""
+    answer: str
+    """The header of the final answer."""
+    calls: tuple[str, ...]
+    """Each header that a grammar allows for a call to `{name}`. The parser takes any with the recipient."""
+    preambles: tuple[str, ...] = ()
+    """The headers of content that comes before a call."""
+    labels: tuple[str, ...] = ()
+    """What may end the header of an answer or a call."""
+
+    @cached_property
+    def openers(self) -> tuple[str, ...]:
+        """The markup with which a header can begin, `start` aside."""
+        return tuple(filter(is_markup, self.header or self.body.words))
+
+    def before_text(self, header: str) -> str:
+        return header if header.endswith(self.body.words) else header + self.body.text

@@ -1,0 +1,56 @@
+"""Where in the answer's prose a call would stand. In code, or in the middle of a sentence, it may be a quotation."""
+
+import io
+import re
+from enum import Enum, auto
+
+_MARKS = re.compile(r"`+|~{3,}|\n")
+_QUOTES = "\"'\u2018\u201c\u00ab("
+_SENTENCE_ENDS = ".!?\u3002"
+_FENCE = 3  # characters
+
+
+class Place(Enum):
+    START = auto()
+    LINE = auto()
+    """At the beginning of one."""
+    JOINED = auto()
+    """After a sentence, or with no space before it, as many templates write a call."""
+    SENTENCE = auto()
+    CODE = auto()
+
+
+class Prose:
+    """Takes note of the content so far, and reads it only when asked."""
+
+    def __init__(self) -> None:
+        self._unread = io.StringIO(newline="")
+        self.note = self._unread.write
+        self._opener = ""  # of the code span or fence that is open
+        self._ending = "\n"  # the last character that is not a space, and one space if any follows
+
+    def place(self, lead: str) -> Place:
+        """Of markup that follows the white space `lead`."""
+        self._read()
+        if len(self._opener) >= _FENCE or (self._opener and "\n" not in lead):
+            return Place.CODE
+        last, is_apart = self._ending[0], len(self._ending) > 1 or bool(lead)
+        if last == "\n" or "\n" in lead:
+            return Place.LINE
+        return Place.SENTENCE if (last not in _SENTENCE_ENDS if is_apart else last in _QUOTES) else Place.JOINED
+
+    def _read(self) -> None:
+        text = self._unread.getvalue()
+        self._unread.seek(0)
+        self._unread.truncate()
+        for mark in _MARKS.findall(text):
+            is_fenced = len(self._opener) >= _FENCE
+            if mark == "\n":
+                self._opener = self._opener if is_fenced else ""
+            elif not self._opener:
+                self._opener = mark
+            elif mark.startswith(self._opener) if is_fenced else mark == self._opener:
+                self._opener = ""
+        ending = self._ending + text
+        words = ending.rstrip(" \t")
+        self._ending = ending[len(words) - 1 : len(words) + 1]

@@ -1,0 +1,93 @@
+"""Whether a dialect really reads a template: sample replies are rendered through it, and parsed back."""
+
+import json
+import re
+from collections.abc import Iterable
+from os.path import commonprefix
+
+from proxy.dialects import Dialect, Start
+from proxy.dialects.markup import tokens_in
+from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
+from proxy.parse import Parser
+from proxy.prompt.habits import QUESTION, Habits
+from proxy.prompt.history import History
+from proxy.prompt.spelling import for_template
+from proxy.prompt.thinking import variables_for
+from proxy.turn import Call, Message, Thinking, Tool
+
+_ARGUMENTS = {"count": 2, "key": "sample value", "list": ["a"]}
+_TYPES = {
+    "count": {"type": "integer"},
+    "key": {"type": "string"},
+    "list": {"type": "array", "items": {"type": "string"}},
+}
+_TOOL = Tool("sample_tool", "d", {"type": "object", "properties": _TYPES})
+_CALLS = tuple(Call(f"samplecl{number}", _TOOL.name, json.dumps(_ARGUMENTS)) for number in range(2))
+
+_HALF_A_TOKEN = re.compile(r"(<[^<>]*|\[[A-Z_/]*)\Z")
+_REASONING_MARKUP = re.compile(r"<[^\s<>]*(?i:think|thought|reason)[^\s<>]*>|\[/?(?:THINK|THOUGHT|REASON)[A-Z_]*\]")
+_CALL_MARKUP = re.compile(r"<[^\s<>]*(?i:(?:tool|function)\W?_?call)[^\s<>]*>|\[(?:TOOL|FUNCTION)_?CALL[A-Z_]*\]")
+
+
+class Rehearsal:
+    def __init__(self, habits: Habits, dialect: Dialect, source: str) -> None:
+        self._habits = habits
+        self._dialect = dialect
+        self._source = source
+        self._variables = variables_for(Thinking(True), habits, dialect)
+
+    def written(self, reply: Message) -> tuple[Start, str]:
+        """`reply` as the model would write it, and where it starts. The template's next turn may follow it."""
+        question = Message("user", QUESTION["content"])
+        listed = [for_template(Tool(call.name, "d")) for call in reply.calls[:1]]
+        results = (Message("tool", "sample_result", call_id=call.id) for call in reply.calls)
+        history = History([question, reply, *results], self._habits, self._dialect).messages
+        prompt, whole = (
+            self._habits.render(messages, listed, self._variables).rpartition(question.content)[2]
+            for messages in (history[:1], history)
+        )
+        shared = commonprefix([prompt, whole])
+        if shared != prompt:
+            shared = _HALF_A_TOKEN.sub("", shared)
+            role = "".join(tokens_in(prompt)[-1:])  # the prompt may have instructions that history lacks
+            shared += role if prompt.endswith(role) and whole.startswith(role, len(shared)) else ""
+        return self._dialect.start_after(shared), whole[len(shared) :].partition("sample_result")[0]
+
+    def reads_calls(self) -> bool:
+        habits, dialect = self._habits, self._dialect
+        if not habits.calls:
+            return dialect.has_calls or not (habits.tools or _CALL_MARKUP.search(self._source))
+        calls = _CALLS if habits.parallel_calls else _CALLS[:1]
+        events = self._parsed(*self.written(Message("assistant", reasoning="sample_thought", calls=calls)))
+        ends = [index for index, event in enumerate(events) if event == CallEnded()]
+        events = events[: ends[-1]] if ends else []
+        return (
+            [event.name for event in events if isinstance(event, CallStarted)] == [call.name for call in calls]
+            and all(json.loads(event.text) == _ARGUMENTS for event in events if isinstance(event, CallArguments))
+            and not any(isinstance(event, Repaired) and event.kind != Repair.STRAY_CLOSER for event in events)
+            and (not _text(events, Content) or "sample_thought" in _text(events, Content))
+        )
+
+    def reads_answers(self) -> bool:
+        """With their reasoning. Where past reasoning is not shown, the template's markup must be the dialect's."""
+        dialect, prompt = self._dialect, self._habits.render([QUESTION], None, self._variables)
+        start, text = self.written(Message("assistant", "sample_answer", "sample_thought"))
+        thought = "sample_thought" if "sample_thought" in text else ""
+        if not thought and not dialect.channels and _REASONING_MARKUP.search(known := self._source + prompt):
+            region = dialect.reasoning
+            if not (region and any(word in known for word in (*region.open.words, *region.close.words))):
+                return False
+        starts = {start, dialect.start_after(prompt)} if thought else {Start.UNDECIDED}  # history may lack the opener
+        attempts = (self._parsed(each, text) for each in starts)
+        return any(
+            _text(events, Reasoning) == thought and _text(events, Content).startswith("sample_answer")
+            for events in attempts
+        )
+
+    def _parsed(self, start: Start, text: str) -> list[Event]:
+        parser = Parser(self._dialect, start, {_TOOL.name: _TOOL.parameters}, hold=None)
+        return parser.feed(text) + parser.finish()
+
+
+def _text(events: Iterable[Event], kind: type[Content | Reasoning]) -> str:
+    return "".join(event.text for event in events if isinstance(event, kind)).strip()

@@ -1,0 +1,71 @@
+"""A run of calls as GBNF, and the text by which one has unmistakably begun."""
+
+import json
+from collections.abc import Sequence
+from string import ascii_letters
+
+from proxy.dialects import Calls
+from proxy.dialects.blocks import Members
+from proxy.dialects.markup import fill, is_markup
+from proxy.schema.gbnf import Rules, literal
+from proxy.schema.json_rules import COMMA
+from proxy.schema.markup_rules import USUAL_GAPS, markup
+from proxy.schema.members import Member, in_any_order
+
+Tools = Sequence[tuple[str, str]]
+"""Each tool that may be called, with the expression for its arguments."""
+
+_MOST_SPELLED = 800  # characters; each is a state of an automaton
+
+
+def calls(rules: Rules, syntax: Calls, tools: Tools, one_call: bool, prompted: str = "") -> str:
+    """`prompted` is the beginning of their first word, where the prompt holds that."""
+    section, head = syntax.section, syntax.open.head
+    rest = rules.choice(*(_body(rules, syntax, name, arguments) for name, arguments in tools))
+    if syntax.close:
+        rest += f" gap {markup(syntax.close.parts)}"
+    apart = "" if head and syntax.open.fields else "gap"  # a field follows its own opener at once
+
+    first = [*section.open.parts, *head]
+    if prompted and first:
+        first[0] = str(first[0]).removeprefix(prompted)
+    expression = f"{markup(first)} {apart} {rest}" if first else rest
+    if not one_call:
+        further = f"gap {markup(words)} {apart}" if (words := (*section.separator.parts, *head)) else "gap"
+        expression += " " + rules.repeat(f"{further} {rest}")
+    return rules.choice(f"{expression} gap {markup(section.close.parts)}" if section.close else expression)
+
+
+def _body(rules: Rules, syntax: Calls, name: str, arguments: str) -> str:
+    """From the first field of the header on."""
+    header = markup(syntax.open.parts[len(syntax.open.head) :], name=literal(name))
+    inside = _object(rules, syntax.members, name, arguments) if syntax.members else arguments
+    return f"{header} gap {inside}" if header else inside
+
+
+def _object(rules: Rules, keys: Members, name: str, arguments: str) -> str:
+    def member(key: str, value: str, required: bool = True) -> Member:
+        return Member(f'{literal(json.dumps(key))} ":" ws {value}', required)
+
+    listed = [member(keys.name[0], literal(json.dumps(name, ensure_ascii=False))), member(keys.arguments[0], arguments)]
+    listed += [member(keys.id, "string", required=False)] if keys.id else []
+    return f'"{{" ws {in_any_order(rules, listed, None, COMMA)} ws "}}"'
+
+
+def beginnings(syntax: Calls, names: Sequence[str]) -> list[str]:
+    """An opener alone is none, since it may be quoted. It takes the start of the header too."""
+    words = [f'{word}"' if word == "{" else word for word in syntax.opening]
+    if len(words) > 1:
+        return [words[0] + gap + words[1] for gap in USUAL_GAPS]
+    if is_markup(words[0]):
+        return [words[0] + initial for initial in sorted({*ascii_letters, *(name[:1] for name in names)})]
+    # The opener is ordinary text, so only the name of a declared tool tells.
+    spelled, size = [], 0
+    for name in names:
+        if syntax.members:
+            spelled.append(f'{words[0]}{syntax.members.name[0]}": "{name}", "{syntax.members.arguments[0][0]}')
+        else:
+            spelled.append(fill(syntax.section.open.text + syntax.open.text, name=name).lstrip())
+        if (size := size + len(name) + 6) > _MOST_SPELLED:
+            return spelled[:-1]
+    return spelled

@@ -1,0 +1,74 @@
+"""A schema as GBNF for values that are written as Python or Gemma writes them. JSON's own spellings are among them."""
+
+import json
+import re
+from functools import cached_property
+from typing import Any
+
+from proxy.dialects.blocks import Literals
+from proxy.schema.automata import as_text, free_text, merged, single, without
+from proxy.schema.gbnf import Inexpressible, Ranges, Rules, literal
+from proxy.schema.json_rules import COMMA, JsonRules, Punctuation
+from proxy.schema.shapes import Extras, Shape, Shapes
+
+_BARE_KEY = re.compile(r"""[^:=,(){}\[\]"'<\s]([^:=,(){}\[\]"'<\n]*[^:=,(){}\[\]"'<\s])?""")
+_ANY_BARE_KEY = r"""[^:=,(){}\x5B\x5D"'<\x00-\x20]{1,100}"""
+_SPECIAL = merged([(0, 0x1F), *(single(character)[0] for character in "\"'\\<")])
+
+
+class LiteralRules(JsonRules):
+    constants = {"boolean": ['"true"', '"false"', '"True"', '"False"'], "null": ['"null"', '"None"']}
+
+    def __init__(self, rules: Rules, shapes: Shapes, syntax: Literals) -> None:
+        super().__init__(rules, shapes, ordered=False, closed=True)
+        self._syntax = syntax
+        self._raw_quotes = syntax.raw_quote.words if syntax.raw_quote else ()
+
+    def arguments(self, shape: Shape, width: int) -> str:
+        marks = (self._syntax.open, self._syntax.assign, self._syntax.close)
+        return self.object(shape, width, Punctuation(*(literal(mark.strip()) for mark in marks)))
+
+    def _any(self, kind: str) -> str:
+        return self._generic.get(kind, kind)
+
+    @cached_property
+    def _generic(self) -> dict[str, str]:
+        rules, value = self._rules, self._rules.reserve()
+        strings = [
+            f"{literal(quote)} {rules.repeat(rules.choice(plain, literal(chr(92)) + ' any'))} {literal(quote)}"
+            for quote, plain in (('"', r'[^"\\\x00]'), ("'", r"[^'\\\x00]"))
+        ]
+        strings += (f"{literal(quote)} {free_text({quote: ''}).write(rules)}" for quote in self._raw_quotes)
+        string = rules.choice(*strings)
+        key = rules.choice(string, _ANY_BARE_KEY)
+
+        def listing(opener: str, member: str, closer: str) -> str:
+            members = rules.optional(f"{member} {rules.repeat(f'{COMMA} {member}')} ws")
+            return rules.choice(f'"{opener}" ws {members} "{closer}"')
+
+        kinds = {"object": listing("{", f'{key} ":" ws {value}', "}"), "array": listing("[", value, "]")}
+        rules.define(value, [*kinds.values(), string, "number", *self.constants["boolean"], *self.constants["null"]])
+        return kinds | {"string": string, "key": key, "value": value}
+
+    def _string(self, shape: Shape) -> str:
+        """Its length is left to validation, and so is a pattern that takes quotes."""
+        if not (text := self.text(shape, _as_in_any_quotes)):
+            return self._any("string")
+        return self._rules.choice(*(f"{literal(q)} {text} {literal(q)}" for q in ('"', "'", *self._raw_quotes)))
+
+    def _scalar(self, value: Any) -> str:
+        spellings = [json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value)]
+        spellings += (quote + value + quote for quote in self._raw_quotes if isinstance(value, str))
+        return self._rules.choice(*map(literal, dict.fromkeys(spellings)))
+
+    def _listed_key(self, key: str) -> str:
+        return self._rules.choice(self._scalar(key), *([literal(key)] if _BARE_KEY.fullmatch(key) else []))
+
+    def _extra_key(self, shape: Shape, extra: Extras) -> str:
+        return self._any("key")
+
+
+def _as_in_any_quotes(ranges: Ranges) -> list[str]:
+    if without(ranges, _SPECIAL) != ranges:
+        raise Inexpressible
+    return as_text(ranges)
