@@ -1,33 +1,39 @@
 """Dialect files: detection, errors, and that the building blocks reach beyond the shipped families."""
 
+import re
+
 import pytest
 
-from proxy.dialects import Start, detect, load, shipped
+from proxy.dialects import Start, catalog, detect, load, shipped
 from proxy.errors import SetupError
 from proxy.events import Content, Reasoning
 from tests.support import tools
+from tests.support.families import DIALECT_OF, prompter_for, source_of
 from tests.support.parsing import call, parse
 
 
-@pytest.mark.parametrize(
-    ("template", "dialect"),
-    [
-        *[(name, "hermes") for name in (tools.HERMES, tools.QWEN25, tools.QWEN3, tools.GRANITE4)],
-        (tools.QWEN35, "qwen3-coder"),
-        (tools.QWEN_CODER, "qwen3-coder"),
-        (tools.GPT_OSS, "harmony"),
-        (tools.KIMI, "kimi-k2"),
-        ("moonshotai-Kimi-K2.jinja", "kimi-k2"),
-        (tools.MINIMAX, "minimax-m2"),
-        (tools.GRANITE3, "granite-3"),
-        ("GLM-4.6.jinja", "think"),
-        ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B.jinja", "think"),
-        ("MiniMax-M3.jinja", "plain"),
-        ("google-gemma-2-2b-it.jinja", "plain"),
-    ],
-)
-def test_detection(template, dialect):
-    assert detect(tools.template(template)).name == dialect
+@pytest.mark.parametrize("template", DIALECT_OF)
+def test_each_published_template_is_detected_and_read_without_doubt(template):
+    prompter = prompter_for(template)
+    assert (detect(source_of(template)).name, prompter.doubt) == (DIALECT_OF[template], None)
+    assert prompter.dialect.name == DIALECT_OF[template]
+
+
+@pytest.mark.parametrize("name", shipped())
+def test_a_shipped_file_is_an_example_for_operators_and_is_in_the_manual(name):
+    dialect = load(name, (tools.ROOT / "proxy" / "dialects" / f"{name}.yaml").read_bytes())
+    assert (dialect.tokens, dialect.efforts) == (shipped()[name].tokens, shipped()[name].efforts)
+    assert f"| `{name}` |" in (tools.ROOT / "docs" / "families.md").read_text("utf-8")
+
+
+def test_ordinary_text_is_no_telltale():
+    prose = """Action: all functools[0] >>> {"name": 1} to=self Here is my thought process: Here is my response:
+        Here are my reasoning steps: <function-like> [link] |>assistant"""
+    for dialect in shipped().values():
+        calls = (word for marker in dialect.telltale_calls for word in marker.words)
+        assert not [word for word in (*dialect.telltale_openers, *dialect.telltale_closers, *calls) if word in prose]
+    assert shipped()["mistral-nemo"].telltale_calls[0].words == ("[TOOL_CALLS]",)
+    assert shipped()["harmony"].telltale_openers == ("<|channel|>", "<|start|>assistant")
 
 
 @pytest.mark.parametrize(
@@ -47,19 +53,63 @@ def test_the_end_of_the_prompt_gives_the_starting_state(ending, start):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("reasoning: {open: '<a>'}", "reasoning.close: Required"),
-        ("reasonning: {}", "reasonning: Unknown key"),
-        ("reasoning: {open: ' ', close: x}", "reasoning.open: a marker cannot be blank"),
-        ("calls: {open: '<call>'}", "calls: the tool's name must come from"),
-        ("calls: {open: '{name}'}", "calls: calls must begin with fixed text"),
-        ("calls: {open: '<call {name}:{id}'}", "calls.open: {id} needs fixed text after it"),
-        ("calls: [", "line 2: "),
+        (b"reasoning: {open: '<a>'}", "line 2: reasoning.close: Required"),
+        (b"\nreasonning: {}", "line 3: reasonning: Unknown key"),
+        (b"reasoning:\n  close: x\n  open: ' '", "line 4: reasoning.open: a marker cannot be blank"),
+        (b"end: []", "line 2: end: a marker cannot be blank"),
+        (b"end: {a: b}", "line 2: end: Expected `str`"),
+        (b"preserve:\n  - a\n  - [b]", "line 4: preserve[1]: Expected `str`"),
+        (b"calls: {open: '<call>'}", "line 2: calls: the tool's name must come from"),
+        (b"calls: {open: '{name}'}", "line 2: calls: calls must begin with fixed text"),
+        (b"calls:\n  open: '<call {name}:{id}'", "line 3: calls.open: {id} needs fixed text after it"),
+        (b"calls:\n  members: {name: [], arguments: [a]}", "line 3: calls.members: name and arguments each need"),
+        (b"calls: glm\nsiblings:\n  - glm\n  - hermez", "line 5: siblings[1]: No shipped dialect with calls is named"),
+        (b"calls: [", "line 2: "),
+        (b"detect: {}", "line 2: detect is given twice"),
+        (b"end: !!bool maybe", "line 2: this is no "),
+        (b"\nend: \xff", "line 3: not YAML"),
+        pytest.param(b"end: " + b"[" * 2000, "line 1: it is nested too deeply", id="deep"),
     ],
 )
-def test_a_broken_file_gets_a_message_that_names_the_place(source, message):
+def test_a_broken_file_gets_a_message_with_its_path_and_line(source, message, tmp_path):
+    (tmp_path / "mine.yml").write_bytes(b"detect: {}\n" + source)
     with pytest.raises(SetupError) as error:
-        load("mine", f"detect: {{}}\n{source}".encode())
-    assert str(error.value).startswith(f"dialect mine: {message}")
+        catalog(tmp_path)
+    assert str(error.value).startswith(f"{tmp_path / 'mine.yml'}: {message}")
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({}, "own: No such file or directory"),
+        ({"a.yaml/b": ""}, "a.yaml: Is a directory"),
+        ({"a.yaml": ""}, "a.yaml: line 1: Expected `object`"),
+        ({"a.yaml": "detect: {}", "a.yml": "detect: {}"}, "a.yml: a.yaml is the same dialect"),
+    ],
+)
+def test_a_folder_that_cannot_be_read(files, message, tmp_path):
+    for name, text in files.items():
+        (tmp_path / "own" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "own" / name).write_text(text)
+    with pytest.raises(SetupError, match=re.escape(message)):
+        catalog(tmp_path / "own")
+
+
+def test_an_operators_dialects_are_added_replace_ours_and_win_a_tie(tmp_path):
+    (tmp_path / "mine.yml").write_text("detect: {all: ['<arg_key>']}")
+    (tmp_path / "hermes.yaml").write_text("detect: {all: ['<mine>']}\ncalls: hermes")
+    (tmp_path / "notes.txt").write_text("[")
+    dialects = catalog(tmp_path)
+    assert dialects.keys() == shipped().keys() | {"mine"}
+    found = [detect(template, dialects).name for template in ("<arg_key>", "<mine>", "<tool_call>")]
+    assert found == ["mine", "hermes", "plain"]
+
+
+def test_the_manuals_example_of_a_new_family_works():
+    page = (tools.ROOT / "docs" / "adding-a-family.md").read_text("utf-8")
+    written, source = (re.search(rf"```{kind}\n(.*?)\n```", page, re.DOTALL)[1] for kind in ("text", "yaml"))
+    events = parse(load("acme", source.encode()), written)
+    assert events == [Reasoning("I need the forecast."), Content("One moment."), *call("get", OSLO)]
 
 
 OSLO = '{"city": "Oslo", "days": 2}'

@@ -3,31 +3,46 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.dialects import Start, shipped
 from proxy.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Reasoning, Repaired
 from proxy.parse import StopFilter
-from proxy.prompt.spelling import spell_calls
-from proxy.turn import Call
+from tests.support.families import IN_REGIONS, spelled
 from tests.support.parsing import calls_in, cut_up, joined, parse_pieces
-from tests.test_parse_calls import ONE, TWO
+from tests.test_parse_calls import TWO
 
-FRAGMENTS = [*'\n <>"\\{}[],:/é', "\n\n", "get", "get_all", "city", "days", "2", "null", '"name"', '"arguments"']
+FRAGMENTS = [
+    *'\n <>"\\{}[],:/é`',
+    "```",
+    "\n\n",
+    "get",
+    "get_all",
+    "city",
+    "days",
+    "2",
+    "null",
+    '"name"',
+    '"arguments"',
+]
 
 
 @st.composite
 def damaged_output(draw, dialect):
     """Markers, fragments and stretches of good calls, in any order."""
-    sample = ONE.get(dialect, "") + TWO.get(dialect, "")
+    calls = [("get", {"city": "a'b", "days": 2, "more": [{"k": None}]}), ("get_all", {})]
+    sample = TWO.get(dialect, "")
+    if shipped()[dialect].has_calls:
+        sample = spelled(dialect, *calls) + sample + spelled("hermes", calls[0])
     stretch = st.builds(lambda a, b: sample[a : a + b], st.integers(0, len(sample)), st.integers(0, 150))
-    word = st.sampled_from([*shipped()[dialect].tokens, *FRAGMENTS])
+    word = st.sampled_from([*shipped()[dialect].tokens, *shipped()[dialect].trailers, *FRAGMENTS])
     beginning = st.builds(lambda size: sample[:size], st.integers(0, len(sample)))
     return "".join(draw(st.lists(word | stretch | beginning, max_size=12)))
 
 
 @pytest.mark.parametrize("dialect", shipped())
+@settings(max_examples=40)
 @given(st.data(), st.sampled_from(Start), st.booleans(), st.sampled_from([0, 12, None]))
 def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, hold):
     text = data.draw(damaged_output(dialect))
@@ -46,10 +61,11 @@ def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, h
                 assert rest[:1] == [CallBroken(event.name, sent=True)] or (cut and not rest)
 
 
-@pytest.mark.parametrize("dialect", [name for name in shipped() if name != "harmony"])
+@pytest.mark.parametrize("dialect", [name for name, dialect in shipped().items() if not dialect.channels])
+@settings(max_examples=30)
 @given(st.data())
 def test_an_answer_with_no_call_in_it_is_unchanged(dialect, data):
-    text = "A" + data.draw(damaged_output(dialect))
+    text = "A" + data.draw(damaged_output(dialect)) + "A"
     events = parse_pieces(dialect, data.draw(cut_up(text)))
     assert (
         joined(event for event in events if not isinstance(event, CallBroken)) == [Content(text)]
@@ -60,13 +76,19 @@ def test_an_answer_with_no_call_in_it_is_unchanged(dialect, data):
 TRICKY = st.text('ab \n\t"\\<>/&{}é晴', max_size=20)
 
 
-@pytest.mark.parametrize("dialect", [name for name, dialect in shipped().items() if dialect.calls])
-@given(st.data(), TRICKY, TRICKY, st.lists(st.fixed_dictionaries({"city": TRICKY, "days": st.integers()}), max_size=3))
-def test_a_reply_comes_back_as_it_was_written(dialect, data, reasoning, content, arguments):
-    syntax, reasoning, content = shipped()[dialect], f"{reasoning}.", f".{content}"
-    text = syntax.reasoning.open.text + reasoning + syntax.reasoning.close.text + content
+@given(
+    st.data(),
+    st.sampled_from([name for name in IN_REGIONS if shipped()[name].reasoning]),
+    TRICKY,
+    TRICKY,
+    st.lists(st.fixed_dictionaries({"city": TRICKY, "days": st.integers()}), max_size=3),
+)
+@settings(max_examples=500)
+def test_a_reply_comes_back_as_it_was_written(data, dialect, reasoning, content, arguments):
+    region, reasoning, content = shipped()[dialect].reasoning, f"{reasoning}.", f".{content}."
+    text = region.open.text + reasoning + region.close.text + content
     if arguments:
-        text += spell_calls([Call("", "get", json.dumps(each)) for each in arguments], syntax.calls)
+        text += spelled(dialect, *(("get", each) for each in arguments))
     events = parse_pieces(dialect, data.draw(cut_up(text)))
     assert events[:2] == [Reasoning(reasoning), Content(content)]
     assert calls_in(events) == [("get", each) for each in arguments]

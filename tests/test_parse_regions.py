@@ -89,7 +89,7 @@ def test_text_is_held_only_while_it_may_be_a_marker():
         ("\n\n", [Content("\n")]),
         ("</thi", [Content("\n</thi")]),
         ("<tool", []),
-        ("s", [Content("<tools")]),
+        ("b", [Content("<toolb")]),
         ("<", []),
         (None, [Content("<")]),
     )

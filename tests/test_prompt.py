@@ -174,11 +174,6 @@ def test_a_template_that_refuses_gives_its_own_reason():
         prompt_for(tools.QWEN35, [system("only")])
 
 
-def test_tools_are_refused_where_the_models_calls_could_not_be_read():
-    with pytest.raises(RequestError, match="does not know how this model writes tool calls"):
-        prompt_for("GLM-4.6.jinja", user("q"), tools=WEATHER)
-
-
 def test_a_schema_that_trips_the_template_is_shown_in_words():
     text = prompt_for(tools.GPT_OSS, user("q"), tools=[tool("sloppy", a={"description": 7}), *WEATHER]).text
     assert_in_order(text, '"a": {"description": 7}', "type sloppy", "city?: string")

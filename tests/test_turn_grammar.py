@@ -9,6 +9,7 @@ from proxy.dialects import Start, shipped
 from proxy.prompt.spelling import spell_calls
 from proxy.turn import Call
 from tests.support.chat import tool
+from tests.support.families import IN_REGIONS, WITH_CALLS, spelled
 from tests.support.grammars import accepts, grammar_of, schema_format
 from tests.support.parsing import NUMBER, TEXT
 from tests.test_parse_calls import ONE, TWO
@@ -144,6 +145,90 @@ def test_names_and_keys_stay_text():
         grammar = grammar_of(dialect, tools=[tool(name, **{key: NUMBER})], tool_choice="required")
         assert accepts(grammar, calls(dialect, (name, {key: 1})))
         assert not accepts(grammar, calls(dialect, ("a", {})))
+
+
+@pytest.mark.parametrize("dialect", WITH_CALLS)
+def test_every_family_is_steered(dialect):
+    syntax = shipped()[dialect]
+    good = ("get", {"city": "a", "where": {"x": 1, "y": 2}})
+    one, two, wrong, incomplete = (
+        spelled(dialect, *each).removeprefix(syntax.prompted)
+        for each in ([good], [good, ("now", {})], [("get", {"city": "a", "days": "x"})], [("get", {"days": 1})])
+    )
+    text, answer = (syntax.way_to_answer(Start.CONTENT) + each for each in ("Hello", '{"n": 1}'))
+    candidates = [one, two, text, answer, wrong, incomplete]
+
+    def allowed(**fields):
+        grammar = grammar_of(dialect, Start.CONTENT, tools=TOOLS, **fields)
+        return [each for each in candidates if accepts(grammar, each)]
+
+    assert allowed() == [one, two, text, answer]
+    assert allowed(tool_choice="required", parallel_tool_calls=False) == [one]
+    assert allowed(**ANSWER) == [one, two, answer]
+
+
+@pytest.mark.parametrize("dialect", IN_REGIONS)
+def test_a_quoted_call_forces_nothing(dialect):
+    syntax, grammar = shipped()[dialect], grammar_of(dialect, tools=TOOLS)
+    example = spelled(dialect, ("example", {"a": "b"})).replace("```", "")
+    text = f'The {syntax.calls.opening[0]} tag, `{example.strip().splitlines()[0]}`:\n```\n{example}\n```\n{{"name": "get"}}'
+    assert accepts(grammar, syntax.way_to_answer(Start.CONTENT) + text)
+
+
+def test_after_code_a_call_is_steered_again():
+    grammar = grammar_of("hermes", tools=TOOLS)
+    for code in ("`a`", "`a\n", "``a``\n", "```\n`\n```"):
+        assert [accepts(grammar, code + calls("hermes", (name, {}))) for name in ("now", "put")] == [True, False], code
+
+
+@pytest.mark.parametrize(
+    ("dialect", "template", "allowed", "refused"),
+    [
+        (
+            "lfm2",
+            "<|tool_call_start|>[f(v={'on': %s})]<|tool_call_end|>",
+            ["True", "true", "'a'", '"2026-12-25"', "[{k: None}]"],
+            ["'b'", "1", "[a]"],
+        ),
+        (
+            "gemma-4",
+            "<|tool_call>call:f{v:{on:%s}}<tool_call|>",
+            ['<|"|>a<|"|>', '[<|"|>"\\<|"|>]', '<|"|>2026-12-25<|"|>'],
+            ['<|"|>b<|"|>', "a"],
+        ),
+        (
+            "seed-oss",
+            "<seed:tool_call><function=f><parameter=v>%s</parameter></function></seed:tool_call>",
+            ["{'on': False}", '{"on": "a"}'],
+            ["{'on': 1}"],
+        ),
+        (
+            "minimax-m3",
+            '§<tool_call>§<invoke name="f">§<v>§<on>%s§</on>§</v>§</invoke>§</tool_call>'.replace("§", "]<]minimax[>["),
+            ["true", "a", "", "]<]minimax[>[<item>x]<]minimax[>[</item>"],
+            ["b", "]<]minimax[>[<other>x]<]minimax[>[</other>"],
+        ),
+    ],
+    ids=["python", "gemma", "python in tags", "nested tags"],
+)
+def test_nested_values_in_other_encodings(dialect, template, allowed, refused):
+    options = [{"type": "boolean"}, {"const": "a"}, TEXT | {"format": "date"}, {"type": "array"}]
+    grammar = grammar_of(
+        dialect, tools=[tool("f", v={"properties": {"on": {"anyOf": options}}})], tool_choice="required"
+    )
+    assert [text for text in allowed + refused if accepts(grammar, template % text)] == allowed
+
+
+def test_an_answer_may_be_fenced_or_followed_by_the_dialects_ending():
+    assert accepts(grammar_of("mistral", **ANSWER), '[THINK]a[/THINK]```json\n{"n": 1}\n```')
+    text = 'a<|close|>think<|sep|><|open|>response<|sep|>{"n": 1}<|close|>response<|sep|><|close|>message<|sep|>'
+    assert accepts(grammar_of("kimi-k3", Start.REASONING, **ANSWER), text)
+
+
+def test_many_tools_with_no_marker_are_steered_as_far_as_the_grammar_has_room():
+    grammar = grammar_of("llama-3", tools=[tool(f"{n}_{'x' * 30}", a=NUMBER) for n in range(100)])
+    assert not accepts(grammar, spelled("llama-3", (f"0_{'x' * 30}", {"a": "b"})))
+    assert accepts(grammar, spelled("llama-3", (f"99_{'x' * 30}", {"a": 1})))
 
 
 def test_a_plain_request_has_no_grammar():

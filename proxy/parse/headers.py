@@ -47,9 +47,12 @@ class Headers:
         reader = self._reader
         size = next((index for index, part in enumerate(parts) if isinstance(part, Field)), len(parts))
         at, present = yield from reader.expect_some(list(map(str, parts[:size])), at)
+        is_whole = len(present) == size
+        if not (is_whole or _may_lack_words(present, parts[size:])):
+            return None
         if not (rest := (yield from reader.expect_parts(parts[size:], at, self._names))):
             return None
-        is_whole, name = len(present) == size, rest.fields.get("name", "")
+        name = rest.fields.get("name", "")
         if syntax.members:
             fits = bool((yield from reader.expect_parts('{"', rest.end)))
         elif not name:
@@ -63,3 +66,8 @@ class Headers:
         repairs |= set() if syntax is self._dialect.calls else {Repair.OTHER_SYNTAX}
         is_marked = any(isinstance(word, str) and is_markup(word) for word in (*present, *parts[size:]))
         return Header(syntax, name, rest.end, is_marked, frozenset(repairs))
+
+
+def _may_lack_words(present: Sequence[str], rest: Sequence[str | Field]) -> bool:
+    """Not where what is left is a code fence, or begins with a field that would take any text."""
+    return not present[0].startswith("`") if present else not rest or rest[0] == Field("name")
