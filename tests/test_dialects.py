@@ -57,7 +57,7 @@ def test_the_end_of_the_prompt_gives_the_starting_state(ending, start):
         (b"\nreasonning: {}", "line 3: reasonning: Unknown key"),
         (b"reasoning:\n  close: x\n  open: ' '", "line 4: reasoning.open: a marker cannot be blank"),
         (b"end: []", "line 2: end: a marker cannot be blank"),
-        (b"end: {a: b}", "line 2: end: Expected `str`"),
+        (b"end: {a: b}", "line 2: end: Expected text"),
         (b"preserve:\n  - a\n  - [b]", "line 4: preserve[1]: Expected `str`"),
         (b"calls: {open: '<call>'}", "line 2: calls: the tool's name must come from"),
         (b"calls: {open: '{name}'}", "line 2: calls: calls must begin with fixed text"),

@@ -19,7 +19,8 @@ TOOLS = "{% if tools %}own listing: {{ tools | tojson }}{% endif %}"
 
 def template(call="", thought="", answer="{{ m.content }}", top=TOOLS, opening=""):
     return ChatTemplate(
-        f"{top}{{% for m in messages %}}<{{{{ m.role }}}}>{{% if m.role != 'assistant' %}}{{{{ m.content }}}}{{% else %}}"
+        f"{top}{{% for m in messages %}}<{{{{ m.role }}}}>"
+        f"{{% if m.role != 'assistant' %}}{{{{ m.content }}}}{{% else %}}"
         f"{{% if m.reasoning_content %}}{thought}{{% endif %}}{{% if m.content %}}{answer}{{% endif %}}"
         f"{{% for each in m.tool_calls or [] %}}{{% set call = each.function %}}{call}{{% endfor %}}"
         f"{{% endif %}}<end>{{% endfor %}}<assistant>{opening}"
@@ -69,6 +70,12 @@ def test_syntax_that_no_dialect_knows_raises_a_doubt_and_tools_still_work(parts,
     past = prompt.text.partition("<assistant>")[2].partition("<end>")[0]
     assert calls_in(parse(prompt.dialect, past, tools={"weather": {}})) == [("weather", {"city": "Oslo"})]
     assert "rainy" in prompt.text
+
+
+def test_tools_are_described_with_the_header_of_their_message():
+    prompt = Prompter(template(top="<|channel|>")).prompt(turn(user("q"), tools=WEATHER))
+    example = prompt.text.partition("wait for its result:\n")[2].partition("<end>")[0]
+    assert calls_in(parse(prompt.dialect, example, tools={"TOOL_NAME": {}})) == [("TOOL_NAME", {"ARGUMENT": "VALUE"})]
 
 
 def test_a_template_that_renders_nothing_says_why():

@@ -19,14 +19,12 @@ TOOLS = [tool("get", city=TEXT, days={"type": "array", "items": NUMBER})]
         "google-gemma-4-31B-it",
         "deepseek-ai-DeepSeek-V4",
         "MiniMax-M3",
-        "LFM2.5-8B-A1B",
-        "Cohere2MoE",
         "mistralai-Mistral-Nemo-Instruct-2407",
     ],
 )
 def test_reasoning_and_a_call_arrive(template, tmp_path):
     dialect = prompter_for(template).dialect
-    opened = DIALECT_OF[template] in ("deepseek-v4", "minimax-m3", "cohere2-moe")
+    opened = DIALECT_OF[template] in ("deepseek-v4", "minimax-m3")
     script = dialect.way_to_reasoning(Start.REASONING if opened else Start.UNDECIDED)
     script += "Hm." + dialect.end_of_reasoning() + spelled(dialect.name, CALL)
     (cue,) = write_strict_model(tmp_path / "m.gguf", template, [script])

@@ -38,7 +38,11 @@ SLIPS = {
     "the assistant first": [said("w1"), *user("w2")],
     "an empty answer": [*user("w1"), said(None), *user("w2")],
     "broken arguments": [*user("w1"), calling('{"city": "w2'), result(0, "w3")],
-    "arguments that cannot be decoded": [*user("w1"), calling('{"w2": "\\ud800"}', '{"w3": ' + "9" * 5000 + "}")],
+    "arguments that cannot be decoded": [
+        *user("w1"),
+        calling('{"w2": "\\ud800"}', '{"w3": ' + "9" * 5000 + "}"),
+        result(1, "w4"),
+    ],
     "a question after a result": [*user("w1"), calling('{"city": "w2"}'), result(0, "w3"), *user("w4")],
     "a system message before a result": [*user("w1"), calling(OSLO), system("w3"), result(0, "w2")],
     "a call with no result": [*user("w1"), calling('{"city": "w2"}'), *user("w3")],
@@ -50,7 +54,14 @@ SLIPS = {
         with_id(result(0, "w2"), ""),
         with_id(result(1, "w3"), ""),
     ],
-    "words before a call": [*user("w1"), said("w2"), calling('{"city": "w3"}'), result(0, "w4")],
+    "words before a call": [
+        *user("w1"),
+        said("w2"),
+        calling('{"city": "w3"}'),
+        result(0, "w4"),
+        said("w5"),
+        *user("w6"),
+    ],
 }
 
 
@@ -68,12 +79,11 @@ def test_every_slip_is_repaired_and_loses_nothing(template):
 
 @pytest.mark.parametrize("template", DIALECT_OF)
 def test_a_late_system_message_keeps_the_prompt_before_it(template):
-    messages = [system("rule"), *user("first"), calling(OSLO), result(0, "rainy")]
-    before, after = (prompt_for(template, each, tools=WEATHER).text for each in (messages, [*messages, system("late")]))
-    assert_in_order(after, "rainy", "late")
-    # These two move text to the last question, whatever they are given.
-    if template not in (NEMO,):
-        assert after.startswith(before[: before.index("first")])
+    messages = [system("w1"), *user("w2"), calling(OSLO), result(0, "w3")]
+    before, after = (prompt_for(template, each, tools=WEATHER).text for each in (messages, [*messages, system("w4")]))
+    assert_in_order(after, "w3", "w4")
+    if template not in (NEMO, "Mistral-Small-3.2-24B-Instruct-2506"):  # these list the tools before the last question
+        assert after.startswith(before[: before.index("w2")])
 
 
 @pytest.mark.parametrize("template", DIALECT_OF)

@@ -111,7 +111,8 @@ def test_a_variant_is_chosen_by_the_templates_variables():
     dialect = shipped()["k2-horizon"]
     bodies = {
         "json": '{"name": "get", "arguments": {"days": 2}}',
-        "xml_typed": "get\n<ifm|arg_key>days</ifm|arg_key><ifm|arg_type>integer</ifm|arg_type><ifm|arg_value>2</ifm|arg_value>",
+        "xml_typed": "get\n<ifm|arg_key>days</ifm|arg_key><ifm|arg_type>integer</ifm|arg_type>"
+        "<ifm|arg_value>2</ifm|arg_value>",
     }
     for name, body in bodies.items():
         text = f"<ifm|tool_calls><ifm|tool_call>{body}</ifm|tool_call></ifm|tool_calls>"

@@ -249,5 +249,5 @@ class TestWhatStaysText:
     def test_the_token_limit_drops_a_call_in_a_sentence_but_no_text_that_resembles_one(self):
         text = spelled("hermes", OSLO).strip()[:-20]
         assert read("hermes", f"So {text}", cut=True) == ("So ", [], {Repair.CUT_OFF_CALL})
-        for text in (BARE[:-9], '{"na', "a\n<function=get>\n<parameter=city>\nOs", f"```\n{text}"):
-            assert read("hermes", text, cut=True) == (text, [], set())
+        for each in (BARE[:-9], '{"na', "a\n<function=get>\n<parameter=city>\nOs", f"```\n{text}"):
+            assert read("hermes", each, cut=True) == (each, [], set())

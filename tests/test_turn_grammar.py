@@ -171,7 +171,8 @@ def test_every_family_is_steered(dialect):
 def test_a_quoted_call_forces_nothing(dialect):
     syntax, grammar = shipped()[dialect], grammar_of(dialect, tools=TOOLS)
     example = spelled(dialect, ("example", {"a": "b"})).replace("```", "")
-    text = f'The {syntax.calls.opening[0]} tag, `{example.strip().splitlines()[0]}`:\n```\n{example}\n```\n{{"name": "get"}}'
+    first_line = example.strip().splitlines()[0]
+    text = f'The {syntax.calls.opening[0]} tag, `{first_line}`:\n```\n{example}\n```\n{{"name": "get"}}'
     assert accepts(grammar, syntax.way_to_answer(Start.CONTENT) + text)
 
 

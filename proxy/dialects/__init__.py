@@ -80,6 +80,7 @@ def _dialect(name: str, document: dict[str, Any], syntaxes: Mapping[str, Calls])
 
 
 def _markup(kind: type, value: Any) -> Marker | Pattern:
-    if kind is Pattern:
-        return Pattern(msgspec.convert(value, str))
-    return Marker(*msgspec.convert(value if isinstance(value, list) else [value], list[str]) or [""])
+    texts = value if isinstance(value, list) and kind is Marker else [value]
+    if not all(isinstance(text, str) for text in texts):
+        raise TypeError("Expected text, or a list of texts" if kind is Marker else "Expected text")
+    return Marker(*texts or [""]) if kind is Marker else Pattern(value)

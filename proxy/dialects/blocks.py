@@ -107,7 +107,7 @@ class Elements(Block, frozen=True):
     @cached_property
     def closing(self) -> Marker:
         """How every closing tag begins."""
-        return Marker(self.close.text.partition("{key}")[0])
+        return Marker(self.close.before_fields)
 
 
 class Literals(Block, frozen=True):

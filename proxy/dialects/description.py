@@ -154,7 +154,7 @@ class Dialect(Block, frozen=True):
             return ()
         if word[-1] in ">]=":
             return (self.calls.trigger,)
-        return (Marker((self.calls.section.open or self.calls.open).text.partition("{")[0]),)  # not half a tag
+        return (Marker((self.calls.section.open or self.calls.open).before_fields),)  # not half a tag
 
     # Between the prompt and the model's text
 

@@ -54,6 +54,7 @@ class Pattern:
         self.fields = tuple(part.name for part in parts if isinstance(part, Field))
         self.head = self.words[: parts.index(Field(self.fields[0]))] if self.fields else self.words
         """The words before the first field."""
+        self.before_fields = _FIELD.split(text)[0]
         self.lead = text[: len(text) - len(text.lstrip())]
         self.trail = text[len(text.rstrip()) :]
         for part, following in zip(parts, (*parts[1:], None), strict=False):

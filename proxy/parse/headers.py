@@ -29,11 +29,11 @@ class Headers:
         self._dialect = dialect
         self._names = names
 
-    def first(self) -> Step[Header | None]:
+    def first(self, at: int = 0) -> Step[Header | None]:
         """In the syntax that explains most of what comes next, and in a tie the dialect's own."""
         best = None
         for syntax in self._dialect.syntaxes:
-            header = yield from self._match(syntax, (*syntax.section.open.parts, *syntax.open.parts), 0)
+            header = yield from self._match(syntax, (*syntax.section.open.parts, *syntax.open.parts), at)
             if header and (not best or header.end > best.end):
                 best = header
         return best

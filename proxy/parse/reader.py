@@ -193,7 +193,7 @@ class Reader:
             start = self._after_gap(at)
             window = self._text[start : start + _LONGEST_FIELD]
             text = min((window.partition(closer)[0] for closer in closers), key=len)
-            if "\n" in text.rstrip() or len(text) == _LONGEST_FIELD:
+            if "\n" in text or len(text) == _LONGEST_FIELD:
                 return None
             if len(text) < len(window):
                 return Found(text, start + len(text) - self._position)

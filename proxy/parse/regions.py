@@ -42,6 +42,8 @@ class Regions:
             if dialect.content and not is_wrapped and reasoned and reader.is_cut_inside(dialect.content.open):
                 raise CutOff
         if self._triggers:
+            if dialect.end and (yield from reader.look(dialect.end.words)):
+                yield from self._skips_trailers()
             opener = yield from reader.look(self._triggers[0].words)  # white space before it is no content
             yield from self._calls_in_content(opener and self._triggers[0], 0, Place.START)
         reader.take(max(0, -reader.offset))  # what was prompted is not the model's text
@@ -135,10 +137,13 @@ class Regions:
         end = yield from reader.look_past(self._dialect.trailers)
         if (yield from reader.ends(end)):
             reader.take(len(reader.unread))
-        elif end and self._triggers and (call := (yield from reader.look(self._triggers[0].words, end))):
-            reader.take(call.end - len(call.text))
-        else:
+            return True
+        if not (end and self._triggers and (opener := (yield from reader.look(self._triggers[0].words, end)))):
             return False
+        with suppress(CutOff):
+            if not (yield from self._headers.first(end)):
+                return False
+        reader.take(opener.end - len(opener.text))
         return True
 
     def _calls_in_content(self, trigger: Marker | None, trigger_size: int, place: Place) -> Step[None]:

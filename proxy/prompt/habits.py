@@ -82,7 +82,8 @@ class Habits:
         self.results = "sample_result" in loop
         self.parallel_calls = "sample_1" in self._loop(calls=2)
         self.any_id = not loop or bool(self._loop(call_id="call_of_any_length_"))
-        self.question_after_results = not loop or bool(self._loop(then=[QUESTION]))
+        self.calls_are_turns = not loop or bool(self._loop(then=[QUESTION]))
+        """Mistral's templates want user and assistant to alternate, and count neither calls nor results."""
         both = self._loop(fields={"content": "sample_answer"})
         self.content_apart = "sample_0" not in both or both.find("sample_answer") > both.find("sample_result") > 0
         """Whether content beside calls would hide them, or be put after their results."""

@@ -17,11 +17,12 @@ from proxy.dialects.markup import fill
 from proxy.events import Repair
 from proxy.prompt.habits import Habits
 from proxy.prompt.spelling import spell_calls, spell_result
-from proxy.turn import Call, Json, Message
+from proxy.turn import Call, Json, Message, Role
 
 FILLER = "(no text)"
 """For a turn that a template insists on. Some refuse an empty one."""
 
+_OTHER: dict[Role, Role] = {"user": "assistant", "assistant": "user"}
 _SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")  # what Mistral's templates want
 
 
@@ -61,20 +62,23 @@ class History:
         """Where the template insists, user and assistant take turns."""
         habits = self._habits
         placed: list[Message] = []
+        speaker = "" if habits.answer_first else "assistant"  # of the last turn
         for message in messages:
+            if message.role == "assistant" and not (message.content or message.calls or habits.empty_answer):
+                self.repairs.append(Repair.HISTORY_ROLES)
+                message = replace(message, content=FILLER)
             last = placed[-1] if placed else Message("system")
-            if message.role == last.role != "tool" and placed and not (habits.repeated_roles or last.calls):
-                placed[-1] = _merged(last, message)
-            elif message.role == "assistant" and last.role == "system" and len(placed) < 2 and not habits.answer_first:
-                placed += Message("user", FILLER), message
-            elif message.role == "user" and (last.role == "tool" or last.calls) and not habits.question_after_results:
-                placed += Message("assistant", FILLER), message
-            elif message.role == "assistant" and not (message.content or message.calls or habits.empty_answer):
-                placed.append(replace(message, content=FILLER))
-            else:
-                placed.append(message)
-                continue
-            self.repairs.append(Repair.HISTORY_ROLES)
+            is_turn = message.role in _OTHER and (habits.calls_are_turns or not message.calls)
+            if is_turn and message.role == speaker:
+                is_first = len(placed) < 2 and last.role == "system"
+                if last.role == speaker and not (last.calls or habits.repeated_roles):
+                    self.repairs.append(Repair.HISTORY_ROLES)
+                    message = _merged(placed.pop(), message)
+                elif is_first or not habits.calls_are_turns:
+                    self.repairs.append(Repair.HISTORY_ROLES)
+                    placed.append(Message(_OTHER[message.role], FILLER))
+            speaker = message.role if is_turn else speaker
+            placed.append(message)
         return placed
 
     # Calls

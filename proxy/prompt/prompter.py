@@ -15,7 +15,7 @@ from proxy.events import Repair
 from proxy.prompt.habits import QUESTION, Habits
 from proxy.prompt.history import History
 from proxy.prompt.rehearsal import Rehearsal
-from proxy.prompt.spelling import describe_tools, for_template
+from proxy.prompt.spelling import describe_tools_in, for_template
 from proxy.prompt.template import ChatTemplate, TemplateError
 from proxy.prompt.thinking import launch_defaults, variables_for
 from proxy.turn import Json, Message, Tool, Turn
@@ -99,11 +99,9 @@ class Prompter:
             messages = messages[:-1]
         tools = [for_template(tool) for tool in turn.offered_tools]
         if tools and not self._habits.tools:
-            syntax = self._tool_dialect.calls or dialects.shipped()["hermes"].calls
-            assert syntax
+            description = Message("system", describe_tools_in(tools, self._tool_dialect))
             leading = len(list(takewhile(lambda message: message.role == "system", messages)))
-            messages = (*messages[:leading], Message("system", describe_tools(tools, syntax)), *messages[leading:])
-            tools = []
+            messages, tools = (*messages[:leading], description, *messages[leading:]), []
 
         history = History(messages, self._habits, self._tool_dialect)
         asked = variables_for(turn.thinking, self._habits, self.dialect)
@@ -115,14 +113,16 @@ class Prompter:
 
         text = text.removeprefix(self._doubled_bos)
         start = self.dialect.start_after(text)
-        if is_begun:
-            text, start = self._continued(text, start, last)
         if start is Start.UNDECIDED and not self._may_reason:
             start = Start.UNPROMPTED
+        if is_begun and (last.content or last.reasoning):
+            text, start = self._continued(text, start, last)
         return Prompt(text, self.dialect_for(turn), start, history.repairs)
 
     def _continued(self, text: str, start: Start, begun: Message) -> tuple[str, Start]:
         """The model goes on from the end of `begun`: in its content, or if it has none, in its reasoning."""
+        if (channels := self.dialect.channels) and text.endswith(channels.end.words):
+            text += channels.start.text
         if begun.reasoning and (way := self.dialect.way_to_reasoning(start)) is not None:
             text, start = text + way + begun.reasoning, Start.REASONING
         if begun.content:

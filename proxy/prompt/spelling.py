@@ -4,10 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from proxy.dialects import Dialect
 from proxy.dialects.blocks import Calls, Elements, Literals, Tags
 from proxy.dialects.markup import fill
 from proxy.parse.parameters import type_of
 from proxy.turn import Call, Json, Tool
+
+_EXAMPLE = Call("", "TOOL_NAME", '{"ARGUMENT": "VALUE"}')
 
 
 def for_template(tool: Tool) -> Json:
@@ -21,13 +24,33 @@ def spell_calls(calls: Sequence[Call], syntax: Calls) -> str:
     return syntax.section.open.text + syntax.section.separator.text.join(spelled) + syntax.section.close.text
 
 
+def spell_turn(calls: Sequence[Call], dialect: Dialect) -> str:
+    """The same, with the header of each call's message where the dialect has channels."""
+
+    def bare(calls: Sequence[Call]) -> str:
+        return spell_calls(calls, dialect.calls) if dialect.calls else calls[0].arguments
+
+    if not (channels := dialect.channels):
+        return bare(calls)
+    header = channels.calls[0] if channels.calls else channels.recipient + "{name}"
+    messages = (channels.before_text(fill(header, name=call.name)) + bare([call]) for call in calls)
+    return (channels.end.text + channels.start.text).join(messages)
+
+
 def spell_result(text: str) -> str:
     return f"<tool_response>\n{text}\n</tool_response>"
 
 
 def describe_tools(tools: Sequence[Json], syntax: Calls) -> str:
+    return _description(tools, spell_calls([_EXAMPLE], syntax).strip())
+
+
+def describe_tools_in(tools: Sequence[Json], dialect: Dialect) -> str:
+    return _description(tools, spell_turn([_EXAMPLE], dialect).strip())
+
+
+def _description(tools: Sequence[Json], example: str) -> str:
     listing = "\n".join(_dumps(tool["function"]) for tool in tools)
-    example = spell_calls([Call("", "TOOL_NAME", '{"ARGUMENT": "VALUE"}')], syntax).strip()
     return (
         f"You can use these tools. Each is given with the JSON Schema of its arguments.\n{listing}\n\n"
         f"To use a tool, reply in exactly this form, then wait for its result:\n{example}"

@@ -24,7 +24,7 @@ def calls(rules: Rules, syntax: Calls, tools: Tools, one_call: bool, prompted: s
     rest = rules.choice(*(_body(rules, syntax, name, arguments) for name, arguments in tools))
     if syntax.close:
         rest += f" gap {markup(syntax.close.parts)}"
-    apart = "" if head and syntax.open.fields else "gap"  # a field follows its own opener at once
+    apart = "" if syntax.open.fields and syntax.open.before_fields[-1:].strip() else "gap"
 
     first = [*section.open.parts, *head]
     if prompted and first:
@@ -58,7 +58,8 @@ def beginnings(syntax: Calls, names: Sequence[str]) -> list[str]:
     if len(words) > 1:
         return [words[0] + gap + words[1] for gap in USUAL_GAPS]
     if is_markup(words[0]):
-        return [words[0] + initial for initial in sorted({*ascii_letters, *(name[:1] for name in names)})]
+        opener = (syntax.section.open or syntax.open).before_fields.lstrip()
+        return [opener + initial for initial in sorted({*ascii_letters, *(name[:1] for name in names)})]
     # The opener is ordinary text, so only the name of a declared tool tells.
     spelled, size = [], 0
     for name in names:

@@ -12,7 +12,7 @@ from proxy.schema.gbnf import Inexpressible, Rules
 from proxy.schema.json_rules import JsonRules
 from proxy.schema.literal_rules import LiteralRules
 from proxy.schema.markup_rules import ElementRules, TagRules
-from proxy.schema.shapes import TYPES, Shape, Shapes, types_of
+from proxy.schema.shapes import TYPES, Shape, Shapes
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,8 +72,4 @@ def _compile(document: Document, root: Any, source: Source, rules: Rules) -> Com
 
 
 def _types(shapes: list[Shape]) -> frozenset[str]:
-    types: set[str] = set()
-    for shape in shapes:
-        values = shape.values()
-        types.update(shape.types() if values is None else (name for value in values for name in types_of(value)))
-    return frozenset(types or TYPES)
+    return frozenset(name for shape in shapes for name in shape.possible_types()) or frozenset(TYPES)

@@ -144,7 +144,9 @@ class ElementRules(_Pairs):
 
     def _insides(self, shapes: list[Shape]) -> list[str]:
         """None at all where the schema is to be relaxed. Alternatives that begin alike would multiply with depth."""
-        containers = [(shape, name) for shape in shapes for name in shape.types() if name in ("object", "array")]
+        containers = [
+            (shape, name) for shape in shapes for name in ("object", "array") if name in shape.possible_types()
+        ]
         if len({name for _, name in containers}) < len(containers) or not self._json.is_affordable:
             return []
         ways = self._strings(shapes)
@@ -164,7 +166,7 @@ class ElementRules(_Pairs):
 
     @cached_property
     def _text(self) -> str:
-        tags = (self._tags.open.text.partition("{key}")[0], self._tags.closing.text)
+        tags = (self._tags.open.before_fields, self._tags.closing.text)
         return free_text(dict.fromkeys(tags), lambda _: "").write(self._rules)
 
     @cached_property

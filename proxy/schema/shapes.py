@@ -50,6 +50,11 @@ class Shape:
         types = set(self.types() if self.each("type") else TYPES)
         return [v for v in lists[0] if types.intersection(types_of(v)) and all(v in other for other in lists[1:])]
 
+    def possible_types(self) -> set[str]:
+        """Those of its values, where it lists any."""
+        values = self.values()
+        return set(self.types() if values is None else (name for value in values for name in types_of(value)))
+
     def counts(self, noun: str) -> tuple[int, int | None]:
         """The bounds on `Length`, `Items` or `Properties`."""
         most = min(self.each(f"max{noun}"), default=None)

@@ -90,9 +90,8 @@ class _Regions:
             exits = dict.fromkeys(call_rules.beginnings(syntax, [name for name, _ in self._wanted.tools]))
             exits["`"] = _code(rules, name)
         elif syntax and self._wanted.forbids_calls:
-            opener = syntax.opening[0]
-            is_telling = is_markup(opener) and not any(opener in word for word in self._dialect.trailers)
-            exits = dict.fromkeys([opener] if is_telling else call_rules.beginnings(syntax, ()))
+            tags = [word for word in syntax.opening if is_markup(word) and word not in "".join(self._dialect.trailers)]
+            exits = dict.fromkeys(tags or call_rules.beginnings(syntax, ()))
         then = rules.optional(self._calls) if self._calls else ""
         rules.define(name, [free_text(exits, lambda _: then).write(rules)])
 
@@ -109,7 +108,10 @@ class _Regions:
             apart = literal(wrapper.open.trail) if prompted else ""
             ways = [f"gap {openers} {apart} {ways[0]}", *(() if prompted else ways)]
         if self._calls and (prompted or not self._text):
-            ways.append(f"{self._ending} {self._calls_after(prompted)}")  # the answer's own markup may be left to close
+            closer = (
+                rules.optional(f"{literal(end.words[0])} gap") if (end := self._dialect.end) else ""
+            )  # of no answer
+            ways.append(f"gap {closer} {self._calls_after(prompted)}")
         return rules.choice(*ways)
 
     def _reasoning(self, region: Region, answer: str) -> str:

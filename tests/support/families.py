@@ -5,9 +5,8 @@ import re
 from functools import cache
 
 from proxy.dialects import shipped
-from proxy.dialects.markup import fill
 from proxy.prompt import ChatTemplate, Prompter
-from proxy.prompt.spelling import spell_calls
+from proxy.prompt.spelling import spell_turn
 from proxy.turn import Call
 from tests.support import tools
 from tests.support.scripted_model import write_model
@@ -79,16 +78,9 @@ def prompter_for(template):
 
 def spelled(dialect, *calls):
     """Pairs of a name and its arguments, as the dialect's file says that the model writes them."""
-    dialect = shipped()[dialect]
-    calls = [Call("", name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in calls]
-    if not (channels := dialect.channels):
-        return spell_calls(calls, dialect.calls)
-    messages = (
-        channels.before_text(fill(channels.calls[0], name=call.name))
-        + (spell_calls([call], dialect.calls) if dialect.calls else call.arguments)
-        for call in calls
+    return spell_turn(
+        [Call("", name, json.dumps(each, ensure_ascii=False)) for name, each in calls], shipped()[dialect]
     )
-    return dialect.end_of_reasoning().join(messages)
 
 
 def write_strict_model(path, template, scripts):
