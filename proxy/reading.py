@@ -87,3 +87,13 @@ def load_own_yaml(data: bytes) -> Any:
 def refuse_constant(constant: str) -> NoReturn:
     """For the `parse_constant` of `json.loads`, which would take `NaN` and `Infinity`."""
     raise ValueError(f"{constant} is no number")
+
+
+def is_deeper_than(levels: int, value: Any) -> bool:
+    """Whether a JSON value has more levels of objects and arrays. It does not recurse."""
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(levels):
+        children = (each.values() if isinstance(each, dict) else each for each in level)
+        if not (level := [child for each in children for child in each if isinstance(child, dict | list)]):
+            return False
+    return True

@@ -43,6 +43,7 @@ SLIPS = {
         calling('{"w2": "\\ud800"}', '{"w3": ' + "9" * 5000 + "}"),
         result(1, "w4"),
     ],
+    "deep arguments": [*user("w1"), calling('{"w2": ' + "[" * 600 + "]" * 600 + "}"), result(0, "w3")],
     "a question after a result": [*user("w1"), calling('{"city": "w2"}'), result(0, "w3"), *user("w4")],
     "a system message before a result": [*user("w1"), calling(OSLO), system("w3"), result(0, "w2")],
     "a call with no result": [*user("w1"), calling('{"city": "w2"}'), *user("w3")],

@@ -41,7 +41,7 @@ class CallReader:
         self._done: list[Draft] = []
 
     @property
-    def has_begun(self) -> bool:
+    def _has_begun(self) -> bool:
         """Whether what was read can only have been meant as a call."""
         draft = self._draft
         return bool(self._done or self._is_marked or (draft and draft.name and draft.text))
@@ -62,7 +62,7 @@ class CallReader:
         try:
             yield from calls
         except CutOff:
-            if not self.has_begun:
+            if not self._has_begun:
                 return False
             if self._draft and not self._draft.live:
                 self._output.repaired(Repair.CUT_OFF_CALL)
@@ -108,7 +108,7 @@ class CallReader:
             yield from read_members(reader, draft, syntax.members, self._tools, strictly=not header.is_marked)
         else:
             draft.named(header.name)
-            if header.name in syntax.code and not header.repairs & {Repair.MISSING_OPENER}:
+            if header.name in syntax.code and Repair.MISSING_OPENER not in header.repairs:
                 yield from self._code(draft, syntax)
             else:
                 yield from self._arguments(draft, syntax)

@@ -95,9 +95,8 @@ class Messages:
         if self._dialect.calls:
             first = yield from Headers(self._reader, self._dialect, self._tools).first()
             return first is not None and (yield from calls.run(first._replace(is_marked=True)))
-        is_clean = header.endswith(syntax.body.words) and re.search(
-            re.escape(syntax.recipient + name) + r"[\s<]", header
-        )
+        address = re.escape(syntax.recipient + name) + r"[\s<]"
+        is_clean = header.endswith(syntax.body.words) and re.search(address, header)
         return bool(name) and (yield from calls.body(name, set() if is_clean else {Repair.NOISY_HEADER}))
 
     def _reasoning(self) -> Step[None]:

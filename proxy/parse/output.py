@@ -15,10 +15,17 @@ class Output:
         """Pieces that go out as one event. Only `add` can follow them, since a call ends with an event."""
         self._events: list[Event] = []
         self._reader = reader
+        self._earlier = self._latest = ""  # pieces of reasoning
 
     def reasoning(self, text: str) -> None:
         if text:
+            self._earlier, self._latest = self._latest, text
             self._events.append(Reasoning(text))
+
+    @property
+    def end_of_reasoning(self) -> str:
+        """Its last two characters."""
+        return (self._earlier + self._latest)[-2:]
 
     def content(self, text: str) -> None:
         """`text` is what the reader consumed last."""

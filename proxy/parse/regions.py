@@ -7,6 +7,7 @@ one in reasoning, in code or in the middle of a sentence, and one whose opening 
 and stays text unless the turn ends on it.
 """
 
+import re
 from contextlib import suppress
 
 from proxy.dialects import Dialect, Start
@@ -18,6 +19,8 @@ from proxy.parse.headers import Header, Headers
 from proxy.parse.output import Output
 from proxy.parse.prose import Place, Prose
 from proxy.parse.reader import CutOff, Reader, Sink, Step, position_of
+
+_OPENING_QUOTE = re.compile(r"""[\s(]?([`"'])""")
 
 
 class Regions:
@@ -90,11 +93,22 @@ class Regions:
         while found := (yield from reader.until((region.close, *self._triggers), output.reasoning)):
             marker, size = found
             output.thinking = False
-            if marker is region.close:
+            if marker is not region.close:
+                yield from self._calls_in_reasoning(size, region.close)
+            elif (yield from self._is_quoted(size)):
+                output.reasoning(reader.take(size))
+            else:
                 yield from reader.skip(size, marker.trail)
                 return
-            yield from self._calls_in_reasoning(size, region.close)
             output.thinking = True
+
+    def _is_quoted(self, size: int) -> Step[bool]:
+        """Whether the marker that comes next stands alone between backticks or quotes."""
+        reader, opening = self._reader, _OPENING_QUOTE.fullmatch(self._output.end_of_reasoning)
+        if not opening or reader.peek(1).isspace():
+            return False
+        yield from reader.wait_for(size + 1)
+        return reader.peek(size + 1)[size:] == opening[1]
 
     def _calls_in_reasoning(self, trigger_size: int, closer: Marker) -> Step[None]:
         reader, output = self._reader, self._output

@@ -17,11 +17,13 @@ from proxy.dialects.markup import fill
 from proxy.events import Repair
 from proxy.prompt.habits import Habits
 from proxy.prompt.spelling import spell_calls, spell_result
+from proxy.reading import is_deeper_than
 from proxy.turn import Call, Json, Message, Role
 
 FILLER = "(no text)"
 """For a turn that a template insists on. Some refuse an empty one."""
 
+_DEEPEST = 100  # levels of arguments; templates walk them by recursion
 _OTHER: dict[Role, Role] = {"user": "assistant", "assistant": "user"}
 _SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")  # what Mistral's templates want
 
@@ -194,10 +196,10 @@ def _is_object(text: str) -> bool:
     """And one that can be decoded, and written out again: no lone surrogate, no endless integer or nesting."""
     try:
         msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        json.dumps([[json.loads(text)]], ensure_ascii=False).encode()
+        json.dumps(value := json.loads(text), ensure_ascii=False).encode()
     except (msgspec.DecodeError, ValueError, RecursionError):
         return False
-    return True
+    return not is_deeper_than(_DEEPEST, value)
 
 
 def _merged(first: Message, second: Message) -> Message:

@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 from cachetools import LRUCache
 
 from proxy.dialects import Dialect, Start
 from proxy.errors import RequestError
+from proxy.reading import is_deeper_than
 from proxy.schema import bounded
 from proxy.schema.compiler import Compiled, Source, compile_schema
 from proxy.schema.document import SchemaError
@@ -80,7 +80,7 @@ def check_sizes(turn: Turn) -> None:
     total = 0
     schemas = [(tool.path, tool.parameters) for tool in turn.tools]
     for path, schema in [*schemas, *([(turn.answer.path, turn.answer.schema)] if turn.answer else [])]:
-        if isinstance(schema, dict) and _is_too_deep(schema):
+        if is_deeper_than(DEEPEST_SCHEMA, schema):
             raise RequestError(f"{path}: the schema is nested more than {DEEPEST_SCHEMA} levels deep", param=path)
         if (size := len(msgspec.json.encode(schema))) > LARGEST_SCHEMA:
             raise RequestError(f"{path}: the schema has {size} bytes, and {LARGEST_SCHEMA} are allowed", param=path)
@@ -139,12 +139,3 @@ async def _fault(text: str, compiled: Compiled | None) -> str | None:
     if isinstance(fault, bounded.Overrun):
         return f"$: it could not be checked in {bounded.LONGEST:g} seconds"
     return fault
-
-
-def _is_too_deep(schema: Any) -> bool:
-    level = [schema]
-    for _ in range(DEEPEST_SCHEMA):
-        children = (each.values() if isinstance(each, dict) else each for each in level)
-        if not (level := [child for each in children for child in each if isinstance(child, dict | list)]):
-            return False
-    return True

@@ -42,7 +42,7 @@ def turn_rules(dialect: Dialect, start: Start, wanted: Wanted) -> str:
     """With `root`."""
     rules = Rules("t")
     if dialect.channels:
-        rules.define("root", [_messages(rules, dialect, dialect.channels, start, wanted)])
+        rules.define("root", _Messages(rules, dialect, dialect.channels, wanted).turn(start))
     else:
         rules.define("root", _Regions(rules, dialect, wanted).turn(start))
     return str(rules)
@@ -108,9 +108,8 @@ class _Regions:
             apart = literal(wrapper.open.trail) if prompted else ""
             ways = [f"gap {openers} {apart} {ways[0]}", *(() if prompted else ways)]
         if self._calls and (prompted or not self._text):
-            closer = (
-                rules.optional(f"{literal(end.words[0])} gap") if (end := self._dialect.end) else ""
-            )  # of no answer
+            end = self._dialect.end  # the answer that the prompt has opened may have to be closed first
+            closer = rules.optional(f"{literal(end.words[0])} gap") if end else ""
             ways.append(f"gap {closer} {self._calls_after(prompted)}")
         return rules.choice(*ways)
 
@@ -133,42 +132,54 @@ def _code(rules: Rules, text: str) -> str:
     return rules.choice(begun, f'"`" {begun}', f'"``" {fence}')
 
 
-def _messages(rules: Rules, dialect: Dialect, syntax: Channels, start: Start, wanted: Wanted) -> str:
-    def header(text: str, labels: str = "", **fields: str) -> str:
-        delimiter = "" if text.endswith(syntax.body.words) else f"{labels} {literal(syntax.body.words[0])}"
-        return f"{_SPACES if text[:1] == ' ' else ''} {markup(Pattern(text).parts, _SPACES, **fields)} {delimiter}"
+class _Messages:
+    def __init__(self, rules: Rules, dialect: Dialect, syntax: Channels, wanted: Wanted) -> None:
+        self._rules = rules
+        self._dialect = dialect
+        self._syntax = syntax
+        self._wanted = wanted
+        self._ending = _ending(rules, dialect)
+        self._start = markup(Pattern(syntax.start.text).parts, _SPACES)
+        labels = (f"{_SPACES} {markup(Pattern(label).parts, _SPACES)}" for label in syntax.labels)
+        self._labels = rules.choice(NOTHING, *labels)
 
-    def text_before(rest: str) -> str:
-        return free_text({syntax.end.words[0]: rest}, lambda _: "" if wanted.is_free else None).write(rules)
+    def turn(self, start: Start) -> list[str]:
+        rules, syntax, wanted = self._rules, self._syntax, self._wanted
+        message = rules.reserve()
+        after_text = rules.choice(f"{self._start} {message}", *([self._ending] if wanted.is_free else []))
+        text = free_text({syntax.end.words[0]: after_text}, lambda _: "" if wanted.is_free else None).write(rules)
+        answer = f"gap {wanted.answer} {self._ending}" if wanted.answer else text
 
-    message, ending = rules.reserve(), _ending(rules, dialect)
-    begin = markup(Pattern(syntax.start.text).parts, _SPACES)
-    aside = text_before(rules.choice(f"{begin} {message}", *([ending] if wanted.is_free else [])))
-    answer = f"gap {wanted.answer} {ending}" if wanted.answer else aside
-    if start is Start.MID_ANSWER:
-        rules.define(message, [f"{header(syntax.answer)} {answer}"])
-        return answer
+        asides = [] if start is Start.CONTENT else [syntax.reasoning]
+        asides += syntax.preambles if wanted.is_free else ()
+        ways = [f"{self._header(each)} {text}" for each in asides]
+        ways += [] if wanted.must_call else [f"{self._header(syntax.answer, self._labels)} {answer}"]
+        ways += [self._calls()] if wanted.tools else []
+        rules.define(message, ways)
+        if start is Start.MID_ANSWER:
+            return [answer]
+        return [text] if start is Start.REASONING else [message, f"{self._start} {message}"]
 
-    spaced = (f"{_SPACES} {markup(Pattern(label).parts, _SPACES)}" for label in syntax.labels)
-    labels = rules.choice(NOTHING, *dict.fromkeys(spaced))
-    ways = [] if wanted.must_call else [f"{header(syntax.answer, labels)} {answer}"]
-    if wanted.tools:
-        calls = rules.reserve()
-        more = (
-            ending if wanted.one_call else rules.choice(ending, f"gap {literal(syntax.end.words[0])} {begin} {calls}")
-        )
-        if dialect.calls:
+    def _calls(self) -> str:
+        """With the rest of the turn."""
+        rules, syntax, wanted = self._rules, self._syntax, self._wanted
+        bodies = [(literal(name), arguments) for name, arguments in wanted.tools]
+        if self._dialect.calls:
             # The body names the tool again, so a header's name matters only where it tells a call from text.
-            names = rules.choice(
-                *(literal(name) for name, _ in wanted.tools), *([] if syntax.recipient else [IDENTIFIER])
-            )
-            bodies = [(names, call_rules.calls(rules, dialect.calls, wanted.tools, wanted.one_call))]
-        else:
-            bodies = [(literal(name), arguments) for name, arguments in wanted.tools]
-        headers = [rules.choice(*(header(each, labels, name=name) for each in syntax.calls)) for name, _ in bodies]
-        rules.define(calls, [f"{each} gap {body} {more}" for each, (_, body) in zip(headers, bodies, strict=True)])
-        ways.append(calls)
-    asides = [] if start is Start.CONTENT else [syntax.reasoning]
-    asides += syntax.preambles if wanted.is_free else ()
-    rules.define(message, [*ways, *(f"{header(each)} {aside}" for each in asides)])
-    return aside if start is Start.REASONING else f"{rules.optional(begin)} {message}"
+            names = [name for name, _ in bodies] + ([] if syntax.recipient else [IDENTIFIER])
+            body = call_rules.calls(rules, self._dialect.calls, wanted.tools, wanted.one_call)
+            bodies = [(rules.choice(*names), body)]
+        calls = rules.reserve()
+        further = [] if wanted.one_call else [f"gap {literal(syntax.end.words[0])} {self._start} {calls}"]
+        rest = rules.choice(self._ending, *further)
+        ways = []
+        for name, body in bodies:
+            headers = rules.choice(*(self._header(each, self._labels, name=name) for each in syntax.calls))
+            ways.append(f"{headers} gap {body} {rest}")
+        rules.define(calls, ways)
+        return calls
+
+    def _header(self, text: str, labels: str = "", **fields: str) -> str:
+        delimiters = self._syntax.body.words
+        delimiter = "" if text.endswith(delimiters) else f"{labels} {literal(delimiters[0])}"
+        return f"{_SPACES if text[:1] == ' ' else ''} {markup(Pattern(text).parts, _SPACES, **fields)} {delimiter}"
