@@ -138,3 +138,12 @@ def test_a_call_that_is_cut_anywhere_in_its_arguments_is_dropped_and_counted(dia
     text = spelled(dialect, ("get", {"city": "Oslo", "days": 22})).removeprefix(shipped()[dialect].prompted)
     for size in range(text.index("Oslo") - 2, text.index("22") + 3, 3):
         assert parse(dialect, text[:size], cut=True) == [Repaired(Repair.CUT_OFF_CALL)], text[:size]
+
+
+@pytest.mark.parametrize("dialect", [name for name in WITH_CALLS if (calls := shipped()[name].calls) and calls.tags])
+def test_a_string_may_hold_markup_that_leads_to_no_call(dialect):
+    syntax = shipped()[dialect].calls
+    closer, call_closer, opener = syntax.tags.close.text, syntax.close.text, syntax.opening[0]
+    for value in (f"a{closer}{opener} opens", f"a\n{call_closer}\n{opener} b", f"a\n{call_closer}", f"{closer}."):
+        calls = [("save", {"text": value, "path": "p"}), ("save", {"text": value})]
+        assert calls_in(parse(dialect, spelled(dialect, *calls))) == calls

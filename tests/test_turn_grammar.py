@@ -188,7 +188,7 @@ def test_after_code_a_call_is_steered_again():
         (
             "lfm2",
             "<|tool_call_start|>[f(v={'on': %s})]<|tool_call_end|>",
-            ["True", "true", "'a'", '"2026-12-25"', "[{k: None}]"],
+            ["True", "true", "'a'", '"2026-12-25"', "[{a key: None}]"],
             ["'b'", "1", "[a]"],
         ),
         (

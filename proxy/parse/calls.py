@@ -127,7 +127,7 @@ class CallReader:
             draft.repairs.add(Repair.OTHER_SYNTAX)
             yield from read_arguments(reader, draft)
         elif syntax.tags:
-            yield from TagReader(reader, draft, self._dialect, syntax, parameters).read()
+            yield from TagReader(reader, draft, self._headers, syntax, parameters).read()
         else:
             yield from ElementReader(reader, draft, syntax, parameters).read()
 

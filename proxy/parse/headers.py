@@ -25,14 +25,14 @@ class Header(NamedTuple):
 
 class Headers:
     def __init__(self, reader: Reader, dialect: Dialect, names: Collection[str]) -> None:
+        self.dialect = dialect
         self._reader = reader
-        self._dialect = dialect
         self._names = names
 
     def first(self, at: int = 0) -> Step[Header | None]:
         """In the syntax that explains most of what comes next, and in a tie the dialect's own."""
         best = None
-        for syntax in self._dialect.syntaxes:
+        for syntax in self.dialect.syntaxes:
             header = yield from self._match(syntax, (*syntax.section.open.parts, *syntax.open.parts), at)
             if header and (not best or header.end > best.end):
                 best = header
@@ -63,7 +63,7 @@ class Headers:
         if not fits:
             return None
         repairs = set() if is_whole else {Repair.MISSING_OPENER}
-        repairs |= set() if syntax is self._dialect.calls else {Repair.OTHER_SYNTAX}
+        repairs |= set() if syntax is self.dialect.calls else {Repair.OTHER_SYNTAX}
         is_marked = any(isinstance(word, str) and is_markup(word) for word in (*present, *parts[size:]))
         return Header(syntax, name, rest.end, is_marked, frozenset(repairs))
 

@@ -7,10 +7,11 @@ Where the closer is missing, a value ends at the end of the call, or at the line
 from functools import lru_cache
 from typing import NamedTuple
 
-from proxy.dialects import Calls, Dialect
+from proxy.dialects import Calls
 from proxy.dialects.blocks import Tags
 from proxy.dialects.markup import Marker
 from proxy.events import Repair
+from proxy.parse.headers import Headers
 from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import Draft
 from proxy.parse.parameters import Parameters
@@ -37,11 +38,11 @@ def _borders(syntax: Calls, tags: Tags, is_quoted: bool) -> _Borders:
 
 
 class TagReader:
-    def __init__(self, reader: Reader, draft: Draft, dialect: Dialect, syntax: Calls, parameters: Parameters) -> None:
+    def __init__(self, reader: Reader, draft: Draft, headers: Headers, syntax: Calls, parameters: Parameters) -> None:
         assert syntax.tags
         self._reader = reader
         self._draft = draft
-        self._dialect = dialect
+        self._headers = headers
         self._syntax = syntax
         self._tags = syntax.tags
         self._parameters = parameters
@@ -88,7 +89,7 @@ class TagReader:
                 self._draft.repairs.add(Repair.MISSING_CLOSER)
                 value.end()
                 return
-            value.add(reader.take(size))
+            value.add(reader.take(1))  # the closer may begin inside what was found
         ran_out(reader)
 
     def _lacks_closer(self, at_call_closer: bool) -> Step[bool]:
@@ -112,13 +113,14 @@ class TagReader:
 
     def _call_ends(self, at: int, strictly: bool) -> Step[bool]:
         """It does at all its closers. At some of them, or `strictly`, another call or the end must follow."""
-        reader, dialect, syntax, section = self._reader, self._dialect, self._syntax, self._syntax.section
+        reader, dialect, syntax, section = self._reader, self._headers.dialect, self._syntax, self._syntax.section
         at, closers = yield from reader.expect_some(syntax.close.words, at)
         is_closed = len(closers) == len(syntax.close.words)
-        if is_closed and not strictly and (yield from reader.expect_parts(section.close.parts, at)):
-            return True
-        following = (*section.separator.words[:1], *syntax.open.words[:1], syntax.opening[0])
-        if (is_closed or not strictly) and (yield from reader.expect(following, at)):
+        if is_closed and not strictly:
+            following = (*section.separator.words[:1], *syntax.open.words[:1])
+            if (yield from reader.expect_parts(section.close.parts, at)) or (yield from reader.expect(following, at)):
+                return True
+        elif (is_closed or not strictly) and (header := (yield from self._headers.first(at))) and header.is_marked:
             return True
         at, _ = yield from reader.expect_some(section.close.words, at)
         at = yield from reader.look_past((*dialect.closing_tags, *dialect.trailers), at)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from itertools import product
 from typing import Any
 
 from proxy.prompt.template import ChatTemplate, TemplateError
@@ -40,7 +39,9 @@ class Habits:
 
     def _learn_variables(self) -> None:
         self._no_tools: list[Json] | None
-        for self._wants_functions, self._no_tools in (*product((False, True), (None, list[Json]())), (False, None)):
+        # Some templates fail without a list of tools, and FireFunction's without variables of its own.
+        for wants_functions, has_list in ((False, False), (False, True), (True, False), (False, False)):
+            self._wants_functions, self._no_tools = wants_functions, [] if has_list else None
             if self.render([QUESTION]):
                 break
         self.tools = "sample_tool" in self.render([QUESTION], _TOOLS)

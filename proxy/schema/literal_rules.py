@@ -12,7 +12,7 @@ from proxy.schema.json_rules import COMMA, JsonRules, Punctuation
 from proxy.schema.shapes import Extras, Shape, Shapes
 
 _BARE_KEY = re.compile(r"""[^:=,(){}\[\]"'<\s]([^:=,(){}\[\]"'<\n]*[^:=,(){}\[\]"'<\s])?""")
-_ANY_BARE_KEY = r"""[^:=,(){}\x5B\x5D"'<\x00-\x20]{1,100}"""
+_ANY_BARE_KEY = r"""[^:=,(){}\x5B\x5D"'<\x00-\x20] [^:=,(){}\x5B\x5D"'<\x00-\x1F]{0,99}"""
 _SPECIAL = merged([(0, 0x1F), *(single(character)[0] for character in "\"'\\<")])
 
 
