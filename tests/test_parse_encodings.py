@@ -66,7 +66,7 @@ def test_what_is_no_literal_comes_back_as_text(arguments):
     ("schema", "inside", "value"),
     [
         (TEXT, " <b>2</b>\n", " <b>2</b>\n"),
-        (TEXT, "§</w>", f"{NS}</w>"),
+        (TEXT, "§<w>§</w>§</invoke>§</tool_call>.", f"{NS}<w>{NS}</w>{NS}</invoke>{NS}</tool_call>."),
         ({"type": "array"}, "", []),
         ({"type": ["object", "null"]}, "", {}),
         ({"items": {"type": ["integer", "null"]}}, "§<item>1§</item>\n§<item>§</item>", [1, None]),

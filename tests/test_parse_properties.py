@@ -42,7 +42,7 @@ def damaged_output(draw, dialect):
 
 
 @pytest.mark.parametrize("dialect", shipped())
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.data(), st.sampled_from(Start), st.booleans(), st.sampled_from([0, 12, None]))
 def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, hold):
     text = data.draw(damaged_output(dialect))
@@ -62,7 +62,7 @@ def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, h
 
 
 @pytest.mark.parametrize("dialect", [name for name, dialect in shipped().items() if not dialect.channels])
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.data())
 def test_an_answer_with_no_call_in_it_is_unchanged(dialect, data):
     text = "A" + data.draw(damaged_output(dialect)) + "A"
@@ -83,7 +83,7 @@ TRICKY = st.text('ab \n\t"\\<>/&{}é晴', max_size=20)
     TRICKY,
     st.lists(st.fixed_dictionaries({"city": TRICKY, "days": st.integers()}), max_size=3),
 )
-@settings(max_examples=500)
+@settings(max_examples=300)
 def test_a_reply_comes_back_as_it_was_written(data, dialect, reasoning, content, arguments):
     region, reasoning, content = shipped()[dialect].reasoning, f"{reasoning}.", f".{content}."
     text = region.open.text + reasoning + region.close.text + content

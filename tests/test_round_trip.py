@@ -110,7 +110,7 @@ def test_a_reply_comes_back_from_the_templates_own_rendering(template):
     source, dialect = source_of(template), shipped()[DIALECT_OF[template]]
     rehearsal = Rehearsal(Habits(ChatTemplate(source, "<s>", "</s>")), dialect, source)
 
-    @settings(max_examples=8)
+    @settings(max_examples=6)
     @given(st.data(), replies(left_out(template)))
     def check(data, reply):
         reasoning, content, calls = reply

@@ -129,7 +129,7 @@ class CallReader:
         elif syntax.tags:
             yield from TagReader(reader, draft, self._headers, syntax, parameters).read()
         else:
-            yield from ElementReader(reader, draft, syntax, parameters).read()
+            yield from ElementReader(reader, draft, self._headers, syntax, parameters).read()
 
     def _code(self, draft: Draft, syntax: Calls) -> Step[None]:
         """The rest of the turn, as the tool's one argument."""

@@ -2,6 +2,7 @@
 
 from proxy.dialects import Calls
 from proxy.events import Repair
+from proxy.parse.headers import Headers
 from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import Draft
 from proxy.parse.parameters import Parameters
@@ -15,16 +16,17 @@ _DEEPEST = 50
 
 
 class ElementReader:
-    def __init__(self, reader: Reader, draft: Draft, syntax: Calls, parameters: Parameters) -> None:
+    def __init__(self, reader: Reader, draft: Draft, headers: Headers, syntax: Calls, parameters: Parameters) -> None:
         assert syntax.elements
         self._reader = reader
         self._draft = draft
-        self._call_closer = syntax.close.parts
+        self._headers = headers
+        self._syntax = syntax
         self._tags = syntax.elements
         self._parameters = parameters
 
     def read(self) -> Step[None]:
-        if not ((yield from self._opener()) or (yield from self._reader.expect_parts(self._call_closer))):
+        if not ((yield from self._opener()) or (yield from self._reader.expect_parts(self._syntax.close.parts))):
             raise Malformed
         yield from self._children((), is_array=False)
 
@@ -75,4 +77,14 @@ class ElementReader:
         closer = yield from self._reader.expect_parts(self._tags.close.parts)
         if closer and closer.fields["key"] == key:
             return closer.end
-        return 0 if self._call_closer and (yield from self._reader.expect_parts(self._call_closer)) else None
+        return 0 if (yield from self._call_ends()) else None
+
+    def _call_ends(self) -> Step[bool]:
+        """Its closer may be quoted, so another call or the end of the turn must follow."""
+        reader, syntax = self._reader, self._syntax
+        if not (syntax.close and (closer := (yield from reader.expect_parts(syntax.close.parts)))):
+            return False
+        if (header := (yield from self._headers.first(closer.end))) and header.is_marked:
+            return True
+        end, _ = yield from reader.expect_some(syntax.section.close.words, closer.end)
+        return (yield from reader.ends(end))
