@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterable
 
 from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
+from proxy.parse.prose import Prose
 from proxy.parse.reader import Reader
 
 
@@ -13,6 +14,8 @@ class Output:
         """Whether the model is writing reasoning at this moment."""
         self.arguments: list[str] = []
         """Pieces that go out as one event. Only `add` can follow them, since a call ends with an event."""
+        self.prose: Prose | None = None
+        """Takes note of the content, where there are calls to place in it."""
         self._events: list[Event] = []
         self._reader = reader
         self._earlier = self._latest = ""  # pieces of reasoning
@@ -30,6 +33,8 @@ class Output:
     def content(self, text: str) -> None:
         """`text` is what the reader consumed last."""
         if text:
+            if self.prose:
+                self.prose.note(text)
             self._events.append(Content(text, self._reader.offset - len(text)))
 
     def repaired(self, kind: Repair) -> None:

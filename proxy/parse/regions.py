@@ -18,7 +18,7 @@ from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import Header, Headers
 from proxy.parse.output import Output
 from proxy.parse.prose import Place, Prose
-from proxy.parse.reader import CutOff, Reader, Sink, Step, position_of
+from proxy.parse.reader import CutOff, Reader, Step, position_of
 
 _OPENING_QUOTE = re.compile(r"""[\s(]?([`"'])""")
 
@@ -33,7 +33,7 @@ class Regions:
         self._triggers = dialect.triggers if tools else ()
         self._headers = Headers(reader, dialect, tools)
         self._prose = Prose()
-        self._say: Sink = self._say_and_note if self._triggers else output.content
+        output.prose = self._prose if self._triggers else None
 
     def turn(self, start: Start) -> Step[None]:
         reader, dialect = self._reader, self._dialect
@@ -53,14 +53,14 @@ class Regions:
 
         closer = dialect.content.close if dialect.content and is_wrapped else None
         markers = (*filter(None, (closer, dialect.end)), *self._triggers)
-        while found := (yield from reader.until(markers, self._say)):
+        while found := (yield from reader.until(markers, self._output.content)):
             marker, size = found
             if marker in self._triggers:
                 spelled = reader.peek(size)
                 lead = spelled[: size - len(spelled.lstrip())]
                 yield from self._calls_in_content(marker, size, self._prose.place(lead))
             elif not (yield from self._skips_trailers()):
-                self._say(reader.take(size))
+                self._output.content(reader.take(size))
 
     # Reasoning
 
@@ -132,10 +132,6 @@ class Regions:
 
     # Content
 
-    def _say_and_note(self, text: str) -> None:
-        self._prose.note(text)
-        self._output.content(text)
-
     def _wrapper_opens(self) -> Step[bool]:
         reader, wrapper = self._reader, self._dialect.content
         if not (wrapper and (found := (yield from reader.look(wrapper.open.words)))):
@@ -170,7 +166,7 @@ class Regions:
                 raise
             header = None
         if not header or (place is Place.CODE and not _is_own(header)):
-            self._say(reader.take(trigger_size))
+            self._output.content(reader.take(trigger_size))
             return
         reader.record()
         is_expected = _is_own(header) or (place is Place.START and not header.repairs)
@@ -181,7 +177,7 @@ class Regions:
         else:
             are_calls, settled = (yield from self._tentative_calls(header, place)), start
         if not are_calls:
-            self._say(self._not_a_call(max(settled, 0), start + trigger_size))
+            self._output.content(self._not_a_call(max(settled, 0), start + trigger_size))
             return
         reader.stop_recording()
         if not (yield from self._skips_trailers()):
