@@ -22,9 +22,9 @@ class Answer:
         return "".join(self._content or ())
 
     @property
-    def stopped(self) -> bool:
-        """Whether a stop string has ended the answer. It must still be finished."""
-        return self._stops is not None and self._stops.stopped
+    def stopped(self) -> str | None:
+        """The stop string that has ended the answer, which must still be finished."""
+        return self._stops.matched if self._stops else None
 
     def feed(self, events: list[Event]) -> list[Event]:
         return self._passed(self._stops.feed(events) if self._stops else events)

@@ -4,7 +4,7 @@ Calls never overlap: `CallArguments` and `CallEnded` belong to the latest `CallS
 A call with no `CallEnded` was cut off.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -52,9 +52,11 @@ class Usage:
     prompt: int = 0
     cached: int = 0
     completion: int = 0
+    reasoning: int = 0
+    """Of the completion."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.prompt + other.prompt, self.cached + other.cached, self.completion + other.completion)
+        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +115,8 @@ class Finished:
     usage: Usage
     timings: dict[str, Any] | None = None
     """llama.cpp's own, unchanged."""
+    stop: str | None = None
+    """The stop string that ended the answer."""
 
 
 Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBroken | Repaired | Progress | Finished

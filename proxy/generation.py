@@ -2,17 +2,35 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from proxy.answer import Answer
 from proxy.backends import Line, Llama, Piece
 from proxy.backends.control_text import Spelled
 from proxy.dialects import Start
-from proxy.events import Event, Finished, Progress, Repair, Repaired, Usage
+from proxy.events import Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.parse import Parser
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
 from proxy.steering import fitted_to_own_grammar, may_steer, progress_fields, sampling_fields
 from proxy.turn import Json, Turn
+
+
+class Rendering:
+    """The prompt of a turn, in which what users and tools have said stays text."""
+
+    def __init__(self, llama: Llama, turn: Turn) -> None:
+        marked, self._mark = llama.control_text.marked(turn)
+        self.prompt = fitted_to_own_grammar(llama.templates.prompter(turn).prompt(marked), turn)
+        self._llama = llama
+
+    async def spelled(self, line: Line) -> str | Spelled:
+        text = self.prompt.text
+        return (
+            await self._llama.control_text.spelled(line, text, self._mark)
+            if self._mark and self._mark in text
+            else text
+        )
 
 
 class Generation:
@@ -21,18 +39,19 @@ class Generation:
     cache makes that cheap.
     """
 
+    is_streamed = True
+
     def __init__(self, llama: Llama, line: Line, turn: Turn, contract: Contract, settings: Settings) -> None:
-        marked, self._mark = llama.control_text.marked(turn)
-        prompt = self._prompt = fitted_to_own_grammar(llama.templates.prompter(turn).prompt(marked), turn)
+        self._rendering = Rendering(llama, turn)
+        prompt = self._prompt = self._rendering.prompt
         self.answer = Answer(turn, contract)
         self.starts_in_reasoning = prompt.start is Start.REASONING
         self._llama = llama
         self._line = line
         self._turn = turn
-        self._spelled: Spelled | None = None
         self._start = prompt.start  # of the next request
         self._steering = contract if settings.grammar and may_steer(turn) else None
-        budget = settings.reasoning_budget if turn.thinking.budget is None else turn.thinking.budget
+        budget = -1 if turn.thinking.budget is None else turn.thinking.budget
         # A second request would restart a grammar of the client's.
         self._budget = None if turn.sampling.get("grammar") else limit_of(budget)
         tools = {tool.name: tool.parameters for tool in turn.tools}
@@ -44,6 +63,7 @@ class Generation:
         self._interruptions = 0
         self._earlier: Usage | None = None  # of the interrupted requests
         self._cached = 0
+        self._reasoned = 0  # the tokens up to the last of the reasoning
         self._thought_from: int | None = 0 if self.starts_in_reasoning else None  # in tokens written
 
     @property
@@ -58,13 +78,13 @@ class Generation:
     async def events(self) -> AsyncGenerator[list[Event]]:
         """Ends with `Finished`. An empty list says only that the backend is at work."""
         events: list[Event] = list(map(Repaired, self._prompt.repairs))
-        if self._mark and self._mark in self._prompt.text:
-            self._spelled = await self._llama.control_text.spelled(self._line, self._prompt.text, self._mark)
+        prompt = await self._rendering.spelled(self._line)
+        if isinstance(prompt, list):
             events.append(Repaired(Repair.CONTROL_TEXT))
         if self._budget == 0 and self.starts_in_reasoning:
             self._interrupt()
         while True:
-            async with aclosing(self._llama.complete(self._line, self._request())) as stream:
+            async with aclosing(self._llama.complete(self._line, self._request(prompt))) as stream:
                 async for pieces in stream:
                     interrupted = False
                     for piece in pieces:
@@ -81,11 +101,11 @@ class Generation:
                     if interrupted:
                         break
 
-    def _request(self) -> Json:
+    def _request(self, prompt: str | Spelled) -> Json:
         turn, written = self._turn, "".join(self._text)
         grammar = self._steering.grammar(self._prompt.dialect, self._start) if self._steering else None
         fields = sampling_fields(turn.sampling, grammar)
-        fields["prompt"] = [*self._spelled, written] if self._spelled else self._prompt.text + written
+        fields["prompt"] = prompt + written if isinstance(prompt, str) else [*prompt, written]
         fields["preserved_tokens"] = self._prompt.dialect.tokens
         if turn.max_tokens is not None:
             fields["n_predict"] = turn.max_tokens - (self._earlier.completion if self._earlier else 0)
@@ -102,6 +122,8 @@ class Generation:
         if piece.completion_probabilities and piece.content and (logprobs := self.answer.logprobs):
             logprobs.note(piece.completion_probabilities, self.written, self.written + len(piece.content))
         events = self._parse(piece.content) if piece.content else []
+        if events and isinstance(events[0], Reasoning):
+            self._reasoned = piece.tokens_predicted + (self._earlier.completion if self._earlier else 0)
         if self._reports and not piece.stop:
             fields = progress_fields(self._turn, piece.prompt_progress, piece.timings)
             events += [Progress(fields)] if fields else []
@@ -116,7 +138,8 @@ class Generation:
     def _ending(self, piece: Piece) -> list[Event]:
         cut = piece.stop_type == "limit"
         events = self.answer.finish(self._parser.finish(cut), cut)
-        return [*events, Finished(self.answer.reason(cut), self.usage, piece.timings)]
+        usage = replace(self.usage, reasoning=self._reasoned)
+        return [*events, Finished(self.answer.reason(cut), usage, piece.timings, self.answer.stopped)]
 
     def _is_over_budget(self, piece: Piece) -> bool:
         if self._budget is None or not piece.content or not self._parser.thinking:

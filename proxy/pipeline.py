@@ -11,7 +11,7 @@ from proxy.account import Account
 from proxy.backends import Pool, Route, Service, in_order_for
 from proxy.errors import BackendError, BusyError, ModelOutputError, RequestError
 from proxy.events import Event, Finished, Usage
-from proxy.generation import Generation
+from proxy.generation import Generation, Rendering
 from proxy.judge import Judge, Violation
 from proxy.relay import Relay
 from proxy.schema import Contract, check_sizes, contract_for
@@ -32,7 +32,7 @@ class Pipeline:
         """Closing the result cancels generation. Another replica is tried only until a backend has sent something."""
         service = self.pool.services.named(name)
         account.model = account.served_name = service.name
-        turn = self.prepared(service, turn)
+        turn = self._prepared(service, turn)
         replicas = in_order_for(turn, service.replicas)
         while True:
             before = account.age
@@ -55,10 +55,28 @@ class Pipeline:
             finally:
                 seat.leave()
 
-    def prepared(self, service: Service, turn: Turn) -> Turn:
+    async def count_tokens(self, name: str, turn: Turn, account: Account) -> int:
+        """Of the prompt. A chat route has no way to count but to read it and write one token."""
+        service = self.pool.services.named(name)
+        prepared = self._prepared(service, turn)
+        backend = min(in_order_for(prepared, service.replicas), key=lambda replica: not replica.is_up)
+        route = await backend.route(service.backend_model or name, service.advice, account.headers)
+        if llama := route.model.raw_path(prepared):
+            return await llama.count(route.raw, await Rendering(llama, prepared).spelled(route.raw))
+        unbound = replace(prepared, answer=None, tool_choice=replace(turn.tool_choice, required=False), max_tokens=1)
+        async with aclosing(self.run(name, unbound, False, account)) as batches:
+            async for _ in batches:
+                pass
+        if not (account.usage and account.usage.prompt):
+            raise BackendError("the backend does not count tokens")
+        return account.usage.prompt
+
+    def _prepared(self, service: Service, turn: Turn) -> Turn:
         check_sizes(turn)
         for defaults in service.defaults:
             turn = turn.with_defaults(defaults)
+        if turn.thinking.budget is None and self._settings.reasoning_budget >= 0:
+            turn = replace(turn, thinking=replace(turn.thinking, budget=self._settings.reasoning_budget))
         return steering.with_schema_in_words(turn) if self._settings.schema_in_prompt else turn
 
     async def _choices(self, route: Route, turn: Turn, streamed: bool, account: Account) -> Batches:
@@ -87,7 +105,7 @@ class Pipeline:
                 delivered = 0
                 async with aclosing(attempt.events()) as batches:
                     async for events in batches:
-                        if account.first_token is None and attempt.written:
+                        if account.first_token is None and attempt.written and attempt.is_streamed:
                             account.first_token = account.age
                         passed = await judge.feed(events)
                         if is_held:

@@ -49,6 +49,7 @@ async def _serve(settings: Settings, launch: Launch | None) -> None:
             supervisor = Supervisor(launch, metrics.backend_restarts.inc)
             server = Server(supervisor.address, supervisor.api_key, settings.silence_timeout)
             engine = Backend("engine", server, has_chat_route=launch.engine == "llama-server")
+            engine.is_up = False
         pool = Pool(Services(settings, engine, read_defaults), settings)
         if supervisor:
             await stack.enter_async_context(supervisor)

@@ -93,6 +93,8 @@ class Turn:
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
+    names_stop: bool = False
+    """Whether the client is told which of them ended the answer."""
     choices: int = 1
     top_logprobs: int | None = None
     """How many alternatives to report for each token. None asks for no log probabilities at all."""
@@ -109,7 +111,9 @@ class Turn:
         variables = {key: value for key, value in defaults.template_variables.items() if is_open or key not in SWITCHES}
         return replace(
             self,
-            thinking=replace(usual if is_open else asked, budget=budget),
+            thinking=Thinking(usual.enabled, asked.effort or usual.effort, budget)
+            if is_open
+            else replace(asked, budget=budget),
             template_variables={**variables, **self.template_variables},
             max_tokens=self.max_tokens or defaults.max_tokens,
             stop=self.stop or defaults.stop,

@@ -105,4 +105,4 @@ def test_content_ends_where_the_first_stop_string_is_completed(data, text, stops
     stopper = StopFilter(stops)
     events = [event for piece in data.draw(cut_up(text)) for event in stopper.feed([Content(piece)])]
     assert joined(events + stopper.flush()) == ([Content(expected)] if expected else [])
-    assert stopper.stopped == (expected != text)
+    assert bool(stopper.matched) == (expected != text)

@@ -1,19 +1,26 @@
 """Reading a request's body, and the checks that all the APIs share."""
 
+import logging
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from aiohttp import web
 
 from proxy.errors import RequestError, TooLargeError
-from proxy.reading import explain
+from proxy.reading import explain, is_deeper_than
 from proxy.turn import Json, Tool, ToolChoice
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
+ToolName = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00-\x20<][^\x00-\x1f]*\Z")]
 
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 DEEPEST_BODY = 256  # levels of JSON
+
+_MOST_WARNINGS = 32
+_left_out: set[str] = set()
 
 
 def invalid(path: str, reason: str) -> RequestError:
@@ -44,7 +51,7 @@ def decoded(body: bytes) -> Json:
         fields = None
     except ValueError as error:
         raise RequestError(f"the body cannot be read as JSON: {error}") from None
-    if fields is None or _is_too_deep(fields):
+    if fields is None or is_deeper_than(DEEPEST_BODY, fields):
         raise RequestError(f"the body is nested more than {DEEPEST_BODY} levels deep")
     return {name: value for name, value in fields.items() if value is not None}
 
@@ -73,10 +80,8 @@ def checked(choice: ToolChoice, tools: tuple[Tool, ...]) -> ToolChoice:
     return choice
 
 
-def _is_too_deep(fields: Json) -> bool:
-    level: list[Any] = [fields]
-    for _ in range(DEEPEST_BODY):
-        children = (each.values() if type(each) is dict else each for each in level)
-        if not (level := [child for each in children for child in each if type(child) in (dict, list)]):
-            return False
-    return True
+def leave_out(tool_type: str) -> None:
+    """Agents send the same tools with each request, so each type is reported once."""
+    if (name := tool_type[:64]) not in _left_out and len(_left_out) < _MOST_WARNINGS:
+        _left_out.add(name)
+        log.warning("tools of the type %r are left out, since no local model can run them", name)

@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from proxy.api.bodies import ToolName
 from proxy.turn import Json
 
 _Name = Annotated[str, Meta(min_length=1)]
-_ToolName = Annotated[str, Meta(max_length=256, pattern=r"^[^\x00-\x20<][^\x00-\x1f]*\Z")]
 _Tokens = Annotated[int, Meta(ge=-1, lt=2**31)]  # -1 is llama.cpp's "unlimited"
 
 
@@ -41,7 +41,7 @@ class ChatMessage(Struct):
 
 
 class _Function(Struct):
-    name: _ToolName
+    name: ToolName
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None

@@ -64,7 +64,14 @@ def read_defaults(fields: Json) -> Turn:
     """An operator's fields, as a turn without messages of its own."""
     if name := next(filter(fields.__contains__, _NO_DEFAULTS), None):
         raise invalid(name, "Only sampling, thinking, stop and the token limit can have defaults")
-    return _read(fields | {"messages": [{"role": "user", "content": ""}]}).turn
+    given = {name: value for name, value in fields.items() if value is not None}
+    return _read(given | {"messages": [{"role": "user", "content": ""}]}).turn
+
+
+def shared_fields(fields: Json, *more: str) -> Turn:
+    """What another API has in the same form: llama.cpp's own fields, and `more`."""
+    names = {*Sampling.__struct_fields__, "chat_template_kwargs", *more}
+    return read_defaults({name: value for name, value in fields.items() if name in names})
 
 
 def _read(fields: Json) -> ChatRequest:

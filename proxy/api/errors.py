@@ -10,6 +10,18 @@ from proxy.turn import Json
 
 log = logging.getLogger(__name__)
 
+_ANTHROPIC_KINDS = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    405: "invalid_request_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
 
 def json_response(body: Json, status: int = 200) -> web.Response:
     return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
@@ -19,8 +31,15 @@ def envelope(error: GatewayError) -> Json:
     return {"error": {"message": str(error), "type": error.kind, "param": error.param, "code": error.code}}
 
 
-def error_response(error: GatewayError) -> web.Response:
-    response = json_response(envelope(error), error.status)
+def anthropic_envelope(error: GatewayError) -> Json:
+    kind = _ANTHROPIC_KINDS.get(error.status, "api_error")
+    # These are the words on which Claude Code shortens its history.
+    message = f"prompt is too long: {error}" if error.code == "context_length_exceeded" else str(error)
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+def error_response(error: GatewayError, route: str) -> web.Response:
+    response = json_response(anthropic_envelope(error) if route == "messages" else envelope(error), error.status)
     if error.retry_after:
         response.headers["Retry-After"] = error.retry_after
     if error.status == 401:

@@ -10,7 +10,7 @@ from proxy.api.errors import json_response
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import account_of
 from proxy.backends import Backend, Kind, Service, Services
-from proxy.errors import BackendError, NotFoundError
+from proxy.errors import BackendError, NotFoundError, RequestError
 from proxy.turn import Json
 
 
@@ -24,6 +24,20 @@ class Forwarding:
         return await self.with_body(request, await body_of(request) if is_json and self._services.listed else None)
 
     async def with_body(self, request: web.Request, body: bytes | None) -> web.StreamResponse:
+        return await pass_through(request, *self._destination(request, body))
+
+    async def to_store(
+        self, request: web.Request, body: bytes | None, refusal: RequestError, only_if_known: bool = False
+    ) -> web.StreamResponse:
+        """To a backend that stores responses. LocalAI is known to, llama.cpp's servers do not, and others may."""
+        backend, body = self._destination(request, body)
+        kind = await _kind_of(backend, request)
+        if kind not in ((Kind.LOCALAI,) if only_if_known else (Kind.LOCALAI, Kind.PLAIN, Kind.LLAMA_SWAP)):
+            raise refusal
+        is_about_an_id = kind is Kind.LOCALAI and not only_if_known
+        return await pass_through(request, backend, body, if_missing=None if is_about_an_id else refusal)
+
+    def _destination(self, request: web.Request, body: bytes | None) -> tuple[Backend, bytes | None]:
         fields: dict[str, msgspec.Raw] = {}
         name = request.query.get("model", "")
         with suppress(ValueError, KeyError, RecursionError):
@@ -34,7 +48,7 @@ class Forwarding:
         account_of(request).model = service.name
         if "model" in fields and name in services.listed and service.backend_model != name:
             body = msgspec.json.encode(fields | {"model": service.backend_model})
-        return await pass_through(request, _first_up(service), body)
+        return _first_up(service), body
 
     async def backend_metrics(self, request: web.Request) -> web.StreamResponse:
         backends = {backend.label: backend for backend in self._services.backends}
@@ -52,7 +66,7 @@ class Forwarding:
         if name in services.listed:
             return json_response(_described(name))
         backend = _first_up(services.named(name))
-        if (await backend.identity(backend.server.line(account_of(request).headers))).kind is not Kind.LLAMA_SERVER:
+        if await _kind_of(backend, request) is not Kind.LLAMA_SERVER:
             return await pass_through(request, backend)
         listed = (await self._listing(request))["data"]
         return json_response((listed[-1] if listed else _described(name)) | {"id": name})
@@ -72,6 +86,10 @@ class Forwarding:
         models = [model for model in listing.get("data") or () if isinstance(model, dict)]
         known = {str(model.get("id")) for model in models}
         return listing | {"data": [_described(name) for name in services.listed if name not in known] + models}
+
+
+async def _kind_of(backend: Backend, request: web.Request) -> Kind:
+    return (await backend.identity(backend.server.line(account_of(request).headers))).kind
 
 
 def _described(name: str) -> Json:

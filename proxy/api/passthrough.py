@@ -27,9 +27,16 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 
 
 async def pass_through(
-    request: web.Request, backend: Backend, body: bytes | None = None, path: str | None = None
+    request: web.Request,
+    backend: Backend,
+    body: bytes | None = None,
+    path: str | None = None,
+    if_missing: RequestError | None = None,
 ) -> web.StreamResponse:
-    """`body` takes the place of one that has been read. The backend's address comes from the settings alone."""
+    """`body` takes the place of one that has been read. The backend's address comes from the settings alone.
+
+    `if_missing` is raised in place of the backend's own answer that it has no such route.
+    """
     account = account_of(request)
     account.backend = backend.label
     if not backend.has_chat_route:
@@ -50,6 +57,8 @@ async def pass_through(
     server, url = backend.server, await backend.server.url(target)
     with server.streaming(request.method == "POST"):
         async with server.request(request.method, url, data=data, headers=headers, timeout=_NO_TIMEOUT) as upstream:
+            if if_missing and upstream.status in (404, 405, 501):
+                raise if_missing
             response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers))
             if (location := upstream.headers.get("Location")) is not None:
                 response.headers["Location"] = _as_seen_by_client(location, str(await server.url("/")))

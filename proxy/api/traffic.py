@@ -50,7 +50,7 @@ class Traffic:
                 response = await handler(request)
             except Exception as error:
                 account.error = reportable(error, request)
-                response = error_response(account.error)
+                response = error_response(account.error, _route_of(request))
                 if isinstance(error, web.HTTPMethodNotAllowed):
                     response.headers["Allow"] = error.headers["Allow"]
             status = response.status
@@ -96,10 +96,13 @@ class Traffic:
 TRAFFIC = web.AppKey("traffic", Traffic)
 
 
+def _route_of(request: web.Request) -> str:
+    return (request.match_info.route.name or "other").partition(".")[0]
+
+
 def _report(request: web.Request, account: Account, status: int) -> None:
-    route = (request.match_info.route.name or "other").partition(".")[0]
     outcome = _outcome(account, status)
-    metrics.record(account, route, outcome)
+    metrics.record(account, _route_of(request), outcome)
     level = logging.WARNING if outcome in ("backend_error", "internal_error") else logging.INFO
     if log.isEnabledFor(level):
         # Neither the query, which may hold a key, nor an error's details, which may quote the prompt.

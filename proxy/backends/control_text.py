@@ -24,7 +24,7 @@ _TOKEN_LIKE = re.compile(r"[^\w\s]\S+[^\w\s]")
 _APART = -1  # no token's id, so it parts the texts of one request
 
 
-class _Ids(msgspec.Struct):
+class Ids(msgspec.Struct):
     tokens: list[int]
 
 
@@ -69,7 +69,7 @@ async def _as_text(line: Line, texts: Sequence[str]) -> list[list[int]]:
     if not texts:
         return []
     content = [part for text in texts for part in (text, _APART)]
-    found = await line.look_up("/tokenize", _Ids, {"content": content, "parse_special": False}) or _Ids([])
+    found = await line.look_up("/tokenize", Ids, {"content": content, "parse_special": False}) or Ids([])
     groups = [list(ids) for is_text, ids in groupby(found.tokens, lambda token: token != _APART) if is_text]
     if len(groups) != len(texts):
         raise BackendError("the backend's /tokenize is not llama-server's")

@@ -10,7 +10,7 @@ import msgspec
 
 from proxy.backends.advice import Advice
 from proxy.backends.completion import FIXED_FIELDS, Piece, PieceDecoder
-from proxy.backends.control_text import ControlText, Pieces
+from proxy.backends.control_text import ControlText, Ids, Pieces, Spelled
 from proxy.backends.discovery import Props
 from proxy.backends.failures import error_from
 from proxy.backends.server import Line
@@ -51,6 +51,11 @@ class Llama:
             texts.append(templates.chat.prompt(_SAMPLE).text)
         maybe_end = frozenset(_TOKEN_LIKE.findall(source)) | ({props.eos_token} - {""})
         return cls(templates, await ControlText.learned(line, " ".join(texts)), maybe_end)
+
+    async def count(self, line: Line, prompt: str | Spelled) -> int:
+        if not (found := await line.look_up("/tokenize", Ids, {"content": prompt, "add_special": True})):
+            raise BackendError("the backend's /tokenize is not llama-server's")
+        return len(found.tokens)
 
     async def complete(self, line: Line, fields: Json) -> AsyncGenerator[list[Piece]]:
         """The pieces of one completion as they arrive, up to the one with `stop`. Closing this cancels generation."""

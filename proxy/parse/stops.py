@@ -9,14 +9,14 @@ class StopFilter:
     """Ends the events at the first stop string to be completed in their content."""
 
     def __init__(self, stops: Sequence[str]) -> None:
-        self.stopped = False
+        self.matched: str | None = None
         self._stops = stops
         self._held = Content("")
 
     def feed(self, events: list[Event]) -> list[Event]:
         passed: list[Event] = []
         for event in events:
-            if self.stopped:
+            if self.matched:
                 break
             if isinstance(event, Content):
                 passed += self._content(event)
@@ -33,9 +33,9 @@ class StopFilter:
     def _content(self, event: Content) -> list[Event]:
         text = self._held.text + event.text
         offset = event.offset - len(self._held.text)
-        if matches := [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]:
-            self.stopped, self._held = True, Content("")
-            safe = min(matches)[1]
+        if matches := [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+            _, safe, self.matched = min(matches)
+            self._held = Content("")
         else:
             safe = min(_beginning_of(stop, text) for stop in self._stops)
             self._held = Content(text[safe:], offset + safe)

@@ -6,7 +6,7 @@ that it had, and the backend its cache.
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, takewhile
 
@@ -148,11 +148,7 @@ class History:
         return Message("user", spell_result(message.content))
 
     def _mended(self, call: Call) -> Call:
-        arguments = call.arguments.strip() or "{}"
-        if not _is_object(arguments):
-            # One cut-off call, sent back with every later turn, must not end the conversation.
-            self.repairs.append(Repair.HISTORY_ARGUMENTS)
-            arguments = json.dumps({"arguments": arguments}, ensure_ascii=False)
+        arguments = as_object(call.arguments, self.repairs.append)
         call_id, number = call.id, next(self._call_numbers)
         if (syntax := self._dialect.calls) and syntax.history_id:
             call_id = fill(syntax.history_id, name=call.name, index=str(number))
@@ -190,6 +186,14 @@ def _with_inline_reasoning_moved(message: Message) -> Message:
         return message
     reasoning, _, content = message.content.removeprefix("<think>").partition("</think>")
     return replace(message, reasoning=reasoning.strip("\n"), content=content.removeprefix("\n\n"))
+
+
+def as_object(arguments: str, note: Callable[[Repair], None]) -> str:
+    """One cut-off call, sent back with every later turn, must not end the conversation."""
+    if _is_object(arguments := arguments.strip() or "{}"):
+        return arguments
+    note(Repair.HISTORY_ARGUMENTS)
+    return json.dumps({"arguments": arguments}, ensure_ascii=False)
 
 
 def _is_object(text: str) -> bool:

@@ -86,12 +86,12 @@ class Prompter:
         self.doubt = f"no dialect reads its {'reasoning or its answers' if reading_calls else 'tool calls'}"
         return reading_calls is not None
 
-    @property
-    def takes_tools(self) -> bool:
-        return self._tool_dialect.has_calls
-
     def dialect_for(self, turn: Turn) -> Dialect:
         return (self._tool_dialect if turn.offered_tools else self.dialect).under(turn.template_variables)
+
+    def variables(self, turn: Turn) -> Json:
+        """Those that the turn sets, under this template's names."""
+        return {**variables_for(turn.thinking, self._habits, self.dialect), **turn.template_variables}
 
     def prompt(self, turn: Turn) -> Prompt:
         messages, last = turn.messages, turn.messages[-1]
@@ -104,8 +104,7 @@ class Prompter:
             messages, tools = (*messages[:leading], description, *messages[leading:]), []
 
         history = History(messages, self._habits, self._tool_dialect)
-        asked = variables_for(turn.thinking, self._habits, self.dialect)
-        variables = {**self._defaults, **asked, **turn.template_variables}
+        variables = {**self._defaults, **self.variables(turn)}
         try:
             text = self._render(history.messages, tools, variables)
         except TemplateError as error:

@@ -36,6 +36,7 @@ class Relay:
         self.answer = Answer(turn, contract)
         self.usage = Usage()
         self.written = 0
+        self.is_streamed = bool(route.model.props) or not is_held
         self._route = route
         self._turn = turn
         self._contract = contract
@@ -79,7 +80,7 @@ class Relay:
         reason = "content_filter" if tally.reported == "content_filter" else answer.reason(tally.is_cut)
         if reason != tally.reported and not answer.stopped:
             events.append(Repaired(Repair.FINISH_REASON))
-        yield [*events, Finished(reason, self.usage, tally.timings)]
+        yield [*events, Finished(reason, self.usage, tally.timings, answer.stopped)]
 
     def _needs_probe(self) -> bool:
         outlook, advice = self._outlook, self._route.model.advice.settings
@@ -115,7 +116,7 @@ class Relay:
         model = self._route.model
         body = chat_body(turn, model, self._route.name, grammar, bool(model.props) or not is_whole, mender.note)
         # A backend would match them in reasoning too. Where there is none, it saves tokens and keeps their count.
-        if turn.stop and not (model.memory.splits or self._outlook.start is Start.REASONING):
+        if turn.stop and not (turn.names_stop or model.memory.splits or self._outlook.start is Start.REASONING):
             body["stop"] = list(turn.stop)
         return body
 

@@ -4,10 +4,9 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from proxy.backends import Kind, Model
-from proxy.events import Repair
+from proxy.prompt.history import as_object
+from proxy.prompt.spelling import for_template
 from proxy.relay.first_token import Note
 from proxy.steering import sampling_fields
 from proxy.turn import AnswerSchema, Call, Json, Message, Thinking, Tool, Turn
@@ -64,18 +63,14 @@ def _parts(message: Message) -> Iterator[Json]:
 
 
 def _call(call: Call, note: Note) -> Json:
-    arguments = call.arguments.strip() or "{}"
-    try:
-        msgspec.json.decode(arguments, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, RecursionError):
-        note(Repair.HISTORY_ARGUMENTS)
-        arguments = json.dumps({"arguments": arguments}, ensure_ascii=False)
+    arguments = as_object(call.arguments, note)
     return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
 
 
 def _tool(tool: Tool) -> Json:
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": function | ({"strict": True} if tool.strict else {})}
+    described = for_template(tool)
+    described["function"] |= {"strict": True} if tool.strict else {}
+    return described
 
 
 def _tool_choice(turn: Turn, model: Model) -> Json:
@@ -101,7 +96,7 @@ def _thinking(turn: Turn, model: Model) -> Json:
     thinking = turn.thinking
     if thinking.budget == 0 and not model.props:
         thinking = Thinking(False)
-    variables = dict(turn.template_variables)
+    variables = model.templates.prompter(turn).variables(turn) if model.templates else dict(turn.template_variables)
     fields: Json = {"reasoning_effort": thinking.effort} if thinking.effort else {}
 
     if model.identity.kind is Kind.LOCALAI:

@@ -10,9 +10,9 @@ from functools import lru_cache
 import msgspec
 
 from proxy.dialects import Dialect
-from proxy.dialects.description import Calls, Members, Section
+from proxy.dialects.blocks import Calls, Members, Section
 from proxy.dialects.markup import Pattern
-from proxy.prompt.spelling import describe_tools
+from proxy.prompt.spelling import describe_tools, for_template
 from proxy.turn import Message, ToolChoice, Turn
 
 _SYNTAX = Calls(
@@ -23,13 +23,10 @@ _SYNTAX = Calls(
 
 @lru_cache(maxsize=16)
 def with_forced_syntax(dialect: Dialect) -> Dialect:
-    return msgspec.structs.replace(dialect, calls=_SYNTAX)
+    return msgspec.structs.replace(dialect, calls=_SYNTAX, siblings=(), variants=())
 
 
 def with_tools_in_words(turn: Turn) -> Turn:
-    tools = [
-        {"function": {"name": tool.name, "description": tool.description, "parameters": tool.parameters}}
-        for tool in turn.offered_tools
-    ]
+    tools = list(map(for_template, turn.offered_tools))
     messages = (Message("system", describe_tools(tools, _SYNTAX)), *turn.messages)
     return replace(turn, messages=messages, tools=(), tool_choice=ToolChoice())

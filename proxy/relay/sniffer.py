@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
+import msgspec
+
 from proxy.dialects import Dialect, Start
 from proxy.dialects.markup import Marker
 from proxy.events import CallBroken, CallStarted, Content, Event
@@ -20,7 +22,9 @@ class Telltales:
     """Those of several dialects. Where two share one, the commonest is meant."""
 
     def __init__(self, dialects: Iterable[Dialect]) -> None:
-        self.dialects = sorted(dialects, key=lambda dialect: dialect.name != _COMMONEST)
+        # Without its siblings, so that no dialect claims another's calls.
+        own = (msgspec.structs.replace(dialect, siblings=()) for dialect in dialects)
+        self.dialects = sorted(own, key=lambda dialect: dialect.name != _COMMONEST)
         backwards = self.dialects[::-1]
         self.openers = {word: dialect for dialect in backwards for word in dialect.telltale_openers}
         self.closers = {word: dialect for dialect in backwards for word in dialect.telltale_closers}

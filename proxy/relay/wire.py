@@ -115,14 +115,16 @@ class _Choice(Struct):
     finish_reason: str | None = None
 
 
-class _Cached(Struct):
+class _Details(Struct):
     cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
 
 class _Usage(Struct):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    prompt_tokens_details: _Cached | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
 
 
 class _Chunk(Struct):
@@ -255,6 +257,7 @@ def _fragment(call: _Call, index: int | None) -> Fragment:
 
 
 def _usage(counts: _Usage) -> Usage | None:
-    cached = counts.prompt_tokens_details and counts.prompt_tokens_details.cached_tokens
-    usage = Usage(counts.prompt_tokens or 0, cached or 0, counts.completion_tokens or 0)
+    cached = (counts.prompt_tokens_details or _Details()).cached_tokens
+    reasoning = (counts.completion_tokens_details or _Details()).reasoning_tokens
+    usage = Usage(counts.prompt_tokens or 0, cached or 0, counts.completion_tokens or 0, reasoning or 0)
     return usage if usage.prompt or usage.completion else None

@@ -1,0 +1,89 @@
+"""The three APIs. Each reads its request into a Turn, and has its own reply made of the events."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from aiohttp import web
+
+from proxy.api import chat_request, messages_request, responses_request
+from proxy.api.bodies import body_of, decoded
+from proxy.api.chat_reply import ChatReply
+from proxy.api.errors import json_response
+from proxy.api.forwarding import Forwarding
+from proxy.api.messages_reply import MessagesReply
+from proxy.api.replies import Reply, send
+from proxy.api.responses_reply import OUR_IDS, ResponsesReply
+from proxy.api.traffic import account_of
+from proxy.errors import RequestError
+from proxy.pipeline import Pipeline
+from proxy.settings import Settings
+
+_Asked = chat_request.ChatRequest | messages_request.MessagesRequest | responses_request.ResponsesRequest
+
+
+class _NotStoredError(RequestError):
+    def __init__(self, param: str | None, reason: str = "and neither does its backend") -> None:
+        message = f"the gateway stores no responses, {reason}: send the whole conversation as input"
+        super().__init__(f"{param}: {message}" if param else message, param=param, code="not_stored")
+
+
+class Answers:
+    def __init__(self, pipeline: Pipeline, forwarding: Forwarding, settings: Settings) -> None:
+        self._pipeline = pipeline
+        self._forwarding = forwarding
+        self._settings = settings
+
+    async def chat(self, request: web.Request) -> web.StreamResponse:
+        body = await body_of(request)
+        try:
+            asked = chat_request.read_request(body)
+        except chat_request.SpeechRequestError:
+            return await self._forwarding.with_body(request, body)
+        return await self._answer(request, asked, partial(ChatReply, asked, self._settings.reasoning_format))
+
+    async def messages(self, request: web.Request) -> web.StreamResponse:
+        asked = messages_request.read_request(await body_of(request))
+        return await self._answer(request, asked, partial(MessagesReply, self._settings.reasoning_format))
+
+    async def responses(self, request: web.Request) -> web.StreamResponse:
+        body = await body_of(request)
+        fields = decoded(body)
+        if param := responses_request.stored_state_in(fields):
+            _refuse_our_own(str(fields.get(param)), param)
+            return await self._forwarding.to_store(request, body, _NotStoredError(param))
+        if fields.get("store") is True:  # the client means to refer to it later
+            with suppress(_NotStoredError):
+                return await self._forwarding.to_store(request, body, _NotStoredError("store"), only_if_known=True)
+        asked = responses_request.read_request(fields)
+        return await self._answer(request, asked, partial(ResponsesReply, asked, self._settings.reasoning_format))
+
+    async def stored(self, request: web.Request) -> web.StreamResponse:
+        _refuse_our_own(request.match_info["rest"], None)
+        return await self._forwarding.to_store(request, None, _NotStoredError(None))
+
+    async def count_for_messages(self, request: web.Request) -> web.Response:
+        asked = messages_request.read_request(await body_of(request))
+        return json_response({"input_tokens": await self._count(request, asked)})
+
+    async def count_for_responses(self, request: web.Request) -> web.Response:
+        fields = decoded(await body_of(request))
+        if param := responses_request.stored_state_in(fields):
+            raise _NotStoredError(param, "so it cannot count them")
+        asked = responses_request.read_request(fields)
+        return json_response({"object": "response.input_tokens", "input_tokens": await self._count(request, asked)})
+
+    async def _count(self, request: web.Request, asked: _Asked) -> int:
+        return await self._pipeline.count_tokens(asked.model, asked.turn, account_of(request))
+
+    async def _answer(self, request: web.Request, asked: _Asked, reply: Callable[[str], Reply]) -> web.StreamResponse:
+        account, model = account_of(request), asked.model or request.query.get("model", "")
+        batches = self._pipeline.run(model, asked.turn, asked.stream, account)
+        return await send(
+            request, batches, lambda: reply(model or account.served_name or "default"), asked.stream, self._settings
+        )
+
+
+def _refuse_our_own(response_id: str, param: str | None) -> None:
+    if response_id.startswith(OUR_IDS):
+        raise _NotStoredError(param, "and it made this one itself")
