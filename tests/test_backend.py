@@ -188,3 +188,25 @@ def test_a_backend_with_a_key_gets_each_clients_own_unless_the_gateway_has_one(q
         with gateway("--backend", behind.url, "--backend-api-key", "wrong") as server:
             code, text = server.call("/v1/chat/completions", request_for(cue), {"Authorization": "Bearer sesame"})
             assert (code, "backend_api_key" in text) == (502, True)
+
+
+NEXT_YEARS = """
+{%- for tool in tools or [] %}{{ tool | tojson }}{% endfor %}
+{%- for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content }}
+{%- for call in message.tool_calls or [] %}<run>{{ call.function.name }}
+{{- "<with>" }}{{ call.function.arguments | tojson }}</run>
+{%- endfor %}<|im_end|>
+{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
+
+
+def test_a_template_that_no_dialect_reads_is_relayed_until_the_operator_adds_one(tmp_path):
+    cue = scripted(tmp_path / "m.gguf", NEXT_YEARS, {"it": '<run>f<with>{"a": "b"}</run>'})["it"]
+    (tmp_path / "run.yaml").write_text('detect: {all: ["<run>"]}\ncalls: {open: "<run>{name}<with>", close: "</run>"}')
+    with backend(tmp_path / "m.gguf") as behind:
+        for flags, path in (((), "relay"), (("--dialect-dir", tmp_path), "raw")):
+            with gateway("--backend", behind.url, *flags) as server:
+                assert ask(server, cue, tools=[tool("f", a={"type": "string"})]).calls == [("f", {"a": "b"})]
+                assert f"via={path}" in server.log
+                assert server.log.count("is relayed to the backend's own parser") == (path == "relay")

@@ -104,7 +104,9 @@ def test_the_token_limit_makes_it_incomplete(server):
 
 def test_a_call_that_is_cut_is_marked(server):
     if server.path == "raw":
-        (call,) = both(server, server.cues["long"], tools=[TOOL | {"strict": False}], max_output_tokens=400, **OFF).output
+        (call,) = both(
+            server, server.cues["long"], tools=[TOOL | {"strict": False}], max_output_tokens=400, **OFF
+        ).output
         assert (call.status, LONG.startswith(call.arguments.removeprefix('{"city": "'))) == ("incomplete", True)
     else:  # LocalAI sends no call before its end
         assert both(server, server.cues["long"], tools=[TOOL], **OFF).output[0].status == "completed"
