@@ -195,6 +195,16 @@ FOUND = "finish_reason leaked_call"
     ),
     ("tags", None, stream(*TAGGED), TOOLS, called(("get", {"days": 2})), FOUND),
     ("kimi", None, whole(content=KIMI + "<|tool_call_end|><|tool_calls_section_end|>"), TOOLS, called(GET_OSLO), FOUND),
+    (
+        "no opener",
+        None,
+        stream(*TAGGED.removeprefix("<tool_call>")),
+        TOOLS,
+        called(("get", {"days": 2})),
+        f"{FOUND} missing_opener",
+    ),
+    ("a call in code", None, stream(*f"```\n{TAGGED}\n```\nSo."), TOOLS, Answer(f"```\n{TAGGED}\n```\nSo."), ""),
+    ("JSON as reasoning", OLD, stream(thought('{"a": 1}')), OBJECT | TOOLS, Answer('{"a": 1}'), "answer_in_reasoning"),
     ("markup without tools", None, stream(TAGGED), {}, Answer(TAGGED), ""),
     (
         "a mention, then a call",

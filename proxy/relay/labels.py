@@ -15,9 +15,10 @@ class Labels:
     With one, reasoning is held until it is seen whether content follows. With both, it is content at once.
     """
 
-    def __init__(self, outlook: Outlook, is_whole: bool) -> None:
+    def __init__(self, outlook: Outlook, is_whole: bool, expects_json: bool) -> None:
         self.has_content = False
         self._outlook = outlook
+        self._expects_json = expects_json
         self._is_closed = outlook.is_closed
         evidence = self._is_closed + outlook.traits.mislabels if outlook.is_localai else 0
         self._relabels = evidence == 2 and not is_whole
@@ -47,6 +48,8 @@ class Labels:
     def finish(self, was_ended_by_model: bool, was_our_guess: bool) -> list[Event]:
         outlook, text = self._outlook, "".join(self._reasoning)
         if self._has_answer or not (was_ended_by_model and text.strip()):
+            return self._release()
+        if self._expects_json and text.lstrip().startswith(("{", "[")):  # validation will tell
             return self._release()
         if was_our_guess:
             outlook.traits.leaks, outlook.traits.start = False, None

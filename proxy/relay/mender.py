@@ -43,7 +43,7 @@ class Mender:
         self._expects_json = bool(turn.answer)
         self._echoes = {Reasoning: Echo(self._names), Content: Echo(self._names)} if names else {}
         self._deferred: list[Event] = []  # until the call that is live has ended
-        self._labels = Labels(outlook, is_whole)
+        self._labels = Labels(outlook, is_whole, self._expects_json)
 
     def note(self, repair: Repair) -> None:
         """Each kind counts once for an answer."""

@@ -8,7 +8,7 @@ from functools import lru_cache
 import msgspec
 
 from proxy.dialects import Dialect, Start
-from proxy.dialects.markup import Marker
+from proxy.dialects.markup import Marker, is_markup
 from proxy.events import CallBroken, CallStarted, Content, Event
 from proxy.parse import Parser
 from proxy.parse.calls import Tools
@@ -28,7 +28,8 @@ class Telltales:
         backwards = self.dialects[::-1]
         self.openers = {word: dialect for dialect in backwards for word in dialect.telltale_openers}
         self.closers = {word: dialect for dialect in backwards for word in dialect.telltale_closers}
-        self.calls = tuple(marker for dialect in self.dialects for marker in dialect.telltale_calls)
+        self._calls = {dialect: _call_markers(dialect) for dialect in self.dialects}
+        self.calls = tuple(marker for markers in self._calls.values() for marker in markers)
         self.ends_of_reasoning = tuple(
             dialect.reasoning.close for dialect in set(self.closers.values()) if dialect.reasoning
         )
@@ -37,7 +38,7 @@ class Telltales:
         def opens(marker: Marker) -> bool:
             return word.startswith(marker.words)
 
-        return [dialect for dialect in self.dialects if any(map(opens, dialect.telltale_calls))]
+        return [dialect for dialect, markers in self._calls.items() if any(map(opens, markers))]
 
     def unopened(self, text: str, is_quoted: Callable[[str], bool]) -> Dialect | None:
         """The dialect of reasoning that `text` closes and never opened. A closer that is only mentioned is none."""
@@ -51,6 +52,12 @@ class Telltales:
             if not (in_code or in_prose or in_call or _is_json(text) or is_quoted(word)):
                 return dialect
         return None
+
+
+def _call_markers(dialect: Dialect) -> tuple[Marker, ...]:
+    """The opener, and the tags at which a call begins that lacks it."""
+    inner = (marker for marker in dialect.triggers[1:] if all(map(is_markup, marker.words)))
+    return (*dialect.telltale_calls, *inner) if dialect.telltale_calls else ()
 
 
 @lru_cache(maxsize=16)
