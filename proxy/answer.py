@@ -47,6 +47,6 @@ class Answer:
             events = self._json.feed(events)
         if self.logprobs:
             events = self.logprobs.attach(events)
-        if self._may_call and CallEnded() in events:
+        if self._may_call and CallEnded in map(type, events):
             self._called = True
         return events

@@ -45,6 +45,18 @@ class Judge:
         # Some models write the JSON at once, in the reasoning that the prompt opened. None once this one has not.
         self._suspect: list[str] | None = [] if contract.answer and starts_in_reasoning else None
 
+    def is_plain(self, events: list[Event]) -> bool:
+        """Takes the one piece of text that most batches are, with no need to `feed` it."""
+        if len(events) != 1 or self._suspect is not None or self._surplus:
+            return False
+        if type(event := events[0]) is CallArguments:
+            self._arguments.append(event.text)
+        elif type(event) is not Content:
+            return type(event) is Reasoning
+        elif self._contract.answer:
+            self._content.append(event.text)
+        return True
+
     async def feed(self, events: list[Event]) -> list[Event]:
         passed: list[Event] = []
         call_start = 0

@@ -107,10 +107,11 @@ class Pipeline:
                     async for events in batches:
                         if account.first_token is None and attempt.written and attempt.is_streamed:
                             account.first_token = account.age
-                        passed = await judge.feed(events)
+                        is_plain = judge.is_plain(events)
+                        passed = events if is_plain else await judge.feed(events)
                         if is_held:
                             held += passed
-                        elif account.note(passed):
+                        elif is_plain or account.note(passed):
                             delivered = attempt.written
                         if attempt.written - delivered > settings.max_held_characters:
                             raise _too_much_held(attempt.written - delivered, settings.max_held_characters)

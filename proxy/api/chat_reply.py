@@ -14,6 +14,8 @@ from proxy.settings import ReasoningFormat
 from proxy.turn import Json
 
 _encode = msgspec.json.Encoder().encode
+_TEXTS = (Content, Reasoning, CallArguments)
+_HOLE = "\0"
 
 
 class _Choice:
@@ -76,8 +78,24 @@ class ChatReply:
         if reasoning_format == "inline" and request.turn.answer:  # or the content would not be the JSON
             reasoning_format = "reasoning_content"
         self._choices = [_Choice(index, reasoning_format) for index in range(request.turn.choices)]
+        self._repeats_frames = request.turn.top_logprobs is None and reasoning_format != "none"
+        self._last: tuple[int, type] | None = None
+        self._around: tuple[bytes, bytes, bytes] | None = None
 
     def frames(self, index: int, events: list[Event]) -> bytes:
+        """Most batches are one piece of text like the one before, and their frames differ in that text alone."""
+        event = events[0] if len(events) == 1 else None
+        if not isinstance(event, _TEXTS) or not self._repeats_frames:
+            self._last = None
+            return self._frames(index, events)
+        if self._last != (index, type(event)):
+            self._last, self._around = (index, type(event)), None
+            return self._frames(index, events)
+        if not self._around:
+            self._around = self._frames(index, [type(event)(_HOLE)]).rpartition(_encode(_HOLE))
+        return self._around[0] + _encode(event.text) + self._around[2]
+
+    def _frames(self, index: int, events: list[Event]) -> bytes:
         frames = []
         for entry in self._choices[index].entries(events):
             reports = entry.pop("progress", None)

@@ -1,6 +1,7 @@
 """Every route that is not the gateway's own: streamed to the backend and back as it is."""
 
 import asyncio
+import math
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NoReturn
@@ -13,12 +14,11 @@ from multidict import CIMultiDict
 from proxy.api.traffic import account_of
 from proxy.backends import Backend
 from proxy.backends.headers import end_to_end
-from proxy.backends.server import CONNECT_PATIENCE, LONGEST_BODY, read_body
+from proxy.backends.server import LONGEST_BODY, ONLY_TO_CONNECT, read_body
 from proxy.errors import BackendError, NotFoundError, RequestError
 from proxy.turn import Json
 
-# An event stream of a backend's admin pages may be silent for days.
-_NO_TIMEOUT = aiohttp.ClientTimeout(sock_connect=CONNECT_PATIENCE)
+_FOR_EVER = math.inf  # an event stream of a backend's admin pages may be silent for days
 _DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 _HANDSHAKE = ("sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions", "sec-websocket-protocol")
 _ABNORMAL = (0, 1005, 1006, 1015)  # close codes that must not be sent
@@ -56,7 +56,7 @@ async def pass_through(
     data = request.content.iter_any() if body is None and request.body_exists else body
     server, url = backend.server, await backend.server.url(target)
     with server.streaming(request.method == "POST"):
-        async with server.request(request.method, url, data=data, headers=headers, timeout=_NO_TIMEOUT) as upstream:
+        async with server.request(request.method, url, _FOR_EVER, data=data, headers=headers) as upstream:
             if if_missing and upstream.status in (404, 405, 501):
                 raise if_missing
             response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers))
@@ -124,7 +124,7 @@ async def _websocket(
     redirects = aiohttp.TraceConfig()
     redirects.on_request_redirect.append(refuse)
     url = await backend.server.url(target)
-    async with aiohttp.ClientSession(timeout=_NO_TIMEOUT, trace_configs=[redirects]) as http:
+    async with aiohttp.ClientSession(timeout=ONLY_TO_CONNECT, trace_configs=[redirects]) as http:
         with backend.server.blamed():
             try:
                 upstream = await http.ws_connect(

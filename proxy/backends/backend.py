@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 from urllib.parse import quote
 
-import aiohttp
 from cachetools import LRUCache
 from multidict import MultiMapping
 
@@ -26,7 +25,7 @@ T = TypeVar("T")
 
 _LIFETIME = 1.0  # seconds; a backend cannot restart with another model and load it in much less
 _MOST_MODELS = 64
-_HEALTH = aiohttp.ClientTimeout(total=5)
+_HEALTH_PATIENCE = 5.0
 _LIVELY = 5.0  # seconds for which a token shows that the backend is well
 _HEALTH_PATHS = ("/health", "/readyz", "/v1/models")
 
@@ -135,7 +134,7 @@ class Backend:
         """Needs no credentials: a server that asks for them is up."""
         line = self.server.line()
         for path in dict.fromkeys(filter(None, (self._health_path, *_HEALTH_PATHS))):
-            async with line.open(path, None, _HEALTH, patience=0) as response:
+            async with line.open(path, None, _HEALTH_PATIENCE, patience=0) as response:
                 if response.status >= 500:
                     await line.check(response)
                 if response.status in (200, 204, 401, 403):

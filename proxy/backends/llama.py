@@ -1,7 +1,6 @@
 """The raw path's side of llama-server's protocol, which the built-in engine speaks too."""
 
 import re
-import time
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,7 +61,6 @@ class Llama:
         decoder = PieceDecoder(self.maybe_end)
         async with line.stream("/completion", fields | FIXED_FIELDS) as response:
             async for data in response.content.iter_any():
-                line.server.heard = time.monotonic()
                 pieces = decoder.feed(data)
                 for index, piece in enumerate(pieces):
                     if piece.error is not None:

@@ -1,8 +1,10 @@
 """HTTP to one server, whatever its kind."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -14,13 +16,15 @@ from yarl import URL
 
 from proxy.backends.failures import error_in_body
 from proxy.backends.headers import CREDENTIALS, end_to_end
+from proxy.backends.watchdog import Watchdog
 from proxy.errors import BackendError, BackendSilentError, BackendUnavailableError, NotFoundError, UnauthorizedError
 
 T = TypeVar("T")
 Address = Callable[[float], Awaitable[str]]
 """Gives the server's URL. For a managed engine that is starting, it waits up to that many seconds."""
 
-START_PATIENCE, CONNECT_PATIENCE = 30.0, 10.0  # seconds
+START_PATIENCE = 30.0  # seconds
+ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
 LONGEST_BODY = 64 << 20
 
 _LOOKUP_PATIENCE = 60.0  # a busy server answers late
@@ -49,9 +53,7 @@ class Server:
         self.heard = 0.0
         """When one of them last brought something."""
         self.outages = 0
-        # No total: a request may wait for a slot, or for its model to load, and an answer may be of any length.
-        self.patient = aiohttp.ClientTimeout(sock_connect=CONNECT_PATIENCE, sock_read=silence)
-        self.impatient = aiohttp.ClientTimeout(sock_connect=CONNECT_PATIENCE, total=min(silence, _LOOKUP_PATIENCE))
+        self.silence = silence
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
@@ -59,6 +61,7 @@ class Server:
             # Up to b9222, llama-server hangs up after a stream without saying so, and a pooled connection then fails.
             connector=aiohttp.TCPConnector(force_close=True, limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),  # or one client's login would serve the next
+            timeout=ONLY_TO_CONNECT,
             auto_decompress=False,
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         )
@@ -86,11 +89,19 @@ class Server:
         return URL(await self.address(patience) + target, encoded=True)
 
     @asynccontextmanager
-    async def request(self, method: str, url: URL, **options: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def request(
+        self, method: str, url: URL, silence: float, **options: Any
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """There is no limit but on `silence`: a request may wait for a slot, and an answer be of any length."""
         with self.blamed():
-            async with self._http.request(method, url, allow_redirects=False, **options) as response:
-                _fail_with_connection(response)
-                yield response
+            async with asyncio.timeout(None if silence == math.inf else silence):
+                response = await self._http.request(method, url, allow_redirects=False, **options)
+            async with response:
+                with closing(Watchdog(response, silence, self.hear)):
+                    yield response
+
+    def hear(self) -> None:
+        self.heard = time.monotonic()
 
     @contextmanager
     def streaming(self, counts: bool = True) -> Iterator[None]:
@@ -130,27 +141,29 @@ class Line:
 
     @asynccontextmanager
     async def open(
-        self, path: str, body: Any, timeout: aiohttp.ClientTimeout, patience: float = START_PATIENCE
+        self, path: str, body: Any, silence: float, patience: float = START_PATIENCE
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """GET, or POST `body`. The response may have any status."""
         url = await self.server.url(self.prefix + path, patience)
         if body is not None and self.model is not None:
             body = body | {"model": self.model}
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
-        async with self.server.request(method, url, data=data, headers=self.headers, timeout=timeout) as response:
+        async with self.server.request(method, url, silence, data=data, headers=self.headers) as response:
             yield response
 
     @asynccontextmanager
     async def stream(self, path: str, body: Any) -> AsyncIterator[aiohttp.ClientResponse]:
         """Leaving the context cancels generation."""
         with self.server.streaming():
-            async with self.open(path, body, self.server.patient) as response:
+            async with self.open(path, body, self.server.silence) as response:
                 await self.check(response)
+                self.server.hear()
                 yield response
 
     async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
         """None where the server has no such route, or one that answers in another shape."""
-        async with self.open(path, body, self.server.patient if patient else self.server.impatient) as response:
+        silence = self.server.silence
+        async with self.open(path, body, silence if patient else min(silence, _LOOKUP_PATIENCE)) as response:
             if response.status in (400, 404, 405, 422, 501) or 300 <= response.status < 400:
                 return None
             await self.check(response)
@@ -168,22 +181,6 @@ class Line:
         if isinstance(error, NotFoundError) and "model" not in str(error).lower():
             raise BackendError(f"the backend has no {response.url.path}")
         raise error
-
-
-def _fail_with_connection(response: aiohttp.ClientResponse) -> None:
-    """When a chunk's framing is broken, aiohttp 3.14 closes the connection but lets the body's reader wait for ever."""
-
-    def on_close(closed: asyncio.Future[None] | None) -> None:
-        if closed and not closed.cancelled():
-            closed.exception()
-        if not (response.content.is_eof() or response.content.exception()):
-            response.content.set_exception(aiohttp.ClientPayloadError("the connection was closed"))
-
-    if response.connection and (protocol := response.connection.protocol) is not None:
-        if closed := protocol.closed:
-            closed.add_done_callback(on_close)
-        else:
-            on_close(None)
 
 
 async def read_body(response: aiohttp.ClientResponse) -> bytes:

@@ -16,13 +16,17 @@ class EventDecoder:
         self._data: list[bytes] = []
         self._is_error = False
         self._after_return = False
+        self._is_between = True
 
     def feed(self, data: bytes) -> list[tuple[bytes, bool]]:
+        is_one_line = data.find(b"\n") == len(data) - 2 and data.endswith(b"\n\n") and b"\r" not in data
+        if is_one_line and self._is_between and data.startswith(b"data: "):  # as nearly every token comes
+            return [(data[6:-2], False)]
+
         if self._after_return:
             data = data.removeprefix(b"\n")
         self._after_return = data.endswith(b"\r")
-        if b"\r" in data:
-            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self._size += len(data)
         if self._size > LONGEST_EVENT:
             raise BackendError(f"the backend sent an event of over {LONGEST_EVENT} bytes")
@@ -34,14 +38,13 @@ class EventDecoder:
             self._begun.append(rest)
         events = []
         for line in lines:
-            if line.startswith(b"data: "):
-                self._data.append(line[6:])
-            elif line:
+            if line:
                 self._read_field(line)
-            else:
-                if self._data:
-                    events.append((b"\n".join(self._data), self._is_error))
-                self._data, self._is_error, self._size = [], False, len(rest)
+                continue
+            if self._data:
+                events.append((b"\n".join(self._data), self._is_error))
+            self._data, self._is_error, self._size = [], False, len(rest)
+        self._is_between = not (self._begun or self._data or self._is_error or self._after_return)
         return events
 
     def finish(self) -> list[tuple[bytes, bool]]:

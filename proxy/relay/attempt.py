@@ -1,7 +1,6 @@
 """One answer of the model, through the backend's chat route."""
 
 import sys
-import time
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
 
@@ -129,7 +128,6 @@ class Relay:
             aclosing(deltas_in(response)) as batches,
         ):
             async for deltas in batches:
-                self._route.chat.server.heard = time.monotonic()
                 self.written += sum(delta.size for delta in deltas)
                 gathered += deltas if gathers else ()
                 # LocalAI sends the role before it has loaded the model, and an error then should keep its status.

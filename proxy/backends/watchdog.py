@@ -1,0 +1,50 @@
+"""Making sure that whoever reads a response's body does not wait for ever."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import aiohttp
+
+_LONGEST_TICK = 1.0  # seconds
+
+
+class Watchdog:
+    """Fails the body after `silence` seconds without a byte, or when the connection closes under it.
+
+    It looks once a tick, where aiohttp's own time-out would set a new timer for every token. And when a chunk's
+    framing is broken, aiohttp 3.14 closes the connection but never tells the body's reader.
+    """
+
+    def __init__(self, response: aiohttp.ClientResponse, silence: float, on_life: Callable[[], None]) -> None:
+        self._content = response.content
+        self._transport = response.connection.transport if response.connection else None
+        self._silence = silence
+        self._on_life = on_life
+        self._size = 0
+        self._since = time.monotonic()
+        self._was_closed = False
+        self._wait()
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+    def _wait(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(min(self._silence / 4, _LONGEST_TICK), self._look)
+
+    def _look(self) -> None:
+        content, transport, now = self._content, self._transport, time.monotonic()
+        if content.is_eof() or content.exception():
+            return
+        if not transport or transport.is_closing():
+            if self._was_closed:  # a proper end has had a tick to show
+                content.set_exception(aiohttp.ClientPayloadError("the connection was closed"))
+            self._was_closed = True
+        elif content.total_bytes > self._size:
+            self._size, self._since = content.total_bytes, now
+            self._on_life()
+        elif not transport.is_reading():  # our client is the slow one
+            self._since = now
+        elif now - self._since > self._silence:
+            content.set_exception(TimeoutError())
+        self._wait()
