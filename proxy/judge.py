@@ -10,6 +10,7 @@ from proxy.events import (
     Content,
     Event,
     Finished,
+    Progress,
     Reasoning,
     Repair,
     Repaired,
@@ -75,7 +76,7 @@ class Judge:
     async def _holds(self, event: Event, passed: list[Event]) -> bool:
         """Whether `event` is held as a possible answer. What is no longer held goes to `passed`."""
         assert self._suspect is not None
-        if isinstance(event, Repaired):
+        if isinstance(event, Repaired | Progress):
             return False
         if isinstance(event, Reasoning):
             beginning = next((text for text in self._suspect if text.strip()), event.text).lstrip()

@@ -95,6 +95,17 @@ def test_usage_is_streamed_only_when_asked_for_and_timings_come_last(server):
     assert last["usage"] == usage | {"prompt_tokens_details": {"cached_tokens": usage["prompt_tokens"] - 1}}
 
 
+def test_llama_cpps_reports_come_only_when_asked_for(server):
+    request = request_for(server.cues["thanks"], timings_per_token=True, return_progress=True)
+    found = chunks(server, request)
+    counts = [
+        chunk["timings"]["predicted_n"] for chunk in found if "timings" in chunk and "prompt_progress" not in chunk
+    ]
+    assert counts[:3] == [1, 2, 3]
+    assert ask(server, **request) == Answer("Saved.", "Done.")
+    assert not any("prompt_progress" in chunk for chunk in chunks(server, request_for(server.cues["text"])))
+
+
 @pytest.mark.parametrize("field", ["max_tokens", "max_completion_tokens", "n_predict"])
 def test_the_token_limit(server, field):
     assert ask(server, server.cues["text"], **{"max_tokens": None, field: 2}) == Answer("", "First; t", [], "length")

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.agents import IMAGE, WEATHER, served
-from tests.support.canned import CHAT, PLAIN, Canned, Reply, chunk, frame, stream, whole
+from tests.support.canned import CHAT, PLAIN, Canned, Reply, call, calling, chunk, frame, stream, whole
 from tests.support.chat import user
 
 TOOL = {"name": "weather", "input_schema": WEATHER}
@@ -168,6 +168,13 @@ async def test_each_tool_choice(connect, choice, sent):
         {key: body[key] for key in body.keys() & {"tool_choice", "parallel_tool_calls"}} if "tools" in body else None
     ) == sent
     assert response.status == (422 if "tool_choice" in (sent or ()) else 200)
+
+
+async def test_a_call_that_the_limit_cuts_is_never_closed_as_if_whole(connect):
+    begun = [calling(call("weather", text, 0, "1")) for text in ('{"city": "', "Os")]
+    client = await connect(stream(*begun, "So", finish="length"), call_hold_bytes=11)
+    message = await client.sdk.create(**HI, tools=[TOOL], stop_sequences=["never"])
+    assert summary(message) == (["So"], "max_tokens")
 
 
 async def test_pings_and_an_error_in_the_stream(connect):

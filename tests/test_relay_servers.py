@@ -120,7 +120,7 @@ def test_llama_servers_chat_route(model, build):
     with backend(path, build=build) as behind, gateway("--backend", behind.url, "--relay", "always") as server:
         check_all(server, cues)
         assert not +server.repairs()
-        assert ask(server, cues["text"], stop=" day", **OFF) == Answer("Good")
+        assert ask(server, cues["text"], stop=" day.", timings_per_token=True, **OFF) == Answer("Good")
         reply = server.json("/v1/chat/completions", request_for(cues["text"], logprobs=True, n=2, **OFF))
         for choice in reply["choices"]:
             assert [token["token"] for token in choice["logprobs"]["content"]] == ["Good", " day", "."]

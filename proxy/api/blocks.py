@@ -65,7 +65,7 @@ class Blocks:
         yield "add", block
 
     def _begin(self, kind: Kind, name: str = "") -> Iterator[tuple[Step, Block]]:
-        yield from self._close()
+        yield from self._close(is_cut=self._open is not None and self._open.kind == "call")  # it has had no end
         self._open = Block(len(self.all), kind, name)
         self.all.append(self._open)
         yield "open", self._open

@@ -17,7 +17,7 @@ channels:
     - "<|channel|>analysis to=functions.{name}"
   preambles: ["<|channel|>commentary"]
   labels: [" json", " code", " <|constrain|>json", "<|constrain|>json", " <|constrain|>JSON", " "]
-end: ["<|call|>", "<|return|>"]
+end: "<|call|>"
 preserve: ["<|constrain|>"]
 # These models always reason, at one of three efforts.
 efforts: {none: low, minimal: low, xhigh: high, max: high}

@@ -14,6 +14,6 @@ channels:
     - "<|channel|> commentary to=functions.{name}"
   preambles: ["<|channel|> commentary"]
   labels: [" json", " <|constrain|> json"]
-end: ["<|call|>", "<|return|>"]
+end: "<|call|>"
 preserve: ["<|constrain|>"]
 efforts: {none: low, minimal: low, xhigh: high, max: high}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from proxy.events import Content, Event, Repaired
+from proxy.events import Content, Event, Progress, Repaired
 
 
 class StopFilter:
@@ -20,7 +20,7 @@ class StopFilter:
                 break
             if isinstance(event, Content):
                 passed += self._content(event)
-            elif isinstance(event, Repaired):
+            elif isinstance(event, Repaired | Progress):
                 passed.append(event)
             else:
                 passed += *self.flush(), event
