@@ -105,7 +105,7 @@ class Generation:
         turn, written = self._turn, "".join(self._text)
         grammar = self._steering.grammar(self._prompt.dialect, self._start) if self._steering else None
         fields = sampling_fields(turn.sampling, grammar)
-        fields["prompt"] = prompt + written if isinstance(prompt, str) else [*prompt, written]
+        fields["prompt"] = _continued(prompt, written)
         fields["preserved_tokens"] = self._prompt.dialect.tokens
         if turn.max_tokens is not None:
             fields["n_predict"] = turn.max_tokens - (self._earlier.completion if self._earlier else 0)
@@ -158,3 +158,10 @@ class Generation:
         if self._interruptions > 1:
             self._budget = None
         return events
+
+
+def _continued(prompt: str | Spelled, text: str) -> str | Spelled:
+    """SentencePiece would put a space before a string of its own."""
+    if isinstance(prompt, str):
+        return prompt + text
+    return [*prompt[:-1], last + text] if isinstance(last := prompt[-1], str) else [*prompt, text]

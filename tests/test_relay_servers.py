@@ -105,6 +105,18 @@ def test_our_grammar_enforces_what_localai_ignores(llama, model):
         assert ask(server, cues["text"], tools=forced, tool_choice=named, **OFF).calls == [("now", {"at": "noon"})]
 
 
+@pytest.mark.parametrize("first", [whole, streamed])
+def test_a_late_system_message_that_the_template_refuses_becomes_user_text(llama, model, first):
+    late = [*user("Hi"), {"role": "assistant", "content": "Hello"}, {"role": "system", "content": model[1]["text"]}]
+    with before_localai(llama, "v4.9.0") as server:
+        for asking in (first, whole):
+            assert asking(server, request_for([*late, *user("Go on.")], **OFF)) == Answer("Good day.")
+        asked = [body["messages"] for body in server.backend.json("/received") if "grammar" not in body]
+        assert [len(messages) for messages in asked] == [4, 3, 3]
+        assert asked[-1][-1] == {"role": "user", "content": f"{model[1]['text']}\n\nGo on."}
+        assert server.repairs()["history_roles"] == 2
+
+
 def test_localai_with_a_key_and_an_unknown_model(llama, model):
     request, key = request_for(model[1]["text"], stream=True, **OFF), {"Authorization": "Bearer sesame"}
     with before_localai(llama, "v4.9.0", "--key", "sesame") as server:

@@ -59,7 +59,7 @@ class ControlText:
     async def learned(cls, line: Line, sample: str) -> "ControlText":
         """`sample` holds the tokens that frame a turn."""
         found = await line.look_up("/tokenize", Pieces, {"content": sample, "with_pieces": True}) or Pieces([])
-        pieces = {str(token.get("piece")): token.get("id") for token in found.tokens}
+        pieces = {piece: token.get("id") for token in found.tokens if isinstance(piece := token.get("piece"), str)}
         candidates = list(filter(_TOKEN_LIKE.fullmatch, pieces))
         as_text = await _as_text(line, candidates)
         return cls([text for text, ids in zip(candidates, as_text, strict=True) if pieces[text] not in ids])

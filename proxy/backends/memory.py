@@ -33,6 +33,8 @@ class Memory:
     def __init__(self, splits: bool) -> None:
         self.splits = splits
         """Whether the backend is known to put reasoning into a field of its own."""
+        self.refuses_late_system = False
+        """Whether its template takes a system message only at the beginning."""
         self._traits: dict[tuple[bool | None, bool], Traits] = {}
 
     def traits(self, thinking: bool | None, tools: bool) -> Traits:

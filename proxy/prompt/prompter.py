@@ -89,6 +89,10 @@ class Prompter:
     def dialect_for(self, turn: Turn) -> Dialect:
         return (self._tool_dialect if turn.offered_tools else self.dialect).under(turn.template_variables)
 
+    @property
+    def takes_late_system(self) -> bool:
+        return self._habits.late_system
+
     def variables(self, turn: Turn) -> Json:
         """Those that the turn sets, under this template's names."""
         return {**variables_for(turn.thinking, self._habits, self.dialect), **turn.template_variables}

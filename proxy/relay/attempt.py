@@ -7,9 +7,11 @@ from contextlib import aclosing
 from proxy.answer import Answer
 from proxy.backends import Kind, Model, Route
 from proxy.dialects import Dialect, Start, shipped
+from proxy.errors import GatewayError
 from proxy.events import Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.relay import forcing
 from proxy.relay.body import chat_body
+from proxy.relay.history import learn_from_refusal
 from proxy.relay.mender import Mender
 from proxy.relay.outlook import Outlook
 from proxy.relay.probe import probe
@@ -58,6 +60,17 @@ class Relay:
         if self._needs_probe():
             await probe(self._route, self._outlook, self._turn.thinking.enabled)
         turn, grammar = self._steered()
+        while True:
+            try:
+                async with aclosing(self._ask(turn, grammar)) as batches:
+                    async for events in batches:
+                        yield events
+                return
+            except GatewayError as error:
+                if self.written or not learn_from_refusal(error, turn, self._route.model):
+                    raise
+
+    async def _ask(self, turn: Turn, grammar: str | None) -> AsyncGenerator[list[Event]]:
         answer, has_reasoned = self.answer, False
         for is_whole in (self._is_held, True):
             mender = Mender(self._outlook, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))

@@ -1,20 +1,19 @@
 """A Turn as a Chat Completions request, in the words that one kind of backend understands."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from proxy.backends import Kind, Model
-from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template
 from proxy.relay.first_token import Note
+from proxy.relay.history import chat_messages
 from proxy.steering import sampling_fields
-from proxy.turn import AnswerSchema, Call, Json, Message, Thinking, Tool, Turn
+from proxy.turn import AnswerSchema, Json, Thinking, Tool, Turn
 
 
 def chat_body(turn: Turn, model: Model, name: str, grammar: str | None, stream: bool, note: Note) -> Json:
     body = {**turn.chat_fields, **sampling_fields(turn.sampling, grammar), "stream": stream}
-    body["messages"] = [_message(message, model, note) for message in _with_systems_joined(turn.messages)]
+    body["messages"] = chat_messages(turn, model, note)
     if name:
         body["model"] = name
     if stream:
@@ -28,43 +27,6 @@ def chat_body(turn: Turn, model: Model, name: str, grammar: str | None, stream: 
     elif turn.answer and not body.get("grammar"):  # beside tools, a format would make calls impossible
         body["response_format"] = _format(turn.answer, model)
     return body | _thinking(turn, model)
-
-
-def _with_systems_joined(messages: tuple[Message, ...]) -> Iterator[Message]:
-    """Many templates refuse or drop a second system message."""
-    held = messages[0]
-    for message in messages[1:]:
-        if held.role == message.role == "system" and not (held.media or message.media):
-            held = Message("system", f"{held.content}\n\n{message.content}")
-        else:
-            yield held
-            held = message
-    yield held
-
-
-def _message(message: Message, model: Model, note: Note) -> Json:
-    optional: Json = {"name": message.name, "tool_call_id": message.call_id, "reasoning_content": message.reasoning}
-    if not model.props:  # LocalAI before v4.7.0 and recent vLLM read only this one
-        optional["reasoning"] = message.reasoning
-    optional["tool_calls"] = [_call(call, note) for call in message.calls]
-    content = list(_parts(message)) if message.media else message.content
-    return {"role": message.role, "content": content} | {key: value for key, value in optional.items() if value}
-
-
-def _parts(message: Message) -> Iterator[Json]:
-    position = 0
-    for media in message.media:
-        if text := message.content[position : max(media.position - 1, 0)]:
-            yield {"type": "text", "text": text}
-        position = media.position
-        yield media.part
-    if text := message.content[position:]:
-        yield {"type": "text", "text": text}
-
-
-def _call(call: Call, note: Note) -> Json:
-    arguments = as_object(call.arguments, note)
-    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
 
 
 def _tool(tool: Tool) -> Json:

@@ -1,0 +1,82 @@
+"""The client's messages, for a chat route whose template we may not know."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import dropwhile
+
+from proxy.backends import Model
+from proxy.errors import GatewayError
+from proxy.events import Repair
+from proxy.prompt.history import as_object
+from proxy.relay.first_token import Note
+from proxy.turn import Call, Json, Message, Turn
+
+_ABOUT_ROLES = re.compile(r"system (message|role|prompt)|roles? must|role.{0,40}not supported", re.IGNORECASE)
+
+
+def chat_messages(turn: Turn, model: Model, note: Note) -> list[Json]:
+    return [_message(message, model, note) for message in _with_systems_placed(turn, model, note)]
+
+
+def learn_from_refusal(error: GatewayError, turn: Turn, model: Model) -> bool:
+    """Whether `error` shows that the template refuses a late system message, so that it is worth asking again."""
+    later = dropwhile(lambda message: message.role == "system", turn.messages)
+    is_news = _takes_late_system(turn, model) and any(message.role == "system" for message in later)
+    if is_news := is_news and bool(_ABOUT_ROLES.search(str(error))):
+        model.memory.refuses_late_system = True
+    return is_news
+
+
+def _takes_late_system(turn: Turn, model: Model) -> bool:
+    by_template = not model.templates or model.templates.prompter(turn).takes_late_system
+    return by_template and not model.memory.refuses_late_system
+
+
+def _with_systems_placed(turn: Turn, model: Model, note: Note) -> list[Message]:
+    """Neighbouring ones are joined. A late one becomes user text in its place, which keeps the prompt cache."""
+    takes_late = _takes_late_system(turn, model)
+    placed: list[Message] = []
+    joins = False  # whether the last message takes in a next one of its role
+    for given in turn.messages:
+        is_moved = given.role == "system" and not takes_late and bool(placed) and placed[-1].role != "system"
+        message = replace(given, role="user") if is_moved else given
+        if is_moved:
+            note(Repair.HISTORY_ROLES)
+        joined, joins = joins, given.role == "system"
+        if placed and placed[-1].role == message.role and (joined or joins):
+            placed[-1] = _joined(placed[-1], message)
+        else:
+            placed.append(message)
+    return placed
+
+
+def _joined(first: Message, second: Message) -> Message:
+    text = first.content + "\n\n"
+    media = (replace(each, position=len(text) + each.position) for each in second.media)
+    return replace(first, content=text + second.content, media=(*first.media, *media))
+
+
+def _message(message: Message, model: Model, note: Note) -> Json:
+    optional: Json = {"name": message.name, "tool_call_id": message.call_id, "reasoning_content": message.reasoning}
+    if not model.props:  # LocalAI before v4.7.0 and recent vLLM read only this one
+        optional["reasoning"] = message.reasoning
+    optional["tool_calls"] = [_call(call, note) for call in message.calls]
+    content = list(_parts(message)) if message.media else message.content
+    return {"role": message.role, "content": content} | {key: value for key, value in optional.items() if value}
+
+
+def _parts(message: Message) -> Iterator[Json]:
+    position = 0
+    for media in message.media:
+        if text := message.content[position : max(media.position - 1, 0)]:
+            yield {"type": "text", "text": text}
+        position = media.position
+        yield media.part
+    if text := message.content[position:]:
+        yield {"type": "text", "text": text}
+
+
+def _call(call: Call, note: Note) -> Json:
+    arguments = as_object(call.arguments, note)
+    return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
