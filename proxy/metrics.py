@@ -1,12 +1,10 @@
 """What the gateway counts. The names are part of its public interface; docs/monitoring.md explains them."""
 
-from prometheus_client import Counter, Gauge, Histogram, Info, disable_created_metrics
+from prometheus_client import Counter, Gauge, Histogram, Info
 
 from proxy import __version__
 from proxy.account import Account
 from proxy.events import Repair
-
-disable_created_metrics()  # type: ignore[no-untyped-call]
 
 OUTCOMES = (
     *("ok", "cancelled", "bad_request", "unauthorized", "overloaded"),

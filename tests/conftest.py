@@ -8,6 +8,8 @@ from proxy.pipeline import Pipeline
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.canned import CHAT, PLAIN, Canned, localai_routes, whole  # noqa: E402 (after the line above)
+
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
 
@@ -40,5 +42,28 @@ def url_of(aiohttp_server):
 def gateway_before(gateway_with, url_of):
     async def build(app, **flags):
         return await gateway_with(backend=await url_of(app), **flags)
+
+    return build
+
+
+@pytest.fixture
+def canned(gateway_before):
+    """A client of a gateway before a backend that answers `path` with `replies`."""
+
+    async def build(*replies, routes=PLAIN, path=CHAT, **flags):
+        backend = Canned(routes, path, *replies or [whole(content="A")])
+        client = await gateway_before(backend.app, **flags)
+        client.backend, client.received = backend, backend.received
+        return client
+
+    return build
+
+
+@pytest.fixture
+def relay_to(canned):
+    """The same for a version of LocalAI, or with None for a plain server. There is no probe."""
+
+    def build(version, *replies, **flags):
+        return canned(*replies, routes=localai_routes(version) if version else PLAIN, **{"probe": False} | flags)
 
     return build

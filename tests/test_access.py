@@ -5,26 +5,15 @@ import asyncio
 import pytest
 from aiohttp import web
 
-from tests.support.canned import CHAT, PLAIN, Canned, Reply, chunk, frame, stream, whole
+from tests.support.canned import CHAT, Reply, chunk, frame, stream
 from tests.support.chat import events_of, request_for, tool
 
 ORIGIN = "https://chat.example.org"
 
 
-@pytest.fixture
-def connect(gateway_before):
-    async def build(*replies, **settings):
-        backend = Canned(PLAIN, CHAT, *replies or [whole(content="A")])
-        client = await gateway_before(backend.app, **settings)
-        client.backend = backend
-        return client
-
-    return build
-
-
 @pytest.mark.parametrize("public_metrics", [False, True])
-async def test_keys_guard_every_route_but_the_probes(connect, public_metrics):
-    client = await connect(api_keys="one,two", public_metrics=public_metrics)
+async def test_keys_guard_every_route_but_the_probes(canned, public_metrics):
+    client = await canned(api_keys="one,two", public_metrics=public_metrics)
     guarded = [CHAT, "/v1/models", "/v1/messages", "/props", "/", "/backend/metrics", "/healthz/", "//healthz"]
     for headers in ({}, {"Authorization": "Bearer on"}, {"Authorization": "Bearer "}, {"x-api-key": "oné"}):
         for path in guarded:
@@ -35,8 +24,8 @@ async def test_keys_guard_every_route_but_the_probes(connect, public_metrics):
     assert not client.backend.received
 
 
-async def test_the_gateways_key_goes_no_further_but_another_does(connect):
-    client = await connect(api_keys="one,two")
+async def test_the_gateways_key_goes_no_further_but_another_does(canned):
+    client = await canned(api_keys="one,two")
     for headers in ({"Authorization": "bearer one"}, {"x-api-key": "two", "Authorization": "Bearer theirs"}):
         assert (await client.post(CHAT, json=request_for("Hi"), headers=headers)).status == 200
     seen = [(headers.get("Authorization"), headers.get("x-api-key")) for headers in client.backend.headers]
@@ -59,8 +48,8 @@ async def test_only_the_listed_origins_are_let_in(gateway_before):
             assert response.headers.get("Access-Control-Allow-Origin") == allowed
 
 
-async def test_a_body_that_is_too_large_is_refused_before_it_is_sent(connect):
-    client = await connect(max_body_bytes=2000)
+async def test_a_body_that_is_too_large_is_refused_before_it_is_sent(canned):
+    client = await canned(max_body_bytes=2000)
     reader, writer = await asyncio.open_connection("127.0.0.1", client.port)
     writer.write(f"POST {CHAT} HTTP/1.1\r\nHost: h\r\nContent-Length: 2001\r\n\r\n".encode())
     async with asyncio.timeout(20):
@@ -71,10 +60,10 @@ async def test_a_body_that_is_too_large_is_refused_before_it_is_sent(connect):
         assert (await client.post(CHAT, json=request_for("x" * 9999), **options)).status == 413
 
 
-async def test_held_text_has_a_limit_and_text_that_flows_has_none(connect):
+async def test_held_text_has_a_limit_and_text_that_flows_has_none(canned):
     words = ["x" * 500] * 9
     unclosed = stream('<tool_call>{"arguments": {"a": "', *words)
-    client = await connect(stream(*words), stream(*words), unclosed, max_held_characters=2000)
+    client = await canned(stream(*words), stream(*words), unclosed, max_held_characters=2000)
     assert events_of(await (await client.post(CHAT, json=request_for("Hi", stream=True))).text())[-1] == "[DONE]"
     response = await client.post(CHAT, json=request_for("Hi"))
     assert (response.status, (await response.json())["error"]["code"]) == (422, "answer_too_long")
@@ -82,10 +71,10 @@ async def test_held_text_has_a_limit_and_text_that_flows_has_none(connect):
     assert "answer_too_long" in await response.text()
 
 
-async def test_keep_alives_cover_a_long_prefill_and_held_text(connect):
+async def test_keep_alives_cover_a_long_prefill_and_held_text(canned):
     prefill, call_ends = asyncio.Event(), asyncio.Event()
     opened = frame(chunk('<tool_call>{"name": "f"'))
-    client = await connect(Reply((prefill, opened, call_ends, *stream("}</tool_call>").pieces)), keep_alive=0.02)
+    client = await canned(Reply((prefill, opened, call_ends, *stream("}</tool_call>").pieces)), keep_alive=0.02)
     async with asyncio.timeout(20):
         response = await client.post(CHAT, json=request_for("Hi", stream=True, tools=[tool("f")]))
         assert b'"role"' in await response.content.readuntil(b"\n\n")

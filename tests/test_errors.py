@@ -6,7 +6,7 @@ from functools import reduce
 import pytest
 from aiohttp import web
 
-from tests.support.canned import Canned, Reply
+from tests.support.canned import Reply
 from tests.support.chat import events_of, request_for, tool
 from tests.support.grammars import schema_format
 
@@ -17,15 +17,12 @@ FAILURE = b'{"code": 500, "message": "out of memory"}'
 
 
 @pytest.fixture
-def connect(gateway_before):
+def connect(canned):
     """A client of a gateway whose backend answers `/completion` with these pieces of bytes."""
 
-    async def build(*pieces, status=200, template="{{ messages[0].content }}", **settings):
-        lookups = {"/props": {"chat_template": template}, "/v1/models": {"data": [{"id": "m"}]}}
-        backend = Canned(lookups, "/completion", Reply(pieces, status))
-        client = await gateway_before(backend.app, **{"relay": "never"} | settings)
-        client.received = backend.received
-        return client
+    def build(*pieces, status=200, template="{{ messages[0].content }}"):
+        routes = {"/props": {"chat_template": template}, "/v1/models": {"data": [{"id": "m"}]}}
+        return canned(Reply(pieces, status), routes=routes, path="/completion", relay="never")
 
     return build
 

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.agents import IMAGE, WEATHER, served
-from tests.support.canned import CHAT, PLAIN, Canned, Reply, call, calling, chunk, frame, stream, whole
+from tests.support.canned import Reply, call, calling, chunk, frame, stream, whole
 from tests.support.chat import user
 
 TOOL = {"name": "weather", "input_schema": WEATHER}
@@ -99,11 +99,9 @@ def test_a_prompt_that_is_too_long(server):
 
 
 @pytest.fixture
-def connect(gateway_before):
+def connect(canned):
     async def build(*replies, **settings):
-        backend = Canned(PLAIN, CHAT, *replies)
-        client = await gateway_before(backend.app, **settings)
-        client.received = backend.received
+        client = await canned(*replies, **settings)
         client.sdk = anthropic.AsyncAnthropic(base_url=str(client.make_url("")), api_key="k", max_retries=0).messages
         return client
 

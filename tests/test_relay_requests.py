@@ -8,7 +8,6 @@ from tests.support.canned import (
     EMPTY,
     PLAIN,
     ROLE,
-    Canned,
     Reply,
     call,
     localai_routes,
@@ -30,14 +29,8 @@ NAMED = {"tools": [tool("f"), tool("g")], "tool_choice": {"type": "function", "f
 
 
 @pytest.fixture
-def connect(gateway_before):
-    async def build(routes, *replies, **settings):
-        backend = Canned(routes, CHAT, *replies or [whole(content='{"n": 1}')])
-        client = await gateway_before(backend.app, **settings)
-        client.backend = backend
-        return client
-
-    return build
+def connect(canned):
+    return lambda routes, *replies, **flags: canned(*replies or [whole(content='{"n": 1}')], routes=routes, **flags)
 
 
 @pytest.fixture

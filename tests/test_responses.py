@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.agents import IMAGE, LONG, PATCH, WEATHER, served
-from tests.support.canned import CHAT, PLAIN, Canned, Reply, chunk, frame, localai_routes, stream, whole
+from tests.support.canned import Reply, chunk, frame, localai_routes, stream, whole
 
 TOOL = {"type": "function", "name": "weather", "parameters": WEATHER, "strict": True}
 OFF = {"reasoning": {"effort": "none"}}
@@ -127,11 +127,9 @@ def test_what_would_have_to_be_stored_is_refused(server):
 
 
 @pytest.fixture
-def connect(gateway_before):
-    async def build(*replies, routes=PLAIN, path=CHAT, **settings):
-        backend = Canned(routes, path, *replies)
-        client = await gateway_before(backend.app, **settings)
-        client.received = backend.received
+def connect(canned):
+    async def build(*replies, **settings):
+        client = await canned(*replies, **settings)
         client.sdk = openai.AsyncOpenAI(base_url=str(client.make_url("/v1")), api_key="k", max_retries=0).responses
         return client
 

@@ -22,6 +22,7 @@ PROBES = ("/healthz", "/readyz", "/health")
 _UNCOUNTED = (*PROBES, "/metrics")
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _OUTCOMES = {401: "unauthorized", 403: "unauthorized", 429: "overloaded"}
+_UNSAID: tuple[object, ...] = (None, "", {})
 _ACCOUNT = web.RequestKey("account", Account)
 _POLL_INTERVAL = 0.05  # seconds
 
@@ -109,9 +110,6 @@ def _report(request: web.Request, account: Account, status: int) -> None:
         fields: Json = {"id": account.id, "method": request.method, "path": request.path[:200]}
         fields |= {"status": status or None, "outcome": outcome, "seconds": round(account.age, 3)} | _details(account)
         log.log(level, "request", extra={"fields": {key: each for key, each in fields.items() if each not in _UNSAID}})
-
-
-_UNSAID: tuple[object, ...] = (None, "", {})
 
 
 def _outcome(account: Account, status: int) -> str:

@@ -85,7 +85,7 @@ class JsonCopies:
         self._rest.append(text)
         self._length += len(text)
         if self._length - len(text) < _EARLY:
-            possible = [count for count in self._counts if _may_be_json(self._text(count))]
+            possible = [count for count in self._counts if may_be_json(self._text(count))]
             if len(possible) < 2:
                 return self._release(possible)
         return ""
@@ -93,7 +93,7 @@ class JsonCopies:
     def finish(self, cut: bool) -> str:
         if self._is_over:
             return ""
-        fits = _may_be_json if cut else _begins_with_json
+        fits = may_be_json if cut else _begins_with_json
         return self._release([count for count in self._counts if fits(self._text(count))])
 
     def _text(self, count: int) -> str:
@@ -107,7 +107,7 @@ class JsonCopies:
         return self._text(count - 1)
 
 
-def _may_be_json(beginning: str) -> bool:
+def may_be_json(beginning: str) -> bool:
     printable = " ".join(beginning.splitlines())  # a raw newline in a string is mended later
     try:
         msgspec.json.decode(printable.rstrip("-+.eE") or "0", type=msgspec.Raw)

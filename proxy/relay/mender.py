@@ -12,7 +12,7 @@ from itertools import takewhile
 
 from proxy.events import Content, Event, Reasoning, Repair, Repaired
 from proxy.relay.calls import NO_ACTION, Calls
-from proxy.relay.first_token import Copies, JsonCopies
+from proxy.relay.first_token import Copies, JsonCopies, may_be_json
 from proxy.relay.labels import Labels
 from proxy.relay.outlook import Outlook
 from proxy.relay.reparser import Reparser
@@ -132,8 +132,9 @@ class Mender:
             for number, (name, arguments, _) in enumerate(found):
                 self._calls.feed(Fragment.of(number, name, arguments))
             return ""
-        end = max((end for _, _, end in takewhile(lambda call: call[0] in made, found)), default=0)
-        if not found and not held.rstrip().endswith("}"):
+        echoes = takewhile(lambda call: call[0] in made and call[1] is not None, found)
+        end = max((end for _, _, end in echoes), default=0)
+        if not found and not held.rstrip().endswith("}") and may_be_json(held):
             end = len(held)  # LocalAI stops sending the text once its parser has seen the name
         if end:
             self.note(Repair.REPEATED_TEXT)
