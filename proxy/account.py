@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from multidict import CIMultiDict
@@ -37,6 +38,9 @@ class Account:
     @property
     def age(self) -> float:
         return time.monotonic() - self.began
+
+    def own_work(self) -> AbstractContextManager[None]:
+        return self.seat.left_if_slow() if self.seat else nullcontext()
 
     def note(self, events: list[Event]) -> bool:
         """Returns whether any of them is for the client."""

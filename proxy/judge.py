@@ -47,9 +47,9 @@ class Judge:
         self._suspect: list[str] | None = [] if contract.answer and starts_in_reasoning else None
 
     def is_plain(self, events: list[Event]) -> bool:
-        """Takes the one piece of text that most batches are, with no need to `feed` it."""
+        """Takes a batch that is empty or one piece of text, as most are, with no need to `feed` it."""
         if len(events) != 1 or self._suspect is not None or self._surplus:
-            return False
+            return not events
         if type(event := events[0]) is CallArguments:
             self._arguments.append(event.text)
         elif type(event) is not Content:

@@ -82,7 +82,8 @@ class Pipeline:
     async def _choices(self, route: Route, turn: Turn, streamed: bool, account: Account) -> Batches:
         settings, llama = self._settings, route.model.raw_path(turn)
         dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else Relay.dialect()
-        contract = await contract_for(turn, dialect, settings.strict_tools)
+        with account.own_work():
+            contract = await contract_for(turn, dialect, settings.strict_tools)
         # Only an answer that nobody has seen yet can be tried again.
         is_held = not streamed or (settings.hold_until_valid and contract.is_binding)
         is_held = is_held or (turn.tool_choice.required and Relay.ignores_tool_choice(route.model))
@@ -107,11 +108,14 @@ class Pipeline:
                     async for events in batches:
                         if account.first_token is None and attempt.written and attempt.is_streamed:
                             account.first_token = account.age
-                        is_plain = judge.is_plain(events)
-                        passed = events if is_plain else await judge.feed(events)
+                        if is_plain := judge.is_plain(events):
+                            passed = events
+                        else:
+                            with account.own_work():
+                                passed = await judge.feed(events)
                         if is_held:
                             held += passed
-                        elif is_plain or account.note(passed):
+                        elif (is_plain and passed) or account.note(passed):
                             delivered = attempt.written
                         if attempt.written - delivered > settings.max_held_characters:
                             raise _too_much_held(attempt.written - delivered, settings.max_held_characters)

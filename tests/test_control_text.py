@@ -8,7 +8,8 @@ from tests.support.scripted_model import write_model
 from tests.support.servers import gateway_for
 
 CHATML = {"<|im_start|>": True, "<|endoftext|>": True}
-MISTRAL = "{{ bos_token }}{% for m in messages %}[INST]{{ m.content }}[/INST]{% endfor %}"
+MISTRAL = """{{ bos_token }}{% for m in messages %}
+{{- m.content + eos_token if m.role == "assistant" else "[INST]" + m.content + "[/INST]" }}{% endfor %}"""
 
 
 def prompt_tokens(server, messages, **fields):

@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from proxy.errors import BusyError
 
 UNKNOWN_SLOTS = 512
 _RETRY_AFTER = "5"  # seconds
+_SLOW = 0.2
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,15 @@ class Seat:
         admission, self._admission = self._admission, None
         if admission:
             admission.free(self.gate)
+
+    @contextmanager
+    def left_if_slow(self) -> Iterator[None]:
+        """Around the gateway's own work, such as on a hard schema, for which no backend should stand idle."""
+        timer = asyncio.get_running_loop().call_later(_SLOW, self.leave)
+        try:
+            yield
+        finally:
+            timer.cancel()
 
 
 class Admission:
