@@ -47,7 +47,7 @@ async def _serve(settings: Settings, launch: Launch | None) -> None:
         supervisor = engine = None
         if launch:
             supervisor = Supervisor(launch, metrics.backend_restarts.inc)
-            server = Server(supervisor.address, supervisor.api_key, settings.silence_timeout)
+            server = Server(supervisor.address, supervisor.api_key, settings.silence_timeout, is_managed=True)
             engine = Backend("engine", server, has_chat_route=launch.engine == "llama-server")
             engine.is_up = False
         pool = Pool(Services(settings, engine, read_defaults), settings)

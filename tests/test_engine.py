@@ -95,6 +95,15 @@ def test_a_killed_engine_ends_the_stream_in_an_error_and_is_restarted_with_back_
         assert "restarted in 0.5 s" in server.log
 
 
+def test_a_request_waits_for_the_restart_of_an_engine_whose_death_is_not_known_yet(model, tmp_path):
+    lingering = program(tmp_path, f'{tools.llama_server()} "$@"\ncase "$*" in *--port*) sleep 1;; esac')
+    with gateway("--model", model, "--llama-server", lingering) as server:
+        (real,) = (child for child in engine_of(server).children() if child.net_connections())
+        real.kill()
+        wait_until(lambda: is_gone(real))
+        assert ask(server, CUE).content.startswith("Hi")
+
+
 def test_an_engine_that_fails_to_restart_is_tried_until_it_does(model, tmp_path):
     broken = tmp_path / "broken"
     wrapper = program(tmp_path, f'[ -e {broken} ] && echo no memory && exit 3\nexec {tools.llama_server()} "$@"')

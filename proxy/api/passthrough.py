@@ -54,9 +54,9 @@ async def pass_through(
     if is_props := request.path.rstrip("/").endswith("/props"):
         headers.popall("Accept-Encoding", None)
     data = request.content.iter_any() if body is None and request.body_exists else body
-    server, url = backend.server, await backend.server.url(target)
+    server = backend.server
     with server.streaming(request.method == "POST"):
-        async with server.request(request.method, url, _FOR_EVER, data=data, headers=headers) as upstream:
+        async with server.request(request.method, target, _FOR_EVER, data=data, headers=headers) as upstream:
             if if_missing and upstream.status in (404, 405, 501):
                 raise if_missing
             response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers))

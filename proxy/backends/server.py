@@ -27,6 +27,7 @@ START_PATIENCE = 30.0  # seconds
 ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
 LONGEST_BODY = 64 << 20
 
+_SUPERVISOR_PATIENCE = 5.0
 _LOOKUP_PATIENCE = 60.0  # a busy server answers late
 # These describe the client's body, or would have llama-server generate on for a client that has left.
 _NOT_FOR_OUR_REQUESTS = (
@@ -45,7 +46,7 @@ def fixed_address(url: str) -> Address:
 
 
 class Server:
-    def __init__(self, address: Address, api_key: str | None = None, silence: float = 900.0) -> None:
+    def __init__(self, address: Address, api_key: str | None, silence: float, is_managed: bool = False) -> None:
         self.address = address
         self.api_key = api_key
         self.streams = 0
@@ -54,6 +55,7 @@ class Server:
         """When one of them last brought something."""
         self.outages = 0
         self.silence = silence
+        self._is_managed = is_managed
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
@@ -90,15 +92,28 @@ class Server:
 
     @asynccontextmanager
     async def request(
-        self, method: str, url: URL, silence: float, **options: Any
+        self, method: str, target: str, silence: float, patience: float = START_PATIENCE, **options: Any
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """There is no limit but on `silence`: a request may wait for a slot, and an answer be of any length."""
         with self.blamed():
-            async with asyncio.timeout(None if silence == math.inf else silence):
-                response = await self._http.request(method, url, allow_redirects=False, **options)
-            async with response:
+            async with await self._send(method, target, silence, patience, options) as response:
                 with closing(Watchdog(response, silence, self.hear)):
                     yield response
+
+    async def _send(
+        self, method: str, target: str, silence: float, patience: float, options: dict[str, Any]
+    ) -> aiohttp.ClientResponse:
+        """A managed engine's port closes a moment before its supervisor learns that it has died."""
+        deadline = time.monotonic() + (min(patience, _SUPERVISOR_PATIENCE) if self._is_managed else 0)
+        while True:
+            url = await self.url(target, patience)
+            try:
+                async with asyncio.timeout(None if silence == math.inf else silence):
+                    return await self._http.request(method, url, allow_redirects=False, **options)
+            except aiohttp.ClientConnectorError:
+                if time.monotonic() >= deadline:
+                    raise
+            await asyncio.sleep(_SUPERVISOR_PATIENCE / 100)
 
     def hear(self) -> None:
         self.heard = time.monotonic()
@@ -144,11 +159,11 @@ class Line:
         self, path: str, body: Any, silence: float, patience: float = START_PATIENCE
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """GET, or POST `body`. The response may have any status."""
-        url = await self.server.url(self.prefix + path, patience)
         if body is not None and self.model is not None:
             body = body | {"model": self.model}
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
-        async with self.server.request(method, url, silence, data=data, headers=self.headers) as response:
+        sending = self.server.request(method, self.prefix + path, silence, patience, data=data, headers=self.headers)
+        async with sending as response:
             yield response
 
     @asynccontextmanager
