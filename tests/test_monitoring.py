@@ -57,9 +57,8 @@ def test_prometheus_scrapes_and_every_query_of_the_dashboard_has_data(llama, tmp
 
             wait_until(lambda: values("up") == [1])
             wait_until(lambda: traffic(server, llama.cues) or all(map(values, queries)), 30)
-            assert 0 < values(next(query for query in queries if "cached" in query))[0] <= 1
-            (group,) = prometheus.json("/api/v1/rules")["data"]["groups"]
-            assert {rule["health"] for rule in group["rules"]} == {"ok"}
+            assert 0 < values("truestream_cached_prompt_tokens_total / truestream_prompt_tokens_total")[0] < 1
+            wait_until(lambda: prometheus.call("/api/v1/rules")[1].count('"health":"ok"') == 7)
 
         exposed = server.call("/metrics", None, KEY)[1]
     run("promtool", "check", "metrics", stdin=exposed)
