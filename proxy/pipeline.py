@@ -8,7 +8,7 @@ from itertools import count
 
 from proxy import metrics, steering
 from proxy.account import Account
-from proxy.backends import Pool, Route, Service, in_order_for
+from proxy.backends import Pool, Route, Service, first_up, in_order_for
 from proxy.errors import BackendError, BusyError, ModelOutputError, RequestError
 from proxy.events import Event, Finished, Usage
 from proxy.generation import Generation, Rendering
@@ -59,7 +59,7 @@ class Pipeline:
         """Of the prompt. A chat route has no way to count but to read it and write one token."""
         service = self.pool.services.named(name)
         prepared = self._prepared(service, turn)
-        backend = min(in_order_for(prepared, service.replicas), key=lambda replica: not replica.is_up)
+        backend = first_up(in_order_for(prepared, service.replicas))
         route = await backend.route(service.backend_model or name, service.advice, account.headers)
         if llama := route.model.raw_path(prepared):
             return await llama.count(route.raw, await Rendering(llama, prepared).spelled(route.raw))

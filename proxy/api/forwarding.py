@@ -9,7 +9,7 @@ from proxy.api.bodies import body_of
 from proxy.api.errors import json_response
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import account_of
-from proxy.backends import Backend, Kind, Service, Services
+from proxy.backends import Backend, Kind, Services, first_up
 from proxy.errors import BackendError, NotFoundError, RequestError
 from proxy.turn import Json
 
@@ -48,7 +48,7 @@ class Forwarding:
         account_of(request).model = service.name
         if "model" in fields and name in services.listed and service.backend_model != name:
             body = msgspec.json.encode(fields | {"model": service.backend_model})
-        return _first_up(service), body
+        return first_up(service.replicas), body
 
     async def backend_metrics(self, request: web.Request) -> web.StreamResponse:
         backends = {backend.label: backend for backend in self._services.backends}
@@ -65,7 +65,7 @@ class Forwarding:
         name, services = request.match_info["name"], self._services
         if name in services.listed:
             return json_response(_described(name))
-        backend = _first_up(services.named(name))
+        backend = first_up(services.named(name).replicas)
         if await _kind_of(backend, request) is not Kind.LLAMA_SERVER:
             return await pass_through(request, backend)
         listed = (await self._listing(request))["data"]
@@ -94,7 +94,3 @@ async def _kind_of(backend: Backend, request: web.Request) -> Kind:
 
 def _described(name: str) -> Json:
     return {"id": name, "object": "model", "created": 0, "owned_by": "truestream"}
-
-
-def _first_up(service: Service) -> Backend:
-    return next((backend for backend in service.replicas if backend.is_up), service.replicas[0])

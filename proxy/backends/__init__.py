@@ -5,7 +5,7 @@ from proxy.backends.completion import Piece
 from proxy.backends.discovery import Kind
 from proxy.backends.llama import Llama
 from proxy.backends.model import Model
-from proxy.backends.pool import Pool, in_order_for
+from proxy.backends.pool import Pool, first_up, in_order_for
 from proxy.backends.server import Line, Server
 from proxy.backends.services import Service, Services
 
@@ -21,5 +21,6 @@ __all__ = [
     "Server",
     "Service",
     "Services",
+    "first_up",
     "in_order_for",
 ]

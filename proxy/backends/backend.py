@@ -16,7 +16,7 @@ from cachetools import LRUCache
 from multidict import MultiMapping
 
 from proxy.backends.advice import Advice
-from proxy.backends.discovery import Identity, Kind, Listing, Props, identify, is_still
+from proxy.backends.discovery import Identity, Kind, Props, identify, is_still, listing_of
 from proxy.backends.model import Model, study
 from proxy.backends.server import START_PATIENCE, Line, Server
 from proxy.errors import BackendError, BackendSilentError, BackendUnavailableError, GatewayError
@@ -167,4 +167,4 @@ async def _props(line: Line, path: str) -> Props | None:
 async def _name_of(asked: str, identity: Identity, line: Line) -> str:
     if identity.kind is not Kind.LLAMA_SERVER:
         return asked or (min(identity.names) if len(identity.names) == 1 else "default")
-    return min((await line.look_up("/v1/models", Listing) or Listing([])).names, default="default")
+    return min((await listing_of(line)).names, default="default")

@@ -76,7 +76,7 @@ async def identify(line: Line) -> Identity:
     except GatewayError as error:  # other servers may fail in any way on a route that they lack
         doubt = error
 
-    listing = await line.look_up("/v1/models", Listing) or Listing([])
+    listing = await listing_of(line)
     owners = {str(model.get("owned_by")) for model in listing.data}
     if doubt and ("llamacpp" in owners or not listing.data):  # llama-server lists its models without a key
         raise doubt
@@ -93,7 +93,11 @@ async def is_still(identity: Identity, line: Line) -> bool:
         return await line.look_up("/props", Props) == identity.props
     if identity.version:
         return await _localai_version(line) == identity.version
-    return (await line.look_up("/v1/models", Listing) or Listing([])).names == identity.names
+    return (await listing_of(line)).names == identity.names
+
+
+async def listing_of(line: Line) -> Listing:
+    return await line.look_up("/v1/models", Listing) or Listing([])
 
 
 async def _localai_version(line: Line) -> str:

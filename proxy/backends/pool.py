@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -106,6 +106,11 @@ class Pool:
                 for service in services:
                     if service and backend in service.replicas:
                         await backend.route("", service.advice, CIMultiDict())
+
+
+def first_up(replicas: Iterable[Backend]) -> Backend:
+    """Or the first of all, if none is."""
+    return min(replicas, key=lambda backend: not backend.is_up)
 
 
 def in_order_for(turn: Turn, replicas: tuple[Backend, ...]) -> list[Backend]:

@@ -78,3 +78,8 @@ def is_markup(word: str) -> bool:
 def tokens_in(text: str) -> list[str]:
     """The parts of `text` that a vocabulary may hold as control tokens."""
     return _TOKEN.findall(text)
+
+
+def squeezed(text: str) -> str:
+    """Without its white space, for comparing."""
+    return "".join(text.split())

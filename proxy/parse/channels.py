@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from proxy.dialects import Dialect, Start
 from proxy.dialects.blocks import Channels
-from proxy.dialects.markup import Marker, fill
+from proxy.dialects.markup import Marker, fill, squeezed
 from proxy.events import Repair
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import Headers
@@ -49,7 +49,7 @@ class Messages:
         calls = CallReader(reader, output, self._dialect, self._tools, self._hold)
         reader.record()
         yield from reader.skip(header.end, syntax.body.trail)
-        is_reasoning = _squeezed(syntax.reasoning) in _squeezed(header.text)
+        is_reasoning = squeezed(syntax.reasoning) in squeezed(header.text)
         # The recipient decides, not the channel: gpt-oss often calls tools on `analysis`.
         if self._is_addressed(header.text):
             if (yield from self._calls(calls, header.text)):
@@ -86,7 +86,7 @@ class Messages:
     def _is_for_text(self, header: str) -> bool:
         syntax = self._syntax
         known = (syntax.reasoning, syntax.answer, *syntax.preambles)
-        return _squeezed(header) in (_squeezed(syntax.before_text(each)) for each in known)
+        return squeezed(header) in (squeezed(syntax.before_text(each)) for each in known)
 
     def _calls(self, calls: CallReader, header: str) -> Step[bool]:
         syntax, name = self._syntax, self._recipient(header)
@@ -132,7 +132,3 @@ class Messages:
 @lru_cache(maxsize=32)
 def _next_header(syntax: Channels) -> Marker | None:
     return Marker(*syntax.openers) if syntax.openers else None
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())

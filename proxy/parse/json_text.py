@@ -17,6 +17,10 @@ _IN_STRING = re.compile(r'[^"\\\x00-\x1f]+')
 _NO_RUN = re.compile(r"(?!)")
 
 
+def encode(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
 def escape(text: str) -> str:
     """`text` as it stands between the quotes of a JSON string."""
     return json.dumps(text, ensure_ascii=False)[1:-1]

@@ -35,30 +35,21 @@ class History:
         self._dialect = dialect
         self._call_numbers = count()
         self._call_ids: set[str] = set()
-        arranged = self._alternating(self._with_roles_placed(self._with_calls_placed(messages)))
+        arranged = self._alternating(
+            with_roles_placed(self._with_calls_placed(messages), self._in_accepted_role, _merged)
+        )
         self.messages = [self._for_template(message) for message in arranged]
 
     # Roles
 
-    def _with_roles_placed(self, messages: Iterable[Message]) -> list[Message]:
-        """Merge neighbouring system messages. A role that the template would refuse or drop becomes user text."""
+    def _in_accepted_role(self, message: Message, is_late: bool) -> Message:
+        """A role that the template would refuse or drop becomes user text."""
         habits = self._habits
-        placed: list[Message] = []
-        joins = False  # whether the last message takes in a next one of its role
-        for given in messages:
-            is_late = bool(placed) and (placed[-1].role != "system" or len(placed) > 1)
-            if given.role == "system" and not (habits.late_system if is_late else habits.system):
-                message = Message("user", given.content)
-            elif given.role == "tool" and not habits.results:
-                message = Message("user", spell_result(given.content))
-            else:
-                message = given
-            joined, joins = joins, message is not given or message.role == "system"
-            if placed and placed[-1].role == message.role and (joined or joins):
-                placed[-1] = _merged(placed[-1], message)
-            else:
-                placed.append(message)
-        return placed
+        if message.role == "system" and not (habits.late_system if is_late else habits.system):
+            return Message("user", message.content)
+        if message.role == "tool" and not habits.results:
+            return Message("user", spell_result(message.content))
+        return message
 
     def _alternating(self, messages: Iterable[Message]) -> list[Message]:
         """Where the template insists, user and assistant take turns."""
@@ -186,6 +177,27 @@ def _with_inline_reasoning_moved(message: Message) -> Message:
         return message
     reasoning, _, content = message.content.removeprefix("<think>").partition("</think>")
     return replace(message, reasoning=reasoning.strip("\n"), content=content.removeprefix("\n\n"))
+
+
+def with_roles_placed(
+    messages: Iterable[Message],
+    in_accepted_role: Callable[[Message, bool], Message],
+    merged: Callable[[Message, Message], Message],
+) -> list[Message]:
+    """Merge neighbouring system messages, and a message whose role was changed with its neighbours of the new one.
+
+    `in_accepted_role` is told whether the conversation has begun before the message.
+    """
+    placed: list[Message] = []
+    joins = False  # whether the last message takes in a next one of its role
+    for given in messages:
+        message = in_accepted_role(given, bool(placed) and (placed[-1].role != "system" or len(placed) > 1))
+        joined, joins = joins, message is not given or message.role == "system"
+        if placed and placed[-1].role == message.role and (joined or joins):
+            placed[-1] = merged(placed[-1], message)
+        else:
+            placed.append(message)
+    return placed
 
 
 def as_object(arguments: str, note: Callable[[Repair], None]) -> str:

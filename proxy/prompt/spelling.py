@@ -7,6 +7,7 @@ from typing import Any
 from proxy.dialects import Dialect
 from proxy.dialects.blocks import Calls, Elements, Literals, Tags
 from proxy.dialects.markup import fill
+from proxy.parse.json_text import encode
 from proxy.parse.parameters import type_of
 from proxy.turn import Call, Json, Tool
 
@@ -50,7 +51,7 @@ def describe_tools_in(tools: Sequence[Json], dialect: Dialect) -> str:
 
 
 def _description(tools: Sequence[Json], example: str) -> str:
-    listing = "\n".join(_dumps(tool["function"]) for tool in tools)
+    listing = "\n".join(encode(tool["function"]) for tool in tools)
     return (
         f"You can use these tools. Each is given with the JSON Schema of its arguments.\n{listing}\n\n"
         f"To use a tool, reply in exactly this form, then wait for its result:\n{example}"
@@ -60,7 +61,7 @@ def _description(tools: Sequence[Json], example: str) -> str:
 def _spell(call: Call, index: str, syntax: Calls) -> str:
     body = call.arguments
     if members := syntax.members:
-        body = f'{{"{members.name[0]}": {_dumps(call.name)}, "{members.arguments[0]}": {body}}}'
+        body = f'{{"{members.name[0]}": {encode(call.name)}, "{members.arguments[0]}": {body}}}'
     elif tags := syntax.tags:
         body = "".join(_pair(key, value, tags) for key, value in json.loads(body).items())
     elif syntax.elements:
@@ -72,7 +73,7 @@ def _spell(call: Call, index: str, syntax: Calls) -> str:
 
 
 def _pair(key: str, value: Any, tags: Tags) -> str:
-    text = value if isinstance(value, str) else _dumps(value)
+    text = value if isinstance(value, str) else encode(value)
     if tags.quote and "<" in text:
         text = tags.quote.open.text + text + tags.quote.close.text
     kind = type_of(value)
@@ -83,15 +84,11 @@ def _pair(key: str, value: Any, tags: Tags) -> str:
 
 def _elements(value: Any, tags: Elements) -> str:
     if not isinstance(value, dict | list):
-        return value if isinstance(value, str) else _dumps(value)
+        return value if isinstance(value, str) else encode(value)
     pairs = value.items() if isinstance(value, dict) else ((tags.item, item) for item in value)
     return "".join(fill(tags.open.text, key=k) + _elements(v, tags) + fill(tags.close.text, key=k) for k, v in pairs)
 
 
 def _literal(value: Any, marks: Literals) -> str:
     quote = marks.raw_quote
-    return quote.text + value + quote.text if quote and isinstance(value, str) else _dumps(value)
-
-
-def _dumps(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return quote.text + value + quote.text if quote and isinstance(value, str) else encode(value)

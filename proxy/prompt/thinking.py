@@ -5,6 +5,7 @@ from os.path import commonprefix
 from typing import Any
 
 from proxy.dialects import Dialect
+from proxy.dialects.markup import squeezed
 from proxy.prompt.habits import QUESTION, Habits
 from proxy.turn import Json, Thinking
 
@@ -29,7 +30,7 @@ def launch_defaults(servers_prompt: str, habits: Habits, dialect: Dialect) -> Ma
         return {}
 
     def likeness(variables: Json) -> int:
-        ours, theirs = ("".join(text.split()) for text in (habits.render([QUESTION], None, variables), servers_prompt))
+        ours, theirs = squeezed(habits.render([QUESTION], None, variables)), squeezed(servers_prompt)
         return len(commonprefix([ours, theirs])) + len(commonprefix([ours[::-1], theirs[::-1]]))
 
     asked = [

@@ -12,7 +12,9 @@ from typing import Any
 
 import msgspec
 
+from proxy.dialects.markup import squeezed
 from proxy.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Event, Repair
+from proxy.parse.json_text import encode
 from proxy.relay.first_token import Note
 from proxy.relay.repeats import calls_in
 from proxy.relay.wire import Fragment
@@ -159,7 +161,7 @@ class Calls:
             return [call]
         if call.name not in self._declared and (named := list(calls_in(call.name[max(call.name.find("{"), 0) :]))):
             self._note(Repair.CALL_FORMAT)  # the whole JSON of the call was taken for its name (LocalAI #10059)
-            return [_Call(call.index, call.id, name, [_dumps(arguments or {})]) for name, arguments, _ in named]
+            return [_Call(call.index, call.id, name, [encode(arguments or {})]) for name, arguments, _ in named]
         if not call.text.strip():
             call.parts = []
         if not call.parts or call.is_complete:
@@ -205,7 +207,7 @@ def _values(text: str) -> list[str]:
         while rest:
             value, end = decoder.raw_decode(rest)
             written = value if isinstance(value, str) else rest[:end]
-            values.append(_dumps(value) if isinstance(value, dict) and _value(written) is None else written)
+            values.append(encode(value) if isinstance(value, dict) and _value(written) is None else written)
             rest = rest[end:].lstrip()
     except (ValueError, RecursionError):
         return []
@@ -217,7 +219,7 @@ def _takes_one(call: _Call, found_in_text: list[tuple[str, str]]) -> bool:
 
     def loosely(arguments: str) -> dict[str, str]:
         values = (_value(arguments) or {}).items()
-        return {key: "".join((v if isinstance(v, str) else _dumps(v)).lower().split()) for key, v in values}
+        return {key: squeezed(v if isinstance(v, str) else encode(v)).lower() for key, v in values}
 
     for found in found_in_text:
         if found[0] == call.name and (not call.is_complete or loosely(found[1]) == loosely(call.text)):
@@ -229,8 +231,4 @@ def _takes_one(call: _Call, found_in_text: list[tuple[str, str]]) -> bool:
 def _as_text(call: _Call, has_content: bool) -> list[Event]:
     if call.name == NO_ACTION and isinstance(message := (_value(call.text or "{}") or {}).get("message", ""), str):
         return [Content(message)] if message and not has_content else []
-    return [Content("\n" * has_content + f'{{"name": {_dumps(call.name)}, "arguments": {call.text or "{}"}}}')]
-
-
-def _dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return [Content("\n" * has_content + f'{{"name": {encode(call.name)}, "arguments": {call.text or "{}"}}}')]

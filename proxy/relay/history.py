@@ -8,7 +8,7 @@ from itertools import dropwhile
 from proxy.backends import Model
 from proxy.errors import GatewayError
 from proxy.events import Repair
-from proxy.prompt.history import as_object
+from proxy.prompt.history import as_object, with_roles_placed
 from proxy.relay.first_token import Note
 from proxy.turn import Call, Json, Message, Turn
 
@@ -16,7 +16,13 @@ _ABOUT_ROLES = re.compile(r"system (message|role|prompt)|roles? must|role.{0,40}
 
 
 def chat_messages(turn: Turn, model: Model, note: Note) -> list[Json]:
-    return [_message(message, model, note) for message in _with_systems_placed(turn, model, note)]
+    def in_accepted_role(message: Message, is_late: bool) -> Message:
+        if message.role != "system" or not is_late or _takes_late_system(turn, model):
+            return message
+        note(Repair.HISTORY_ROLES)
+        return replace(message, role="user")
+
+    return [_message(message, model, note) for message in with_roles_placed(turn.messages, in_accepted_role, _joined)]
 
 
 def learn_from_refusal(error: GatewayError, turn: Turn, model: Model) -> bool:
@@ -31,24 +37,6 @@ def learn_from_refusal(error: GatewayError, turn: Turn, model: Model) -> bool:
 def _takes_late_system(turn: Turn, model: Model) -> bool:
     by_template = not model.templates or model.templates.prompter(turn).takes_late_system
     return by_template and not model.memory.refuses_late_system
-
-
-def _with_systems_placed(turn: Turn, model: Model, note: Note) -> list[Message]:
-    """Neighbouring ones are joined. A late one becomes user text in its place, which keeps the prompt cache."""
-    takes_late = _takes_late_system(turn, model)
-    placed: list[Message] = []
-    joins = False  # whether the last message takes in a next one of its role
-    for given in turn.messages:
-        is_moved = given.role == "system" and not takes_late and bool(placed) and placed[-1].role != "system"
-        message = replace(given, role="user") if is_moved else given
-        if is_moved:
-            note(Repair.HISTORY_ROLES)
-        joined, joins = joins, given.role == "system"
-        if placed and placed[-1].role == message.role and (joined or joins):
-            placed[-1] = _joined(placed[-1], message)
-        else:
-            placed.append(message)
-    return placed
 
 
 def _joined(first: Message, second: Message) -> Message:

@@ -10,13 +10,14 @@
 
 from itertools import takewhile
 
+from proxy.dialects.markup import squeezed
 from proxy.events import Content, Event, Reasoning, Repair, Repaired
 from proxy.relay.calls import NO_ACTION, Calls
 from proxy.relay.first_token import Copies, JsonCopies, may_be_json
 from proxy.relay.labels import Labels
 from proxy.relay.outlook import Outlook
 from proxy.relay.reparser import Reparser
-from proxy.relay.repeats import Echo, Resends, calls_in, squeezed
+from proxy.relay.repeats import Echo, Resends, calls_in
 from proxy.relay.tally import Tally
 from proxy.relay.wire import Delta, Fragment
 from proxy.turn import Turn

@@ -6,15 +6,12 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
+from proxy.dialects.markup import squeezed
 from proxy.events import Repair
 from proxy.relay.first_token import Note
 from proxy.relay.wire import Delta, Field
 
 _BEGUN_TAG = re.compile(r"</?[a-z_:]{0,16}\Z")
-
-
-def squeezed(text: str) -> str:
-    return "".join(text.split())
 
 
 class Resends:
