@@ -38,6 +38,10 @@ port: 8000
 log_level: info
 # text or json.
 log_format: text
+# A folder for the requests that need a repair or fail, with all their text: see docs/recordings.md.
+record_dir: null
+# Beyond this size, 64 MiB, the oldest of them are deleted.
+record_max_bytes: 67108864
 # With any, every route but the probes needs one. TRUESTREAM_API_KEYS=one,two keeps them out of this file.
 api_keys: []
 # Serve /metrics without a key.

@@ -10,6 +10,7 @@ from multidict import CIMultiDict
 from proxy.backends.admission import Seat
 from proxy.errors import GatewayError
 from proxy.events import Event, Finished, Progress, Repair, Repaired, Usage
+from proxy.recording import Take
 
 
 @dataclass(slots=True)
@@ -32,8 +33,14 @@ class Account:
     usage: Usage | None = None
     finish: str = ""
     repairs: Counter[Repair] = field(default_factory=Counter)
+    rejections: list[str] = field(default_factory=list)
+    """Why each attempt that was made again was refused."""
     error: GatewayError | None = None
     was_abandoned: bool = False
+    take: Take | None = None
+    """Where requests are recorded."""
+    recording: str = ""
+    """The name of its file."""
 
     @property
     def age(self) -> float:

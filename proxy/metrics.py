@@ -26,6 +26,8 @@ repairs = {kind: _repairs.labels(kind.value) for kind in Repair}
 _validations = Counter("truestream_schema_validations_total", "Answers and calls checked against a schema.", ["result"])
 validations = {result: _validations.labels(result) for result in ("valid", "rejected", "tolerated")}
 retries = Counter("truestream_retries_total", "Further attempts after an answer was rejected.")
+_recordings = Counter("truestream_recordings_total", "Requests that were to be recorded.", ["result"])
+recordings = {result: _recordings.labels(result) for result in ("written", "dropped")}
 
 backend_up = Gauge("truestream_backend_up", "Whether a backend can answer.", ["backend"])
 backend_restarts = Counter("truestream_backend_restarts_total", "Restarts of the managed engine.")

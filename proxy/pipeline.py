@@ -38,7 +38,8 @@ class Pipeline:
             before = account.age
             route, seat = await self.pool.seat(service, name, replicas, account.headers)
             account.queue_time = (account.queue_time or 0) + account.age - before
-            _book(account, service, route, turn)
+            _book(account, service, route)
+            route = account.take.follow(route, service) if account.take else route
             account.seat, has_begun = seat, False
             try:
                 async with aclosing(await self._choices(route, turn, streamed, account)) as batches:
@@ -81,6 +82,7 @@ class Pipeline:
 
     async def _choices(self, route: Route, turn: Turn, streamed: bool, account: Account) -> Batches:
         settings, llama = self._settings, route.model.raw_path(turn)
+        account.path = "raw" if llama else "relay"
         dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else Relay.dialect()
         with account.own_work():
             contract = await contract_for(turn, dialect, settings.strict_tools)
@@ -130,6 +132,7 @@ class Pipeline:
                 if not is_held or number == settings.retries:
                     raise violation
                 metrics.retries.inc()
+                account.rejections.append(str(violation))
                 spent += attempt.usage
                 turn = steering.with_correction(turn, attempt.answer.content, violation)
             except RequestError as error:
@@ -141,13 +144,12 @@ class Pipeline:
         return Relay(route, turn, contract, self._settings, is_held, is_retry)
 
 
-def _book(account: Account, service: Service, route: Route, turn: Turn) -> None:
+def _book(account: Account, service: Service, route: Route) -> None:
     model = route.model
     account.served_name = service.name or model.name
     account.model = service.name or (model.name if model.props or model.name in model.identity.names else "")
     account.backend = route.backend.label
     account.provider = "llama.cpp" if model.props else model.identity.kind.name.lower()
-    account.path = "relay" if turn.first_media or not model.llama else "raw"
 
 
 def _too_much_held(size: int, limit: int) -> ModelOutputError:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import resource
 import signal
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 
 import uvloop
 from aiohttp import web
@@ -15,6 +15,7 @@ from proxy.backends import Backend, Pool, Server, Services
 from proxy.engine import Launch, Supervisor, plan_launch
 from proxy.errors import SetupError
 from proxy.pipeline import Pipeline
+from proxy.recording.recorder import Recorder
 from proxy.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,8 @@ async def _serve(settings: Settings, launch: Launch | None) -> None:
         stack.push_async_callback(pool.close)
         _export(pool)
 
-        app = create_app(Pipeline(pool, settings), settings)
+        recorder = stack.enter_context(closing(Recorder(settings))) if settings.record_dir else None
+        app = create_app(Pipeline(pool, settings), settings, recorder)
         # Without handler_cancellation, the backend would go on generating for a client that has left.
         runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
         await runner.setup()

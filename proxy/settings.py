@@ -55,6 +55,10 @@ class Settings(Handling, frozen=True, kw_only=True):
         Literal["debug", "info", "warning", "error"], Meta(description="debug shows the engine's own log.")
     ] = "info"
     log_format: Annotated[Literal["text", "json"], Meta(description="How log lines are written.")] = "text"
+    record_dir: Annotated[
+        str | None, Meta(description="A folder for the requests that need a repair or fail, with all their text.")
+    ] = None
+    record_max_bytes: Annotated[int, Meta(ge=65536, description="Beyond this, the oldest are deleted.")] = 64 << 20
     api_keys: Annotated[tuple[str, ...], Meta(description="Keys that clients must give, with commas between.")] = ()
     public_metrics: Annotated[bool, Meta(description="Serve /metrics without a key.")] = False
     cors_origins: Annotated[

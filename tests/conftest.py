@@ -5,6 +5,7 @@ from proxy.api import create_app, read_defaults
 from proxy.backends import Pool, Services
 from proxy.config import load_settings
 from proxy.pipeline import Pipeline
+from proxy.recording.recorder import Recorder
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -21,10 +22,11 @@ def gateway_with(aiohttp_client):
     async def build(**flags):
         chosen = load_settings(None, {}, flags)
         pool = Pool(Services(chosen, None, read_defaults), chosen)
-        app = create_app(Pipeline(pool, chosen), chosen)
+        recorder = Recorder(chosen) if chosen.record_dir else None
+        app = create_app(Pipeline(pool, chosen), chosen, recorder)
         app.on_cleanup.append(lambda _: pool.close())
         client = await aiohttp_client(app)
-        client.pool = pool
+        client.pool, client.recorder = pool, recorder
         return client
 
     return build

@@ -171,3 +171,9 @@ async def test_a_setting_or_a_template_shows_it_at_once(relay_to, tmp_path):
 async def test_a_named_dialect_reads_what_gives_none_away(relay_to):
     client = await relay_to(None, stream(thought("Hm"), "<response>A</response>"), dialect="granite-3")
     assert (await outcome(client))[0] == Answer("A", "Hm")
+
+
+async def test_an_answer_under_a_clients_grammar_teaches_nothing(relay_to):
+    client = await relay_to(None, whole(content="Hm</think>A"), stream("Plain"))
+    assert (await outcome(client, streamed=False, grammar='root ::= "Hm</think>A"'))[0] == Answer("A", "Hm")
+    assert await outcome(client) == (Answer("Plain"), set())

@@ -1,5 +1,7 @@
 """What each kind of backend is asked, and how its kind is found out."""
 
+import asyncio
+
 import pytest
 
 from proxy.backends import backend as backend_module
@@ -18,6 +20,7 @@ from tests.support.canned import (
 )
 from tests.support.chat import Answer, request_for, tool
 from tests.support.grammars import accepts, schema_format
+from tests.support.servers import wait_until
 
 LOCALAI = localai_routes("v4.1.3")
 PYTHON = {"/v1/models": {"data": [{"id": "any", "owned_by": "me"}]}}
@@ -229,3 +232,14 @@ async def test_a_request_for_speech_is_passed_through(connect):
     request = request_for("Hi", modalities=["audio"], audio={"voice": "v"})
     assert await (await client.post(CHAT, json=request)).read() == b"sound"
     assert client.backend.received == [request]
+
+
+async def test_each_of_two_requests_that_are_refused_at_once_for_a_late_system_message_is_made_again(connect):
+    both_asked = asyncio.Event()
+    refusal = Reply((both_asked, b'{"error": "System message must be at the beginning."}'), 500)
+    client = await connect(PLAIN, refusal, refusal, stream("A"))
+    late = [{"role": "user", "content": "Hi"}, {"role": "system", "content": "Be brief."}]
+    answers = asyncio.gather(outcome(client, late), outcome(client, late))
+    await asyncio.to_thread(wait_until, lambda: len(client.received) == 2)
+    both_asked.set()
+    assert [answer for answer, _ in await answers] == [Answer("A")] * 2

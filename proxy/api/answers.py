@@ -14,7 +14,7 @@ from proxy.api.forwarding import Forwarding
 from proxy.api.messages_reply import MessagesReply
 from proxy.api.replies import Reply, send
 from proxy.api.responses_reply import OUR_IDS, ResponsesReply
-from proxy.api.traffic import account_of
+from proxy.api.traffic import TRAFFIC, account_of
 from proxy.errors import RequestError
 from proxy.pipeline import Pipeline
 from proxy.settings import Settings
@@ -35,7 +35,7 @@ class Answers:
         self._settings = settings
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
-        body = await body_of(request)
+        body = await _recorded_body(request)
         try:
             asked = chat_request.read_request(body)
         except chat_request.SpeechRequestError:
@@ -43,11 +43,11 @@ class Answers:
         return await self._answer(request, asked, partial(ChatReply, asked, self._settings.reasoning_format))
 
     async def messages(self, request: web.Request) -> web.StreamResponse:
-        asked = messages_request.read_request(await body_of(request))
+        asked = messages_request.read_request(await _recorded_body(request))
         return await self._answer(request, asked, partial(MessagesReply, self._settings.reasoning_format))
 
     async def responses(self, request: web.Request) -> web.StreamResponse:
-        body = await body_of(request)
+        body = await _recorded_body(request)
         fields = decoded(body)
         if param := responses_request.stored_state_in(fields):
             _refuse_our_own(str(fields.get(param)), param)
@@ -79,9 +79,17 @@ class Answers:
     async def _answer(self, request: web.Request, asked: _Asked, reply: Callable[[str], Reply]) -> web.StreamResponse:
         account, model = account_of(request), asked.model or request.query.get("model", "")
         batches = self._pipeline.run(model, asked.turn, asked.stream, account)
+        batches = account.take.watch(batches, asked.stream) if account.take else batches
         return await send(
             request, batches, lambda: reply(model or account.served_name or "default"), asked.stream, self._settings
         )
+
+
+async def _recorded_body(request: web.Request) -> bytes:
+    body = await body_of(request)
+    if recorder := request.app[TRAFFIC].recorder:
+        account_of(request).take = recorder.begin(request.path, body)
+    return body
 
 
 def _refuse_our_own(response_id: str, param: str | None) -> None:

@@ -11,15 +11,15 @@ from proxy.api.access import Access
 from proxy.api.answers import Answers
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
-from proxy.api.traffic import TRAFFIC, Traffic
+from proxy.api.traffic import TRAFFIC, Recorder, Traffic
 from proxy.backends import Pool
 from proxy.errors import BackendUnavailableError
 from proxy.pipeline import Pipeline
 from proxy.settings import Settings
 
 
-def create_app(pipeline: Pipeline, settings: Settings) -> web.Application:
-    traffic, access, forwarding = Traffic(), Access(settings), Forwarding(pipeline.pool.services)
+def create_app(pipeline: Pipeline, settings: Settings, recorder: Recorder | None = None) -> web.Application:
+    traffic, access, forwarding = Traffic(recorder), Access(settings), Forwarding(pipeline.pool.services)
     answers = Answers(pipeline, forwarding, settings)
     app = web.Application(middlewares=[traffic.middleware, access.middleware], client_max_size=settings.max_body_bytes)
     app[TRAFFIC] = traffic

@@ -5,6 +5,7 @@ import logging
 import re
 import uuid
 from contextlib import suppress
+from typing import Protocol
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -13,6 +14,7 @@ from proxy import metrics
 from proxy.account import Account
 from proxy.api.errors import error_response, reportable
 from proxy.errors import BackendError
+from proxy.recording import Take
 from proxy.turn import Json
 
 log = logging.getLogger(__name__)
@@ -31,8 +33,14 @@ def account_of(request: web.Request) -> Account:
     return request[_ACCOUNT]
 
 
+class Recorder(Protocol):
+    def begin(self, path: str, body: bytes) -> Take: ...
+    def end(self, account: Account) -> None: ...
+
+
 class Traffic:
-    def __init__(self) -> None:
+    def __init__(self, recorder: Recorder | None) -> None:
+        self.recorder = recorder
         self.is_draining = False
         self._open = 0
 
@@ -65,6 +73,8 @@ class Traffic:
         finally:
             self._open -= 1
             metrics.open_requests.dec(counts)
+            if self.recorder and account.take:
+                self.recorder.end(account)
             if counts:
                 _report(request, account, status)
 
@@ -131,6 +141,7 @@ def _details(account: Account) -> Json:
     if usage := account.usage:
         fields |= {"prompt_tokens": usage.prompt, "cached_tokens": usage.cached, "completion_tokens": usage.completion}
     fields["repairs"] = {kind.value: times for kind, times in account.repairs.items()}
+    fields["recording"] = account.recording
     if error := account.error:
         fields["error"] = str(error).partition(": ")[0] if isinstance(error, BackendError) else error.code or error.kind
     return fields

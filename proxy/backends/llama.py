@@ -59,8 +59,8 @@ class Llama:
     async def complete(self, line: Line, fields: Json) -> AsyncGenerator[list[Piece]]:
         """The pieces of one completion as they arrive, up to the one with `stop`. Closing this cancels generation."""
         decoder = PieceDecoder(self.maybe_end)
-        async with line.stream("/completion", fields | FIXED_FIELDS) as response:
-            async for data in response.content.iter_any():
+        async with line.stream("/completion", fields | FIXED_FIELDS) as read:
+            while data := await read():
                 pieces = decoder.feed(data)
                 for index, piece in enumerate(pieces):
                     if piece.error is not None:

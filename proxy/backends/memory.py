@@ -35,14 +35,14 @@ class Memory:
         """Whether the backend is known to put reasoning into a field of its own."""
         self.refuses_late_system = False
         """Whether its template takes a system message only at the beginning."""
-        self._traits: dict[tuple[bool | None, bool], Traits] = {}
+        self.by_way: dict[tuple[bool | None, bool], Traits] = {}
 
     def traits(self, thinking: bool | None, tools: bool) -> Traits:
-        traits = self._traits.setdefault((thinking, tools), Traits())
+        traits = self.by_way.setdefault((thinking, tools), Traits())
         if time.monotonic() - traits.since > _LIFETIME:
             traits.doubles, traits.has_slot, traits.probed, traits.since = None, True, False, time.monotonic()
         return traits
 
     @property
     def has_doubled(self) -> bool:
-        return any(traits.doubles for traits in self._traits.values())
+        return any(traits.doubles for traits in self.by_way.values())

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
@@ -22,6 +22,9 @@ from proxy.errors import BackendError, BackendSilentError, BackendUnavailableErr
 T = TypeVar("T")
 Address = Callable[[float], Awaitable[str]]
 """Gives the server's URL. For a managed engine that is starting, it waits up to that many seconds."""
+
+Read = Callable[[], Awaitable[bytes]]
+"""Gives as much of a body as has arrived, and nothing at its end."""
 
 START_PATIENCE = 30.0  # seconds
 ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
@@ -141,6 +144,11 @@ class Server:
             raise BackendError(f"the connection to the backend broke ({type(error).__name__})") from None
 
 
+class Listener(Protocol):
+    def listen(self, path: str, sent: Any, status: int, read: Read) -> Read:
+        """Is told of each request that makes a model write, and gives what its body is to be read with."""
+
+
 @dataclass(frozen=True, slots=True)
 class Line:
     """The gateway's own requests, made for one client. It lives no longer than that client's request."""
@@ -150,6 +158,7 @@ class Line:
     prefix: str = ""
     model: str | None = None
     """Goes into each body, for a router."""
+    listener: Listener | None = None
 
     def to(self, prefix: str = "", model: str | None = None) -> "Line":
         return replace(self, prefix=prefix, model=model)
@@ -167,13 +176,15 @@ class Line:
             yield response
 
     @asynccontextmanager
-    async def stream(self, path: str, body: Any) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def stream(self, path: str, body: Any) -> AsyncIterator[Read]:
         """Leaving the context cancels generation."""
         with self.server.streaming():
             async with self.open(path, body, self.server.silence) as response:
-                await self.check(response)
+                read: Read = response.content.readany
+                read = self.listener.listen(path, body, response.status, read) if self.listener else read
+                await self.check(response, read)
                 self.server.hear()
-                yield response
+                yield read
 
     async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
         """None where the server has no such route, or one that answers in another shape."""
@@ -183,14 +194,15 @@ class Line:
                 return None
             await self.check(response)
             try:
-                return msgspec.json.decode(await read_body(response), type=shape)
+                return msgspec.json.decode(await read_body(response.content.readany), type=shape)
             except (ValueError, RecursionError):
                 return None
 
-    async def check(self, response: aiohttp.ClientResponse) -> None:
+    async def check(self, response: aiohttp.ClientResponse, read: Read | None = None) -> None:
         if response.status == 200:
             return
-        error = error_in_body(await read_body(response), response.status, response.headers.get("Retry-After"))
+        body = await read_body(read or response.content.readany)
+        error = error_in_body(body, response.status, response.headers.get("Retry-After"))
         if isinstance(error, UnauthorizedError) and self.server.api_key:
             raise BackendError("the backend refuses the gateway's key: set backend_api_key to the right one")
         if isinstance(error, NotFoundError) and "model" not in str(error).lower():
@@ -198,9 +210,9 @@ class Line:
         raise error
 
 
-async def read_body(response: aiohttp.ClientResponse) -> bytes:
+async def read_body(read: Read) -> bytes:
     body = bytearray()
-    async for data in response.content.iter_any():
+    while data := await read():
         body += data
         if len(body) > LONGEST_BODY:
             raise BackendError(f"the backend sent a body of over {LONGEST_BODY} bytes")

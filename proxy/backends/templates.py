@@ -14,6 +14,7 @@ class Templates:
             template = ChatTemplate(source, props.bos_token, props.eos_token)
             return Prompter(template, adds_bos, servers_prompt, catalog=advice.catalog, dialect=advice.dialect)
 
+        self.servers_prompt = servers_prompt
         tool_use = "" if advice.template else props.chat_template_tool_use
         self.chat = prompter(advice.template or props.chat_template)
         self.tool_use = prompter(tool_use) if tool_use else self.chat

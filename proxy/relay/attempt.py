@@ -11,7 +11,7 @@ from proxy.errors import GatewayError
 from proxy.events import Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.relay import forcing
 from proxy.relay.body import chat_body
-from proxy.relay.history import learn_from_refusal
+from proxy.relay.history import has_late_system, learn_from_refusal
 from proxy.relay.mender import Mender
 from proxy.relay.outlook import Outlook
 from proxy.relay.probe import probe
@@ -59,15 +59,18 @@ class Relay:
         """Ends with `Finished`. An empty list says only that the backend is at work."""
         if self._needs_probe():
             await probe(self._route, self._outlook, self._turn.thinking.enabled)
+        if self._turn.sampling.get("grammar"):  # it can make any model write anything
+            self._outlook.learn_nothing()
         turn, grammar = self._steered()
         while True:
+            is_risky = has_late_system(turn, self._route.model)  # now, since another request may learn meanwhile
             try:
                 async with aclosing(self._ask(turn, grammar)) as batches:
                     async for events in batches:
                         yield events
                 return
             except GatewayError as error:
-                if self.written or not learn_from_refusal(error, turn, self._route.model):
+                if self.written or not (is_risky and learn_from_refusal(error, self._route.model)):
                     raise
 
     async def _ask(self, turn: Turn, grammar: str | None) -> AsyncGenerator[list[Event]]:
@@ -137,8 +140,8 @@ class Relay:
         gathers = is_whole and not self._turn.stop
         gathered: list[Delta] = []
         async with (
-            self._route.chat.stream("/v1/chat/completions", body) as response,
-            aclosing(deltas_in(response)) as batches,
+            self._route.chat.stream("/v1/chat/completions", body) as read,
+            aclosing(deltas_in(read)) as batches,
         ):
             async for deltas in batches:
                 self.written += sum(delta.size for delta in deltas)

@@ -25,13 +25,17 @@ def chat_messages(turn: Turn, model: Model, note: Note) -> list[Json]:
     return [_message(message, model, note) for message in with_roles_placed(turn.messages, in_accepted_role, _joined)]
 
 
-def learn_from_refusal(error: GatewayError, turn: Turn, model: Model) -> bool:
-    """Whether `error` shows that the template refuses a late system message, so that it is worth asking again."""
+def has_late_system(turn: Turn, model: Model) -> bool:
+    """Whether `chat_messages` would send a system message after the conversation has begun."""
     later = dropwhile(lambda message: message.role == "system", turn.messages)
-    is_news = _takes_late_system(turn, model) and any(message.role == "system" for message in later)
-    if is_news := is_news and bool(_ABOUT_ROLES.search(str(error))):
-        model.memory.refuses_late_system = True
-    return is_news
+    return any(message.role == "system" for message in later) and _takes_late_system(turn, model)
+
+
+def learn_from_refusal(error: GatewayError, model: Model) -> bool:
+    """Whether `error` shows that the template refuses such a message, so that it is worth asking again."""
+    is_about_roles = bool(_ABOUT_ROLES.search(str(error)))
+    model.memory.refuses_late_system |= is_about_roles
+    return is_about_roles
 
 
 def _takes_late_system(turn: Turn, model: Model) -> bool:

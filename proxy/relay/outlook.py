@@ -1,6 +1,7 @@
 """What can be expected of one relayed answer, from the settings, the template and what the model has shown so far."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from proxy.backends import Kind, Model
 from proxy.dialects import Dialect, Start, shipped
@@ -32,6 +33,10 @@ class Outlook:
                 self._stated = None if self._thinking is False else Start.REASONING
             case "no":
                 self._stated = Start.CONTENT if self._thinking is False else Start.UNDECIDED
+
+    def learn_nothing(self) -> None:
+        """What this answer shows is then not remembered for the next."""
+        self.traits = replace(self.traits)
 
     @property
     def telltales(self) -> Telltales:

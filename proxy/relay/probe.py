@@ -1,6 +1,7 @@
 """Asking LocalAI for a known text, to see how it arrives."""
 
 from contextlib import aclosing
+from dataclasses import replace
 
 from proxy.backends import Route
 from proxy.dialects import Start, shipped
@@ -38,7 +39,8 @@ async def probe(route: Route, outlook: Outlook, thinking: bool | None) -> None:
 async def _ask(route: Route, turn: Turn) -> list[Delta]:
     body = chat_body(turn, route.model, route.name, _GRAMMAR, True, lambda _: None) | {"temperature": 0}
     seen: list[Delta] = []
-    async with route.chat.stream("/v1/chat/completions", body) as response, aclosing(deltas_in(response)) as batches:
+    line = replace(route.chat, listener=None)  # it is no part of the client's answer
+    async with line.stream("/v1/chat/completions", body) as read, aclosing(deltas_in(read)) as batches:
         async for deltas in batches:
             seen += (delta for delta in deltas if delta.has_text or not delta.has_role)
             if len(seen) > _TOKENS + 8:

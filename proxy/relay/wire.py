@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from proxy.backends.failures import error_from, error_in_body
-from proxy.backends.server import read_body
+from proxy.backends.server import Read, read_body
 from proxy.backends.sse import EventDecoder
 from proxy.errors import BackendError, GatewayError
 from proxy.events import Usage
@@ -142,13 +142,13 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 _NO_CHOICE, _NO_MESSAGE = _Choice(), _Message()
 
 
-async def deltas_in(response: aiohttp.ClientResponse) -> AsyncGenerator[list[Delta]]:
+async def deltas_in(read: Read) -> AsyncGenerator[list[Delta]]:
     """The deltas that arrived together, up to the proper end. What came before a failure comes out before it."""
     head = b""
-    while not head.strip() and (data := await response.content.readany()):
+    while not head.strip() and (data := await read()):
         head += data[-1:] if data.isspace() else data
     if head.lstrip().startswith((b"{", b"<")):  # whatever was asked for, and whatever the content type says
-        yield [_whole(head + await read_body(response))]
+        yield [_whole(head + await read_body(read))]
         return
 
     decoder, is_finished, data = EventDecoder(), False, head
@@ -173,13 +173,28 @@ async def deltas_in(response: aiohttp.ClientResponse) -> AsyncGenerator[list[Del
         if not data:
             break
         try:
-            data = await response.content.readany()
+            data = await read()
         except aiohttp.ClientPayloadError:
             if not is_finished:
                 raise
             data = b""
     if not is_finished:
         raise BackendError("the backend's stream ended before the answer did")
+
+
+async def deltas_of(body: bytes) -> tuple[list[Delta], GatewayError | None]:
+    """Of a body that has all arrived, with the failure that ends it, if one does."""
+    unread, found = [b"", body], []
+
+    async def read() -> bytes:
+        return unread.pop() if unread else b""
+
+    try:
+        async for deltas in deltas_in(read):
+            found += deltas
+    except GatewayError as error:
+        return found, error
+    return found, None
 
 
 def _documents(event: bytes) -> list[bytes]:

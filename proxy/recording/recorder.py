@@ -1,0 +1,128 @@
+"""Which requests become files, and keeping the folder within its bounds."""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from proxy import __version__, metrics
+from proxy.account import Account
+from proxy.errors import SetupError
+from proxy.reading import is_deeper_than
+from proxy.recording.format import SETTINGS, VERSION, Failure, Outcome, Recording, as_text, encoded
+from proxy.recording.take import Take
+from proxy.settings import Settings
+from proxy.turn import Json
+
+log = logging.getLogger(__name__)
+
+_MOST_FILES = 1000
+_MOST_WAITING = 16  # for a slow disk
+_DEEPEST = 256  # levels of JSON
+_UNTELLING = (401, 403, 429)  # these say nothing about a request but who sent it, and when
+_OURS = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[\w.-]+\.json(\.part)?")
+
+
+class Recorder:
+    """Writes in a thread of its own, and never fails a request."""
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.record_dir
+        self._settings = settings
+        self._folder = Path(settings.record_dir).expanduser()
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise SetupError(f"record_dir: {self._folder}: {error.strerror}") from None
+        if not os.access(self._folder, os.W_OK | os.X_OK):
+            raise SetupError(f"record_dir: {self._folder} cannot be written to")
+        self._writer = ThreadPoolExecutor(1)
+        self._places = threading.Semaphore(_MOST_WAITING)
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def begin(self, path: str, body: bytes) -> Take:
+        return Take(path, body, self._settings.record_max_bytes // 4)
+
+    def end(self, account: Account) -> None:
+        has_failed = account.error and account.error.status not in _UNTELLING
+        if not (has_failed or account.repairs or account.rejections):
+            return
+        if not self._places.acquire(blocking=False):
+            metrics.recordings["dropped"].inc()
+            return
+        now = datetime.now(UTC)
+        name = account.recording = f"{now:%Y%m%dT%H%M%S.%f}Z-{account.id.replace(':', '-')}.json"
+        self._writer.submit(self._store, name, lambda: recording_of(account, self._settings, now))
+
+    def _store(self, name: str, make: Callable[[], Recording]) -> None:
+        try:
+            data = encoded(make())
+            if len(data) > (limit := self._settings.record_max_bytes):
+                raise ValueError(f"it has {len(data)} bytes, and record_max_bytes allows {limit}")
+            self._make_room(len(data))
+            self._write(self._folder / name, data)
+            metrics.recordings["written"].inc()
+        except Exception as error:
+            metrics.recordings["dropped"].inc()
+            log.warning("the recording %s was not written: %s", name, error)
+        finally:
+            self._places.release()
+
+    def _make_room(self, size: int) -> None:
+        """The oldest go first. Other files are left alone, and other gateways may share the folder."""
+        ours = sorted((path for path in self._folder.iterdir() if _OURS.fullmatch(path.name)), reverse=True)
+        for count, path in enumerate(ours, 2):
+            with suppress(FileNotFoundError):
+                size += path.stat().st_size
+                if size > self._settings.record_max_bytes or count > _MOST_FILES:
+                    path.unlink()
+
+    @staticmethod
+    def _write(path: Path, data: bytes) -> None:
+        part = path.with_name(path.name + ".part")
+        try:
+            part.touch(mode=0o600, exist_ok=False)
+            part.write_bytes(data)
+            part.rename(path)
+        finally:
+            part.unlink(missing_ok=True)
+
+
+def recording_of(account: Account, settings: Settings, time: datetime) -> Recording:
+    """It has no header, key or address."""
+    take, error = account.take, account.error
+    assert take
+    chosen = msgspec.structs.asdict(settings) | take.own_settings
+    return Recording(
+        truestream_recording=VERSION,
+        gateway=__version__,
+        time=time.isoformat(timespec="seconds"),
+        id=account.id,
+        got=Outcome(take.choices(), Failure(error.status, error.code, str(error)) if error else None),
+        repairs={kind.value: times for kind, times in account.repairs.items()},
+        rejections=account.rejections,
+        was_abandoned=account.was_abandoned,
+        is_partial=take.is_partial,
+        path=take.path,
+        request=_readable(take.body),
+        exchanges=take.exchanges(),
+        settings={name: chosen[name] for name in SETTINGS},
+        defaults=take.defaults,
+        backend=take.backend,
+    )
+
+
+def _readable(body: bytes) -> Json | str:
+    with suppress(ValueError, RecursionError):
+        if not is_deeper_than(_DEEPEST, fields := msgspec.json.decode(body, type=Json)):
+            return fields
+    return as_text(body)
