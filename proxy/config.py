@@ -151,7 +151,7 @@ def _request_fields(value: Any) -> Any:
     return value
 
 
-def _key(key: str) -> str:
+def checked_key(key: str) -> str:
     if not re.fullmatch(r"[!-~]+", key := key.strip()):  # a file or a Secret often ends in a newline
         raise ValueError("a key is made of visible ASCII characters, and has one at least")
     return key
@@ -163,7 +163,7 @@ def _origin(origin: str) -> str:
     return origin
 
 
-def _base_url(url: str) -> str:
+def base_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.port == 0:
         raise ValueError("expected a URL such as http://127.0.0.1:8080")
@@ -173,9 +173,9 @@ def _base_url(url: str) -> str:
 
 
 _CHECKS: dict[str, Callable[[str], str]] = {
-    "backend": _base_url,
-    "backends": _base_url,
-    "backend_api_key": lambda key: key and _key(key),
-    "api_keys": _key,
+    "backend": base_url,
+    "backends": base_url,
+    "backend_api_key": lambda key: key and checked_key(key),
+    "api_keys": checked_key,
     "cors_origins": _origin,
 }

@@ -41,13 +41,15 @@ def write_model(
     eos: str = "<|im_end|>",
     bos: str = "<s>",
     add_bos: bool = False,
+    cues: Sequence[str] = (),
 ) -> list[str]:
     """Write the model and return each script's cue.
 
     `markers` are the strings that are single tokens: True for a control token (which a
     server hides unless asked to keep it), False for an added token that always shows.
+    `cues` are for prompts that a test cannot change: some words of theirs for each script.
     """
-    cues = [f"[[say {n}]]" for n in range(len(scripts))]
+    cues = list(cues) or [f"[[say {n}]]" for n in range(len(scripts))]
     special = {**(markers or {}), bos: True, eos: True, **dict.fromkeys(cues, False)}
     ids = {bytes([b]): b for b in range(256)}
     for piece in [b"\x01\x02", *(text.encode() for text in special)]:

@@ -93,12 +93,12 @@ class Server:
 
 
 @contextmanager
-def serving(command, port=None, ready="/health", patience=60, env=None, cwd=None, takes_port=True):
+def serving(program, port=None, ready="/health", patience=60, env=None, cwd=None, takes_port=True):
     port = port or free_port()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TRUESTREAM_")}
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
-            [*map(str, command), *(["--port", str(port)] if takes_port else [])],
+            [*map(str, program), *(["--port", str(port)] if takes_port else [])],
             stdout=log,
             stderr=log,
             env=environment | {"GGML_NO_BACKTRACE": "1"} | (env or {}),
@@ -123,6 +123,11 @@ def serving(command, port=None, ready="/health", patience=60, env=None, cwd=None
 def backend(model, *flags, build=tools.NEWEST, **options):
     common = ["--jinja", "-fa", "off", "-t", "1", "-np", "1", "-c", "16384"]
     return serving([tools.llama_server(build), "-m", model, *common, *flags], **options)
+
+
+def command(*arguments, **options):
+    """Runs `truestream` to its end."""
+    return subprocess.run([*TRUESTREAM, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
 
 
 def localai(behind, version="v4.1.3", *flags):
