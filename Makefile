@@ -5,7 +5,7 @@ ARGS ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test lint lock clean
+.PHONY: run test bench lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -13,6 +13,11 @@ run: .venv/.models
 test: .venv/.dev
 	scripts/get-test-tools
 	$(BIN)/pytest $(ARGS)
+
+bench: .venv/.dev
+	scripts/get-test-tools
+	scripts/get-bench-tools
+	$(BIN)/python -m bench.speed $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

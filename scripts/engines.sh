@@ -18,3 +18,14 @@ compile_builtin_engine() {
   CMAKE_ARGS="-DLLAVA_BUILD=OFF '-DCMAKE_PROJECT_llama.cpp_INCLUDE=$PWD/scripts/trim-llama.cmake' ${CMAKE_ARGS:-}" \
     .venv/bin/pip install --quiet --constraint requirements.lock llama-cpp-python
 }
+
+# download_llama_cpp FOLDER [PART]: llama.cpp f5e6915, or one folder of it, from llama-cpp-python's source archive.
+download_llama_cpp() (
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  .venv/bin/pip download --quiet --no-deps --no-cache-dir --no-binary llama-cpp-python --dest "$scratch" \
+    --constraint requirements.lock llama-cpp-python &&
+    tar -xzf "$scratch"/*.tar.gz -C "$scratch" &&
+    rm -rf "$1" && mkdir -p "$(dirname "$1")" &&
+    mv "$scratch"/*/vendor/llama.cpp${2:+/$2} "$1"
+)

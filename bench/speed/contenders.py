@@ -1,0 +1,74 @@
+"""The ways from a client to one backend, and what each of them uses."""
+
+import json
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+
+from tests.support.servers import Server, free_port, gateway, serving
+from tests.support.tools import ROOT
+
+DIRECT, BARE, NGINX, LITELLM, OURS = NAMES = "direct", "bare relay", "nginx", "LiteLLM", "truestream"
+MODEL = "bench"
+
+_NGINX = """daemon off; pid nginx.pid; worker_processes 1; events {{ worker_connections 2048; }}
+http {{
+    access_log off; client_max_body_size 0; client_body_buffer_size 1m;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server {{
+        listen 127.0.0.1:{port} backlog=1024;
+        location / {{ proxy_pass {backend}; proxy_http_version 1.1; proxy_buffering off; }}
+    }}
+}}"""
+
+
+@contextmanager
+def contenders_before(backend: Server, names: tuple[str, ...]) -> Iterator[dict[str, Server]]:
+    """Each has one process at work, and its default settings otherwise."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        starts = {BARE: _bare_relay, NGINX: _nginx, LITELLM: _litellm, OURS: lambda url, _: gateway("--backend", url)}
+        yield {
+            name: backend if name == DIRECT else stack.enter_context(starts[name](backend.url, folder))
+            for name in names
+        }
+
+
+def _bare_relay(backend: str, _: Path):
+    return serving([sys.executable, Path(__file__).with_name("bare_relay.py"), backend])
+
+
+def _nginx(backend: str, folder: Path):
+    port = free_port()
+    (folder / "nginx.conf").write_text(_NGINX.format(port=port, backend=backend))
+    program = [ROOT / ".tools/nginx/bin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
+    return serving(program, port, takes_port=False)
+
+
+def _litellm(backend: str, folder: Path):
+    model = {"model": f"openai/{MODEL}", "api_base": f"{backend}/v1", "api_key": "unused"}
+    (folder / "litellm.yaml").write_text(json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": model}]}))
+    program = [ROOT / ".tools/litellm/bin/litellm", "--config", folder / "litellm.yaml", "--host", "127.0.0.1"]
+    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False"}
+    return serving(program, ready="/health/liveliness", patience=180, env=offline)
+
+
+def cpu_seconds(server: Server) -> float:
+    """Of its processes, by Linux's CPU clocks, which are finer than the ticks in /proc. Ended children count too."""
+    family = _family(server)
+    ended = family[0].cpu_times()
+    return sum(time.clock_gettime(~each.pid << 3 | 2) for each in family) + ended.children_user + ended.children_system
+
+
+def resident_bytes(server: Server) -> int:
+    return sum(each.memory_info().rss for each in _family(server))
+
+
+def _family(server: Server) -> list[psutil.Process]:
+    process = psutil.Process(server.process.pid)
+    return [process, *process.children(recursive=True)]
