@@ -4,9 +4,12 @@ Calls never overlap: `CallArguments` and `CallEnded` belong to the latest `CallS
 A call with no `CallEnded` was cut off.
 """
 
-from dataclasses import astuple, dataclass, field
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
 from enum import StrEnum
 from typing import Any, Literal
+
+import msgspec
 
 FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
 
@@ -59,58 +62,58 @@ class Usage:
         return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
-@dataclass(frozen=True, slots=True)
-class Reasoning:
+class _Event(msgspec.Struct, frozen=True, gc=False):
+    """One is made for each token, and a dataclass would take ten times as long."""
+
+
+class Reasoning(_Event, frozen=True):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Content:
+class Content(_Event, frozen=True):
     text: str
-    offset: int = field(default=0, compare=False, repr=False)
-    """Where the text begins in the model's raw output."""
-    logprobs: tuple[dict[str, Any], ...] = field(default=(), repr=False)
+    offset: int = 0
+    """Where the text begins in the model's raw output. It is not compared."""
+    logprobs: tuple[dict[str, Any], ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Content) and (self.text, self.logprobs) == (other.text, other.logprobs)
+
+    __ne__ = object.__ne__
 
 
-@dataclass(frozen=True, slots=True)
-class CallStarted:
+class CallStarted(_Event, frozen=True):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
-class CallArguments:
+class CallArguments(_Event, frozen=True):
     """The next piece of one JSON object."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class CallEnded:
+class CallEnded(_Event, frozen=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class CallBroken:
+class CallBroken(_Event, frozen=True):
     """A call to a declared tool turned out to be malformed. Unless some of it was `sent`, its text follows."""
 
     name: str
     sent: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Repaired:
+class Repaired(_Event, frozen=True):
     kind: Repair
 
 
-@dataclass(frozen=True, slots=True)
-class Progress:
+class Progress(_Event, frozen=True):
     """llama.cpp's `prompt_progress` and `timings` so far, for a client that asked for them."""
 
     fields: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(_Event, frozen=True):
     reason: FinishReason
     usage: Usage
     timings: dict[str, Any] | None = None
@@ -120,3 +123,5 @@ class Finished:
 
 
 Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBroken | Repaired | Progress | Finished
+Express = Callable[[list[Event]], bool]
+"""Is offered each batch first, and says whether it has dealt with it."""

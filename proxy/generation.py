@@ -3,16 +3,18 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from proxy.answer import Answer
 from proxy.backends import Line, Llama, Piece
 from proxy.backends.control_text import Spelled
+from proxy.buffers import text_buffer
 from proxy.dialects import Start
-from proxy.events import Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.events import Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.parse import Parser
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
-from proxy.steering import fitted_to_own_grammar, may_steer, progress_fields, sampling_fields
+from proxy.steering import fitted_to_own_grammar, may_steer, progress_fields, sampling_fields, wants_progress
 from proxy.turn import Json, Turn
 
 
@@ -56,10 +58,11 @@ class Generation:
         self._budget = None if turn.sampling.get("grammar") else limit_of(budget)
         tools = {tool.name: tool.parameters for tool in turn.tools}
         self._parser = Parser(prompt.dialect, prompt.start, tools, limit_of(settings.call_hold_bytes))
-        self._reports = bool(turn.sampling.get("return_progress") or turn.sampling.get("timings_per_token"))
+        self._reports = wants_progress(turn)
         self._latest = Piece()
-        self._text: list[str] = []  # kept only while a second request may need it
+        self._text = text_buffer()  # kept only while a second request may need it
         self.written = 0
+        self._is_finished = False
         self._interruptions = 0
         self._earlier: Usage | None = None  # of the interrupted requests
         self._cached = 0
@@ -75,34 +78,25 @@ class Generation:
         cached = (piece.timings or {}).get("cache_n", self._cached)
         return Usage(piece.tokens_evaluated, cached, piece.tokens_predicted)
 
-    async def events(self) -> AsyncGenerator[list[Event]]:
+    async def events(self, express: Express) -> AsyncGenerator[list[Event]]:
         """Ends with `Finished`. An empty list says only that the backend is at work."""
-        events: list[Event] = list(map(Repaired, self._prompt.repairs))
+        first: list[Event] = list(map(Repaired, self._prompt.repairs))
         prompt = await self._rendering.spelled(self._line)
         if isinstance(prompt, list):
-            events.append(Repaired(Repair.CONTROL_TEXT))
+            first.append(Repaired(Repair.CONTROL_TEXT))
         if self._budget == 0 and self.starts_in_reasoning:
             self._interrupt()
-        while True:
-            async with aclosing(self._llama.complete(self._line, self._request(prompt))) as stream:
-                async for pieces in stream:
-                    interrupted = False
-                    for piece in pieces:
-                        events += self._read(piece)
-                        if piece.stop or self.answer.stopped:
-                            yield events + self._ending(piece)
-                            return
-                        if interrupted := self._is_over_budget(piece):
-                            self._earlier = self.usage
-                            events += self._interrupt()
-                            break
-                    yield events
-                    events = []
-                    if interrupted:
+        while not self._is_finished:
+            interruptions, take = self._interruptions, partial(self._take, express)
+            async with aclosing(self._llama.complete(self._line, self._request(prompt), take)) as batches:
+                async for events in batches:
+                    yield first + events
+                    first = []
+                    if self._is_finished or self._interruptions > interruptions:
                         break
 
     def _request(self, prompt: str | Spelled) -> Json:
-        turn, written = self._turn, "".join(self._text)
+        turn, written = self._turn, self._text.getvalue()
         grammar = self._steering.grammar(self._prompt.dialect, self._start) if self._steering else None
         fields = sampling_fields(turn.sampling, grammar)
         fields["prompt"] = _continued(prompt, written)
@@ -115,24 +109,33 @@ class Generation:
             fields["timings_per_token"] = True  # we will hang up before the last event brings them
         return fields
 
-    def _read(self, piece: Piece) -> list[Event]:
-        self._latest = piece
-        if piece.prompt_progress:
-            self._cached = piece.prompt_progress.get("cache", 0)
-        if piece.completion_probabilities and piece.content and (logprobs := self.answer.logprobs):
-            logprobs.note(piece.completion_probabilities, self.written, self.written + len(piece.content))
-        events = self._parse(piece.content) if piece.content else []
-        if events and isinstance(events[0], Reasoning):
-            self._reasoned = piece.tokens_predicted + (self._earlier.completion if self._earlier else 0)
-        if self._reports and not piece.stop:
-            fields = progress_fields(self._turn, piece.prompt_progress, piece.timings)
-            events += [Progress(fields)] if fields else []
-        return events
+    def _take(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
+        events: list[Event] = []
+        for piece in pieces:
+            self._latest = piece
+            if piece.prompt_progress:
+                self._cached = piece.prompt_progress.get("cache", 0)
+            if text := piece.content:
+                if piece.completion_probabilities and (logprobs := self.answer.logprobs):
+                    logprobs.note(piece.completion_probabilities, self.written, self.written + len(text))
+                events += (parsed := self._parse(text))
+                if parsed and type(parsed[0]) is Reasoning:
+                    self._reasoned = piece.tokens_predicted + (self._earlier.completion if self._earlier else 0)
+            if self._reports and not piece.stop:
+                fields = progress_fields(self._turn, piece.prompt_progress, piece.timings)
+                events += [Progress(fields)] if fields else []
+            if piece.stop or self.answer.stopped:
+                self._is_finished = True
+                return events + self._ending(piece)
+            if self._budget is not None and text and self._has_thought_for(self._budget):
+                self._earlier = self.usage
+                return events + self._interrupt()
+        return None if express(events) else events
 
     def _parse(self, text: str) -> list[Event]:
         self.written += len(text)
         if self._budget is not None:
-            self._text.append(text)
+            self._text.write(text)
         return self.answer.feed(self._parser.feed(text))
 
     def _ending(self, piece: Piece) -> list[Event]:
@@ -141,13 +144,13 @@ class Generation:
         usage = replace(self.usage, reasoning=self._reasoned)
         return [*events, Finished(self.answer.reason(cut), usage, piece.timings, self.answer.stopped)]
 
-    def _is_over_budget(self, piece: Piece) -> bool:
-        if self._budget is None or not piece.content or not self._parser.thinking:
+    def _has_thought_for(self, budget: int) -> bool:
+        if not self._parser.thinking:
             return False
         written = self.usage.completion
         if self._thought_from is None:
             self._thought_from = written
-        return written - self._thought_from >= self._budget and written != self._turn.max_tokens
+        return written - self._thought_from >= budget and written != self._turn.max_tokens
 
     def _interrupt(self) -> list[Event]:
         """Close the reasoning. A model that opens it again is led straight to the answer, and then left alone."""

@@ -1,6 +1,7 @@
 """Deciding whether one attempt at an answer keeps its contract."""
 
 from proxy import metrics
+from proxy.buffers import text_buffer
 from proxy.errors import ModelOutputError
 from proxy.events import (
     CallArguments,
@@ -17,6 +18,8 @@ from proxy.events import (
 )
 from proxy.schema import Contract
 from proxy.turn import Call, Turn
+
+_TEXTS = frozenset({Content, Reasoning, CallArguments})
 
 
 class Violation(ModelOutputError):
@@ -38,24 +41,24 @@ class Judge:
         self._contract = contract
         self._choice = turn.tool_choice
         self._offered = contract.strictness
-        self._content: list[str] = [turn.begun_answer]
+        self._content = text_buffer()
+        self._content.write(turn.begun_answer)
         self._name = ""
-        self._arguments: list[str] = []
+        self._arguments = text_buffer()
         self._calls = 0
         self._surplus = False
         # Some models write the JSON at once, in the reasoning that the prompt opened. None once this one has not.
         self._suspect: list[str] | None = [] if contract.answer and starts_in_reasoning else None
 
-    def is_plain(self, events: list[Event]) -> bool:
-        """Takes a batch that is empty or one piece of text, as most are, with no need to `feed` it."""
-        if len(events) != 1 or self._suspect is not None or self._surplus:
+    def passes_at_once(self, events: list[Event]) -> bool:
+        """Takes a batch that is nothing but text, as most are, with no need to `feed` it."""
+        if self._suspect is not None or self._surplus or not _TEXTS.issuperset(map(type, events)):
             return not events
-        if type(event := events[0]) is CallArguments:
-            self._arguments.append(event.text)
-        elif type(event) is not Content:
-            return type(event) is Reasoning
-        elif self._contract.answer:
-            self._content.append(event.text)
+        for event in events:
+            if type(event) is CallArguments:
+                self._arguments.write(event.text)
+            elif self._contract.answer and type(event) is Content:
+                self._content.write(event.text)
         return True
 
     async def feed(self, events: list[Event]) -> list[Event]:
@@ -85,7 +88,7 @@ class Judge:
                 return True
         text, self._suspect = "".join(self._suspect), None
         if isinstance(event, Finished) and event.reason == "stop" and not await self._contract.fault_in_answer(text):
-            self._content.append(text.strip())
+            self._content.write(text.strip())
             passed += Repaired(Repair.ANSWER_IN_REASONING), Content(text.strip())
         elif text:
             passed.append(Reasoning(text))
@@ -94,9 +97,9 @@ class Judge:
     async def _judged(self, event: Event) -> list[Event]:
         match event:
             case Content(text) if self._contract.answer:
-                self._content.append(text)
+                self._content.write(text)
             case CallStarted(name):
-                self._name, self._arguments = name, []
+                self._name, self._arguments = name, text_buffer()
                 self._surplus = self._calls > 0 and not self._choice.parallel
                 if self._surplus:
                     return [Repaired(Repair.SURPLUS_CALL)]
@@ -105,9 +108,9 @@ class Judge:
             case CallArguments() | CallEnded() if self._surplus:
                 return []
             case CallArguments(text):
-                self._arguments.append(text)
+                self._arguments.write(text)
             case CallEnded():
-                await self._check_call(Call("rejected0", self._name, "".join(self._arguments)))
+                await self._check_call(Call("rejected0", self._name, self._arguments.getvalue()))
             case CallBroken(name, sent) if (sent and not self._surplus) or self._offered.get(name):
                 raise Violation(f"the model's call to {name} is malformed", "malformed_call")
             case Finished(reason) if reason != "length":
@@ -125,7 +128,7 @@ class Judge:
     async def _check_end(self) -> None:
         if self._choice.required and not self._calls:
             raise Violation(f"the model called none of these tools: {', '.join(self._offered)}", "tool_choice_ignored")
-        text = "".join(self._content)
+        text = self._content.getvalue()
         if self._contract.answer and (text or not self._calls):
             fault = await self._contract.fault_in_answer(text) if text else self._no_value
             metrics.validations["rejected" if fault else "valid"].inc()

@@ -4,12 +4,16 @@ import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from itertools import count
+
+import msgspec
 
 from proxy import metrics, steering
 from proxy.account import Account
 from proxy.backends import Pool, Route, Service, first_up, in_order_for
-from proxy.errors import BackendError, BusyError, ModelOutputError, RequestError
+from proxy.delivery import Delivery, Outlet
+from proxy.errors import BackendError, BusyError, RequestError
 from proxy.events import Event, Finished, Usage
 from proxy.generation import Generation, Rendering
 from proxy.judge import Judge, Violation
@@ -28,8 +32,13 @@ class Pipeline:
         self.pool = pool
         self._settings = settings
 
-    async def run(self, name: str, turn: Turn, streamed: bool, account: Account) -> Batches:
-        """Closing the result cancels generation. Another replica is tried only until a backend has sent something."""
+    async def run(
+        self, name: str, turn: Turn, streamed: bool, account: Account, outlet: Outlet | None = None
+    ) -> Batches:
+        """Closing the result cancels generation. Another replica is tried only until a backend has sent something.
+
+        While the result is being waited for, text may go to `outlet` instead.
+        """
         service = self.pool.services.named(name)
         account.model = account.served_name = service.name
         turn = self._prepared(service, turn)
@@ -42,7 +51,7 @@ class Pipeline:
             route = account.take.follow(route, service) if account.take else route
             account.seat, has_begun = seat, False
             try:
-                async with aclosing(await self._choices(route, turn, streamed, account)) as batches:
+                async with aclosing(await self._choices(route, turn, streamed, account, outlet)) as batches:
                     async for batch in batches:
                         has_begun = True
                         yield batch
@@ -80,7 +89,9 @@ class Pipeline:
             turn = replace(turn, thinking=replace(turn.thinking, budget=self._settings.reasoning_budget))
         return steering.with_schema_in_words(turn) if self._settings.schema_in_prompt else turn
 
-    async def _choices(self, route: Route, turn: Turn, streamed: bool, account: Account) -> Batches:
+    async def _choices(
+        self, route: Route, turn: Turn, streamed: bool, account: Account, outlet: Outlet | None
+    ) -> Batches:
         settings, llama = self._settings, route.model.raw_path(turn)
         account.path = "raw" if llama else "relay"
         dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else Relay.dialect()
@@ -89,14 +100,22 @@ class Pipeline:
         # Only an answer that nobody has seen yet can be tried again.
         is_held = not streamed or (settings.hold_until_valid and contract.is_binding)
         is_held = is_held or (turn.tool_choice.required and Relay.ignores_tool_choice(route.model))
-        choices = [
-            self._choice(route, _reseeded(turn, index), contract, is_held, index, account)
-            for index in range(turn.choices)
-        ]
-        return choices[0] if len(choices) == 1 else _interleaved(choices, route.model.slots or 1)
+        choice = partial(self._choice, route, contract, is_held, account)
+        if turn.choices == 1:
+            return choice(turn, 0, outlet)
+        # With no outlet, or text would overtake what waits in their queue.
+        choices = [choice(_reseeded(turn, index), index, None) for index in range(turn.choices)]
+        return _interleaved(choices, route.model.slots or 1)
 
     async def _choice(
-        self, route: Route, turn: Turn, contract: Contract, is_held: bool, index: int, account: Account
+        self,
+        route: Route,
+        contract: Contract,
+        is_held: bool,
+        account: Account,
+        turn: Turn,
+        index: int,
+        outlet: Outlet | None,
     ) -> Batches:
         settings, spent = self._settings, Usage()
         violation: Violation | None = None
@@ -104,28 +123,14 @@ class Pipeline:
             try:
                 attempt = self._attempt(route, turn, contract, is_held, is_retry=number > 0)
                 judge = Judge(turn, contract, attempt.starts_in_reasoning)
-                held: list[Event] = []
-                delivered = 0
-                async with aclosing(attempt.events()) as batches:
+                delivery = Delivery(attempt, judge, account, settings.max_held_characters, is_held, outlet)
+                async with aclosing(attempt.events(delivery.express)) as batches:
                     async for events in batches:
-                        if account.first_token is None and attempt.written and attempt.is_streamed:
-                            account.first_token = account.age
-                        if is_plain := judge.is_plain(events):
-                            passed = events
-                        else:
-                            with account.own_work():
-                                passed = await judge.feed(events)
-                        if is_held:
-                            held += passed
-                        elif (is_plain and passed) or account.note(passed):
-                            delivered = attempt.written
-                        if attempt.written - delivered > settings.max_held_characters:
-                            raise _too_much_held(attempt.written - delivered, settings.max_held_characters)
-                        yield index, [] if is_held else passed
+                        yield index, await delivery.judged(events)
                         if judge.violation:
                             break
                 if not (violation := judge.violation):
-                    held = [_with_usage(event, spent) for event in held]
+                    held = [_with_usage(event, spent) for event in delivery.held]
                     account.note(held)
                     yield index, held
                     return
@@ -152,13 +157,8 @@ def _book(account: Account, service: Service, route: Route) -> None:
     account.provider = "llama.cpp" if model.props else model.identity.kind.name.lower()
 
 
-def _too_much_held(size: int, limit: int) -> ModelOutputError:
-    message = f"{size} characters of the answer are held back, and max_held_characters allows {limit}"
-    return ModelOutputError(message, code="answer_too_long")
-
-
 def _with_usage(event: Event, earlier: Usage) -> Event:
-    return replace(event, usage=earlier + event.usage) if isinstance(event, Finished) else event
+    return msgspec.structs.replace(event, usage=earlier + event.usage) if isinstance(event, Finished) else event
 
 
 def _reseeded(turn: Turn, index: int) -> Turn:

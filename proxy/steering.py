@@ -61,6 +61,10 @@ def may_steer(turn: Turn) -> bool:
     return not (turn.sampling.get("grammar") or turn.sampling.get("ignore_eos") or (turn.answer and turn.begun_answer))
 
 
+def wants_progress(turn: Turn) -> bool:
+    return bool(turn.sampling.get("return_progress") or turn.sampling.get("timings_per_token"))
+
+
 def progress_fields(turn: Turn, prompt_progress: Json | None, timings: Json | None) -> Json:
     """Those of llama.cpp's reports that the client itself asked for. Its web UI shows them."""
     fields = {"prompt_progress": prompt_progress} if prompt_progress and turn.sampling.get("return_progress") else {}

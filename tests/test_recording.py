@@ -94,7 +94,7 @@ async def test_failures_in_each_api_run_again_to_the_same_end(model, tmp_path):
     for recording in recordings:
         again = await run_again(recording)
         assert (again.got, again.repairs, again.rejections) == (recording.got, recording.repairs, recording.rejections)
-    shown = "\n".join(await described(recordings[0], 120))
+    shown = "\n".join(described(recordings[0], 120))
     assert all(words in shown for words in ("[request 2]", "[error 422 invalid_answer]", "Refused and asked for again"))
 
 
@@ -121,7 +121,7 @@ async def test_what_a_probe_had_shown_of_localai_is_in_the_recording(model, tmp_
         streamed(server, request_for(cues["healthy"], tools=GET))  # beside tools, the stream itself is no evidence
         recording = load(*files_in(tmp_path, 1))
     assert (len(recording.exchanges), recording.repairs) == (1, {"doubled_first_token": 1})
-    written, got = columns_of("\n".join(await described(recording, 160)))
+    written, got = columns_of("\n".join(described(recording, 160)))
     assert ("[reasoning]\nHm.Hm.\n" in written, "[reasoning]\nHm.\n" in got) == (True, True)
     assert (await run_again(recording)).got == recording.got
 
@@ -174,7 +174,7 @@ async def test_any_bytes_are_kept_exactly_and_shown_as_text(record, pieces):
     (recording,) = await record(Reply(pieces))
     assert recording.exchanges[0].body == b"".join(pieces)
     assert (await run_again(recording)).got == recording.got
-    assert "".join(await described(recording, 80)).isprintable()
+    assert "".join(described(recording, 80)).isprintable()
 
 
 async def test_a_folder_that_has_gone_costs_the_recording_and_not_the_answer(relay_to, tmp_path, caplog):

@@ -78,10 +78,11 @@ class Answers:
 
     async def _answer(self, request: web.Request, asked: _Asked, reply: Callable[[str], Reply]) -> web.StreamResponse:
         account, model = account_of(request), asked.model or request.query.get("model", "")
-        batches = self._pipeline.run(model, asked.turn, asked.stream, account)
-        batches = account.take.watch(batches, asked.stream) if account.take else batches
+        run = partial(self._pipeline.run, model, asked.turn, asked.stream, account)
+        if account.take:
+            run = partial(account.take.watch, run, asked.stream)
         return await send(
-            request, batches, lambda: reply(model or account.served_name or "default"), asked.stream, self._settings
+            request, run, lambda: reply(model or account.served_name or "default"), asked.stream, self._settings
         )
 
 

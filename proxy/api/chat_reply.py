@@ -83,17 +83,20 @@ class ChatReply:
         self._around: tuple[bytes, bytes, bytes] | None = None
 
     def frames(self, index: int, events: list[Event]) -> bytes:
-        """Most batches are one piece of text like the one before, and their frames differ in that text alone."""
-        event = events[0] if len(events) == 1 else None
-        if not isinstance(event, _TEXTS) or not self._repeats_frames:
-            self._last = None
-            return self._frames(index, events)
-        if self._last != (index, type(event)):
-            self._last, self._around = (index, type(event)), None
-            return self._frames(index, events)
-        if not self._around:
-            self._around = self._frames(index, [type(event)(_HOLE)]).rpartition(_encode(_HOLE))
-        return self._around[0] + _encode(event.text) + self._around[2]
+        """Most events are a piece of text like the one before, and their frames differ in that text alone."""
+        frames = []
+        for event in events:
+            if not (self._repeats_frames and isinstance(event, _TEXTS)):
+                self._last = None
+            elif self._last != (index, type(event)):
+                self._last, self._around = (index, type(event)), None
+            else:
+                if not (around := self._around):
+                    around = self._around = self._frames(index, [type(event)(_HOLE)]).rpartition(_encode(_HOLE))
+                frames.append(around[0] + _encode(event.text) + around[2])
+                continue
+            frames.append(self._frames(index, [event]))
+        return b"".join(frames) if events else self._frames(index, events)
 
     def _frames(self, index: int, events: list[Event]) -> bytes:
         frames = []

@@ -87,7 +87,7 @@ def _without_tunnel(upstream: aiohttp.ClientResponse, response: web.StreamRespon
     """llama-server's `/props` can hold the code of a tunnel that leads around the gateway and its keys."""
 
     async def content() -> AsyncIterator[bytes]:
-        body = await read_body(upstream.content.readany)
+        body = await read_body(upstream)
         with suppress(ValueError, KeyError):
             props = msgspec.json.decode(body, type=Json)
             del props["connect_code"]

@@ -12,6 +12,7 @@ from aiohttp import web
 
 from proxy.api.errors import json_response, reportable
 from proxy.api.traffic import account_of
+from proxy.delivery import Outlet
 from proxy.errors import GatewayError
 from proxy.events import Event
 from proxy.pipeline import Batches
@@ -20,6 +21,7 @@ from proxy.turn import Json
 
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _TICK = 1.0  # seconds
+_MOST_UNSENT = 16 << 10  # bytes
 
 
 class Reply(Protocol):
@@ -37,12 +39,17 @@ def new_id(prefix: str) -> str:
 
 
 async def send(
-    request: web.Request, batches: Batches, new_reply: Callable[[], Reply], streamed: bool, settings: Settings
+    request: web.Request,
+    run: Callable[[Outlet | None], Batches],
+    new_reply: Callable[[], Reply],
+    streamed: bool,
+    settings: Settings,
 ) -> web.StreamResponse:
     """The reply is made as late as can be, since the model's name may not be known before."""
-    async with aclosing(batches):
-        if streamed:
-            return await _Stream(request, new_reply, settings).send(batches)
+    stream = _Stream(request, new_reply, settings) if streamed else None
+    async with aclosing(run(stream.send_at_once if stream else None)) as batches:
+        if stream:
+            return await stream.send(batches)
         everything = [batch async for batch in batches if batch[1]]
         return json_response(new_reply().whole(everything))
 
@@ -58,6 +65,8 @@ class _Stream:
         self._response = web.StreamResponse(headers=_STREAM_HEADERS)
         self._last_write = time.monotonic()
         self._is_writing = False
+        self._transport = request.transport
+        self._is_chunked = False
 
     @cached_property
     def _reply(self) -> Reply:
@@ -85,10 +94,21 @@ class _Stream:
             watching.cancel()
         return self._response
 
+    def send_at_once(self, events: list[Event]) -> bool:
+        """An `Outlet`. It writes to the connection itself, since aiohttp's writer can only be awaited."""
+        transport = self._transport
+        if not transport or transport.is_closing():
+            raise ConnectionResetError
+        if frames := self._reply.frames(0, events):
+            self._last_write = time.monotonic()
+            transport.write(b"%x\r\n%b\r\n" % (len(frames), frames) if self._is_chunked else frames)
+        return transport.get_write_buffer_size() < _MOST_UNSENT
+
     async def _write(self, frames: bytes) -> None:
         self._last_write, self._is_writing = time.monotonic(), True
         if not self._response.prepared:
             await self._response.prepare(self._request)
+            self._is_chunked = "Transfer-Encoding" in self._response.headers  # not to a client of HTTP/1.0
         await self._response.write(frames)
         self._is_writing = False
 

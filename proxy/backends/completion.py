@@ -5,11 +5,13 @@ from typing import Any
 
 import msgspec
 
+from proxy.backends.failures import ended_early, error_from
 from proxy.backends.sse import EventDecoder
+from proxy.errors import GatewayError
 from proxy.turn import Json
 
 
-class Piece(msgspec.Struct):
+class Piece(msgspec.Struct, gc=False):
     """One event of the stream: a token's text, progress on the prompt, or the end."""
 
     content: str = ""
@@ -40,34 +42,49 @@ FIXED_FIELDS: Json = {
 
 
 class PieceDecoder:
-    """Bytes in, pieces out. An error event is returned as a piece too, so that the text before it is not lost.
+    """Bytes in, pieces out, up to the one with `stop`.
 
     Under `--special` the server prints the end-of-turn token. Only the event after it shows that a token was
     the last, so text in `maybe_end` waits for that event.
     """
 
+    is_complete = False
+
     def __init__(self, maybe_end: Container[str]) -> None:
+        self.is_over = False
+        self.failure: GatewayError | None = None
         self._maybe_end = maybe_end
         self._events = EventDecoder()
         self._held: Piece | None = None
 
     def feed(self, data: bytes) -> list[Piece]:
-        pieces = []
-        for event, is_error in self._events.feed(data):
-            piece = _read(event, is_error)
-            if held := self._held:
-                self._held = None
-                if not (piece.stop_type == "eos" and piece.tokens_predicted == held.tokens_predicted):
-                    pieces.append(held)
-            if piece.content in self._maybe_end and not piece.stop:
-                self._held = piece
-            else:
-                pieces.append(piece)
+        pieces: list[Piece] = []
+        try:
+            for event, is_error in self._events.feed(data):
+                piece = Piece(error=msgspec.json.decode(event)) if is_error else _decode_piece(event)
+                if held := self._held:
+                    self._held = None
+                    if not (piece.stop_type == "eos" and piece.tokens_predicted == held.tokens_predicted):
+                        pieces.append(held)
+                if piece.error is not None:
+                    return pieces + self._fail(error_from(piece.error))
+                if piece.stop:
+                    self.is_over = True
+                    return [*pieces, piece]
+                if piece.content in self._maybe_end:
+                    self._held = piece
+                else:
+                    pieces.append(piece)
+        except (ValueError, RecursionError) as error:
+            return pieces + self._fail(error_from(f"it sent an unreadable event: {error}"))
+        except GatewayError as error:
+            return self._fail(error)
         return pieces
 
+    def finish(self) -> list[Piece]:
+        self._held = None
+        return self._fail(ended_early())
 
-def _read(data: bytes, is_error: bool) -> Piece:
-    try:
-        return Piece(error=msgspec.json.decode(data)) if is_error else _decode_piece(data)
-    except (ValueError, RecursionError) as error:
-        return Piece(error=f"it sent an unreadable event: {error}")
+    def _fail(self, failure: GatewayError) -> list[Piece]:
+        self.is_over, self.failure = True, failure
+        return [self._held] if self._held else []

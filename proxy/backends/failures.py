@@ -31,6 +31,10 @@ _OVERFLOWS = ("exceeds the available context size", "maximum context length", "e
 _LASTING = ("input is not supported", "Jinja Exception")
 
 
+def ended_early() -> BackendError:
+    return BackendError("the backend's stream ended before the answer did")
+
+
 def error_in_body(body: bytes, status: int | None = None, retry_after: str | None = None) -> GatewayError:
     try:
         reported = msgspec.json.decode(body)

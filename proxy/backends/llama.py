@@ -1,9 +1,10 @@
 """The raw path's side of llama-server's protocol, which the built-in engine speaks too."""
 
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 import msgspec
 
@@ -11,12 +12,13 @@ from proxy.backends.advice import Advice
 from proxy.backends.completion import FIXED_FIELDS, Piece, PieceDecoder
 from proxy.backends.control_text import ControlText, Ids, Pieces, Spelled
 from proxy.backends.discovery import Props
-from proxy.backends.failures import error_from
 from proxy.backends.server import Line
 from proxy.backends.templates import Templates
 from proxy.errors import BackendError, GatewayError, RequestError
 from proxy.prompt.habits import QUESTION
 from proxy.turn import Json, Message, Turn
+
+R = TypeVar("R")
 
 _TOKEN_LIKE = re.compile(r"<[^<>\s]+>")
 _SAMPLE = Turn((Message("system", "a"), Message("user", "b"), Message("assistant", "c"), Message("user", "d")))
@@ -56,20 +58,5 @@ class Llama:
             raise BackendError("the backend's /tokenize is not llama-server's")
         return len(found.tokens)
 
-    async def complete(self, line: Line, fields: Json) -> AsyncGenerator[list[Piece]]:
-        """The pieces of one completion as they arrive, up to the one with `stop`. Closing this cancels generation."""
-        decoder = PieceDecoder(self.maybe_end)
-        async with line.stream("/completion", fields | FIXED_FIELDS) as read:
-            while data := await read():
-                pieces = decoder.feed(data)
-                for index, piece in enumerate(pieces):
-                    if piece.error is not None:
-                        if index:
-                            yield pieces[:index]
-                        raise error_from(piece.error)
-                    if piece.stop:
-                        yield pieces[: index + 1]
-                        return
-                if pieces:
-                    yield pieces
-        raise BackendError("the backend's stream ended before the answer did")
+    def complete(self, line: Line, fields: Json, take: Callable[[list[Piece]], R | None]) -> AsyncGenerator[R]:
+        return line.stream("/completion", fields | FIXED_FIELDS, PieceDecoder(self.maybe_end), take)

@@ -3,11 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
@@ -15,16 +15,15 @@ from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from proxy.backends.failures import error_in_body
+from proxy.backends.feed import Decoder, Feed
 from proxy.backends.headers import CREDENTIALS, end_to_end
 from proxy.backends.watchdog import Watchdog
 from proxy.errors import BackendError, BackendSilentError, BackendUnavailableError, NotFoundError, UnauthorizedError
 
 T = TypeVar("T")
+R = TypeVar("R")
 Address = Callable[[float], Awaitable[str]]
 """Gives the server's URL. For a managed engine that is starting, it waits up to that many seconds."""
-
-Read = Callable[[], Awaitable[bytes]]
-"""Gives as much of a body as has arrived, and nothing at its end."""
 
 START_PATIENCE = 30.0  # seconds
 ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
@@ -144,9 +143,16 @@ class Server:
             raise BackendError(f"the connection to the backend broke ({type(error).__name__})") from None
 
 
-class Listener(Protocol):
-    def listen(self, path: str, sent: Any, status: int, read: Read) -> Read:
-        """Is told of each request that makes a model write, and gives what its body is to be read with."""
+@dataclass(slots=True)
+class Heard:
+    """What a listener keeps of one response."""
+
+    add: Callable[[bytes], None]
+    is_broken: bool = False
+
+
+Listener = Callable[[str, Any, int], Heard]
+"""Is told the path, the body and the status of each request that makes a model write."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -175,16 +181,24 @@ class Line:
         async with sending as response:
             yield response
 
-    @asynccontextmanager
-    async def stream(self, path: str, body: Any) -> AsyncIterator[Read]:
-        """Leaving the context cancels generation."""
+    async def stream(
+        self, path: str, body: Any, decoder: Decoder[T], take: Callable[[list[T]], R | None]
+    ) -> AsyncGenerator[R]:
+        """See `Feed`. Closing the result cancels generation."""
         with self.server.streaming():
             async with self.open(path, body, self.server.silence) as response:
-                read: Read = response.content.readany
-                read = self.listener.listen(path, body, response.status, read) if self.listener else read
-                await self.check(response, read)
+                heard = self.listener(path, body, response.status) if self.listener else None
+                await self.check(response, heard)
                 self.server.hear()
-                yield read
+                try:
+                    async with aclosing(
+                        Feed(response, decoder, take, heard.add if heard else None).results()
+                    ) as results:
+                        async for result in results:
+                            yield result
+                finally:
+                    if heard:
+                        heard.is_broken = bool(response.content.exception())
 
     async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
         """None where the server has no such route, or one that answers in another shape."""
@@ -194,14 +208,16 @@ class Line:
                 return None
             await self.check(response)
             try:
-                return msgspec.json.decode(await read_body(response.content.readany), type=shape)
+                return msgspec.json.decode(await read_body(response), type=shape)
             except (ValueError, RecursionError):
                 return None
 
-    async def check(self, response: aiohttp.ClientResponse, read: Read | None = None) -> None:
+    async def check(self, response: aiohttp.ClientResponse, heard: Heard | None = None) -> None:
         if response.status == 200:
             return
-        body = await read_body(read or response.content.readany)
+        body = await read_body(response)
+        if heard:
+            heard.add(body)
         error = error_in_body(body, response.status, response.headers.get("Retry-After"))
         if isinstance(error, UnauthorizedError) and self.server.api_key:
             raise BackendError("the backend refuses the gateway's key: set backend_api_key to the right one")
@@ -210,10 +226,14 @@ class Line:
         raise error
 
 
-async def read_body(read: Read) -> bytes:
+async def read_body(response: aiohttp.ClientResponse) -> bytes:
     body = bytearray()
-    while data := await read():
+    async for data in response.content.iter_any():
         body += data
         if len(body) > LONGEST_BODY:
-            raise BackendError(f"the backend sent a body of over {LONGEST_BODY} bytes")
+            raise too_long()
     return bytes(body)
+
+
+def too_long() -> BackendError:
+    return BackendError(f"the backend sent a body of over {LONGEST_BODY} bytes")

@@ -60,13 +60,13 @@ class Reply:
 async def ask(line: Line, request: Json) -> Reply:
     try:
         async with line.open("/v1/chat/completions", request, line.server.silence) as response:
-            body = await read_body(response.content.readany)
+            body = await read_body(response)
     except GatewayError as error:
         return Reply(request, failure=error)
     if response.status != 200:
         return Reply(request, failure=error_in_body(body, response.status))
 
-    deltas, failure = await deltas_of(body)
+    deltas, failure = deltas_of(body)
     reply, decoder = Reply(request, deltas, failure), EventDecoder()
     events = [data for data, _ in decoder.feed(body) + decoder.finish()] if request["stream"] else [body]
     envelopes = list(_envelopes(events))

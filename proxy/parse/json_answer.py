@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
+from proxy.buffers import text_buffer
 from proxy.events import Content, Event, Repair, Repaired
 from proxy.parse.json_text import decode, read_container, read_string
 from proxy.parse.reader import CutOff, Malformed, Reader, Step
@@ -23,7 +24,7 @@ class JsonAnswer:
     """
 
     def __init__(self, types: Collection[str]) -> None:
-        self._written: list[str] = []
+        self._written = text_buffer()
         self._types = types
         self._reader = Reader()
         self._events: list[Event] = []
@@ -36,7 +37,7 @@ class JsonAnswer:
     def feed(self, events: list[Event]) -> list[Event]:
         for event in events:
             if isinstance(event, Content):
-                self._written.append(event.text)
+                self._written.write(event.text)
                 self._shift = event.offset - self._reader.offset - len(self._reader.unread)
                 self._reader.feed(event.text)
                 self._read_on()
@@ -92,7 +93,7 @@ class JsonAnswer:
         return False
 
     def _send_scalar(self) -> None:
-        whole = "".join(self._written)
+        whole = self._written.getvalue()
         fenced = _FENCE.search(whole)
         text = (fenced[1] if fenced else whole).strip()
         with suppress(Malformed):

@@ -23,7 +23,7 @@ def encode(value: Any) -> str:
 
 def escape(text: str) -> str:
     """`text` as it stands between the quotes of a JSON string."""
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+    return json.encoder.encode_basestring(text)[1:-1]
 
 
 def decode(text: str) -> Any:

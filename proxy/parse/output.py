@@ -1,8 +1,8 @@
 """Where the parser puts its events."""
 
-import io
 from collections.abc import Iterable
 
+from proxy.buffers import text_buffer
 from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
 from proxy.parse.prose import Prose
 from proxy.parse.reader import Reader
@@ -66,7 +66,7 @@ class Draft:
         self.repairs = set(repairs)
         self._output = output
         self._hold = hold
-        self._text = io.StringIO(newline="")
+        self._text = text_buffer()
         self._size = 0
 
     @property

@@ -39,8 +39,8 @@ class Parser:
         return self._output.thinking and not self._reader.unread.strip()
 
     def feed(self, text: str) -> list[Event]:
-        self._reader.feed(text)
-        next(self._steps, None)
+        if self._reader.feed(text):
+            next(self._steps, None)
         return self._output.drain()
 
     def finish(self, cut: bool = False) -> list[Event]:

@@ -1,8 +1,9 @@
 """Where in the answer's prose a call would stand. In code, or in the middle of a sentence, it may be a quotation."""
 
-import io
 import re
 from enum import Enum, auto
+
+from proxy.buffers import text_buffer
 
 _MARKS = re.compile(r"`+|~{3,}|\n")
 _QUOTES = "\"'\u2018\u201c\u00ab("
@@ -24,7 +25,7 @@ class Prose:
     """Takes note of the content so far, and reads it only when asked."""
 
     def __init__(self) -> None:
-        self._unread = io.StringIO(newline="")
+        self._unread = text_buffer()
         self.note = self._unread.write
         self._opener = ""  # of the code span or fence that is open
         self._ending = "\n"  # the last character that is not a space, and one space if any follows

@@ -7,11 +7,13 @@ depends on text that has not arrived. No answer depends on where the pieces were
 so each character is read a bounded number of times.
 """
 
+import io
 import re
 from collections.abc import Callable, Collection, Generator, Sequence
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
+from proxy.buffers import text_buffer
 from proxy.dialects.markup import Field, Marker
 
 T = TypeVar("T")
@@ -43,9 +45,17 @@ class Filled(NamedTuple):
     end: int
 
 
+class _Search(NamedTuple):
+    whole: re.Pattern[str]
+    whole_or_begun: re.Pattern[str]
+    """Also the beginning of a marker, at the end of the text."""
+    harmless: re.Pattern[str]
+    """Text in which no marker begins."""
+    spellings: dict[str, Marker]
+
+
 @lru_cache(maxsize=256)
-def _search(markers: tuple[Marker, ...]) -> tuple[re.Pattern[str], re.Pattern[str], dict[str, Marker]]:
-    """Expressions for a whole marker, and for that or its beginning at the end of the text; and the spellings."""
+def _search(markers: tuple[Marker, ...]) -> _Search:
     spellings = {
         marker.lead[skipped:] + word: marker
         for marker in markers
@@ -55,12 +65,14 @@ def _search(markers: tuple[Marker, ...]) -> tuple[re.Pattern[str], re.Pattern[st
     whole = [re.escape(spelling) for spelling in sorted(spellings, key=len, reverse=True)]
     beginnings = {spelling[:size] for spelling in spellings for size in range(1, len(spelling))}
     begun = [re.escape(beginning) + r"\Z()" for beginning in sorted(beginnings)]
-    return re.compile("|".join(whole) or "(?!)"), re.compile("|".join(begun + whole) or "(?!)"), spellings
+    initials = re.escape("".join(sorted({spelling[0] for spelling in spellings})))
+    patterns = "|".join(whole) or "(?!)", "|".join(begun + whole) or "(?!)", f"[^{initials}]+" if initials else "(?s).+"
+    return _Search(re.compile(patterns[0]), re.compile(patterns[1]), re.compile(patterns[2]), spellings)
 
 
 def position_of(marker: Marker, text: str) -> int:
     """Where `marker` first begins in `text`, with the white space that it owns; the length of `text` if nowhere."""
-    match = _search((marker,))[0].search(text)
+    match = _search((marker,)).whole.search(text)
     return match.start() if match else len(text)
 
 
@@ -72,15 +84,22 @@ class Reader:
         self._text = ""
         self._position = 0
         self._dropped = 0
-        self._tape: list[str] | None = None
+        self._passing: tuple[Callable[[str], object], Sink] | None = None  # while a parser waits with all text read
+        self._tape: io.StringIO | None = None
         self._tape_start = 0
 
-    def feed(self, text: str) -> None:
+    def feed(self, text: str) -> bool:
+        """Whether the parser has to be resumed. Not for text that it would only pass to a sink, as most is."""
+        if self._tape:
+            self._tape.write(text)
         self._dropped += self._position
+        if self._passing and self._passing[0](text):
+            self._text, self._position = text, len(text)
+            self._passing[1](text)
+            return False
         self._text = self._text[self._position :] + text
-        self._position = 0
-        if self._tape is not None:
-            self._tape.append(text)
+        self._position, self._passing = 0, None
+        return True
 
     def end(self, cut: bool) -> None:
         self.ended, self.cut = True, cut
@@ -103,7 +122,7 @@ class Reader:
 
     def until(self, markers: tuple[Marker, ...], sink: Sink) -> Step[tuple[Marker, int] | None]:
         """Pass text to `sink` up to the next marker. Return that marker, unconsumed, and its length."""
-        whole, whole_or_begun, spellings = _search(markers)
+        whole, whole_or_begun, harmless, spellings = _search(markers)
         while True:
             match = (whole if self.ended else whole_or_begun).search(self._text, self._position)
             start, self._position = self._position, match.start() if match else len(self._text)
@@ -113,6 +132,7 @@ class Reader:
                 return spellings[match[0]], len(match[0])
             if self.ended:
                 return None
+            self._passing = None if match else (harmless.fullmatch, sink)
             yield
 
     def run(self, characters: re.Pattern[str], sink: Sink) -> Step[str]:
@@ -122,6 +142,7 @@ class Reader:
                 sink(self.take(len(match[0])))
             if self._position < len(self._text) or self.ended:
                 return self._text[self._position : self._position + 1]
+            self._passing = characters.fullmatch, sink
             yield
 
     def skip(self, size: int, trail: str = "") -> Step[None]:
@@ -247,12 +268,17 @@ class Reader:
     # Recording, so that what turns out not to be a call can be given back as text
 
     def record(self) -> None:
-        self._tape, self._tape_start = [self._text], self._dropped
+        self._tape, self._tape_start = text_buffer(), self._dropped
+        self._tape.write(self._text)
 
     def stop_recording(self, since: int | None = None) -> str:
         """Return what was consumed from the offset `since` on."""
-        tape, self._tape = self._tape or [], None
-        return "" if since is None else "".join(tape)[since - self._tape_start : self.offset - self._tape_start]
+        tape, self._tape = self._tape, None
+        return (
+            tape.getvalue()[since - self._tape_start : self.offset - self._tape_start]
+            if tape and since is not None
+            else ""
+        )
 
     def give_back(self, text: str) -> None:
         """Make the text that was consumed last unread again."""

@@ -1,11 +1,9 @@
 """A recording for a person to read."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import groupby
 
 from proxy.backends.completion import PieceDecoder
-from proxy.errors import GatewayError
 from proxy.recording.format import Exchange, Outcome, Recording, as_text
 from proxy.relay.wire import Delta, deltas_of
 from proxy.terminal import printable, side_by_side
@@ -13,14 +11,14 @@ from proxy.terminal import printable, side_by_side
 _NARROWEST = 20  # columns
 
 
-async def described(recording: Recording, width: int) -> list[str]:
+def described(recording: Recording, width: int) -> list[str]:
     backend, exchanges = recording.backend, recording.exchanges
     lines = [f"Request {recording.id} to {recording.path} at {recording.time}, by truestream {recording.gateway}"]
     if backend:
         kind = "an OpenAI-compatible server" if backend.kind == "other" else f"{backend.kind} {backend.version}"
         lines.append(f"Model {backend.model} on {kind}".rstrip())
     is_relayed = any(exchange.path != "/completion" for exchange in exchanges)
-    written = [await _written(exchange) for exchange in exchanges]
+    written = [_written(exchange) for exchange in exchanges]
     if len(written) > 1:
         written = [f"[request {number}]\n{text}" for number, text in enumerate(written, 1)]
     left = "What the backend sent" if is_relayed else "What the model wrote"
@@ -56,20 +54,19 @@ def shown(outcome: Outcome) -> str:
     return "\n".join(parts) or "[nothing]"
 
 
-async def _written(exchange: Exchange) -> str:
+def _written(exchange: Exchange) -> str:
     if exchange.status != 200:
         return f"[status {exchange.status}]\n{as_text(exchange.body)}"
     if exchange.path == "/completion":
-        text = ""
-        with suppress(GatewayError):
-            pieces = PieceDecoder(()).feed(exchange.body)
-            text = "".join(each.content if each.error is None else f"\n[error]\n{each.error}" for each in pieces)
+        decoder = PieceDecoder(())
+        parts, failure = ["".join(piece.content for piece in decoder.feed(exchange.body))], decoder.failure
     else:
-        deltas, failure = await deltas_of(exchange.body)
+        deltas, failure = deltas_of(exchange.body)
         runs = groupby((part for delta in deltas for part in _parts(delta)), lambda part: part[0])
         parts = [f"[{label}]\n{''.join(text for _, text in run)}".removesuffix("\n") for label, run in runs]
-        text = "\n".join(parts + ([f"[error]\n{failure}"] if failure and not exchange.is_broken else []))
-    return text + "\n[the connection broke]" * exchange.is_broken
+    return "\n".join(
+        parts + (["[the connection broke]"] if exchange.is_broken else [f"[error]\n{failure}"] * bool(failure))
+    )
 
 
 def _parts(delta: Delta) -> Iterator[tuple[str, str]]:

@@ -18,7 +18,7 @@ async def replay(
 ) -> bool:
     """False if the file is a test case, and fails."""
     recording = load(file)
-    say("\n".join(await described(recording, width)))
+    say("\n".join(described(recording, width)))
     if obstacle := obstacle_to(recording):
         if case or recording.expect:
             raise SetupError(f"it cannot be a test case: {obstacle}")

@@ -1,29 +1,23 @@
 """One request while it runs. Whether it is worth a file is known only at its end, so until then all is kept raw."""
 
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import groupby
+
+import msgspec
 
 from proxy.backends import Kind, Model, Route, Service
 from proxy.backends.discovery import Props
-from proxy.backends.server import Read
+from proxy.backends.server import Heard
 from proxy.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
 from proxy.recording.format import Backend, Call, Choice, Exchange, Lesson, as_text
 from proxy.settings import ModelEntry
 from proxy.turn import Json
 
 _Batches = AsyncGenerator[tuple[int, list[Event]]]
+_Outlet = Callable[[list[Event]], bool]
 _KINDS = {Kind.LOCALAI: "LocalAI", Kind.LLAMA_CPP_PYTHON: "llama-cpp-python"}
-
-
-@dataclass(slots=True)
-class _Heard:
-    path: str
-    sent: Json
-    status: int
-    body: bytearray = field(default_factory=bytearray)
-    is_broken: bool = False
 
 
 class Take:
@@ -38,7 +32,7 @@ class Take:
         self.defaults: Json = {}
         self._room = room
         self._model: Model | None = None
-        self._heard: list[_Heard] = []
+        self._heard: list[tuple[Exchange, bytearray, Heard]] = []
         self._events: dict[int, list[Event]] = {}
 
     @property
@@ -53,40 +47,41 @@ class Take:
         self.own_settings |= {} if route.model.has_chat_route else {"relay": "never"}
         if isinstance(own, ModelEntry):
             self.defaults = own.defaults | own.aliases.get(service.name, {})
-        return replace(route, raw=replace(route.raw, listener=self), chat=replace(route.chat, listener=self))
+        raw, chat = (replace(line, listener=self._listen) for line in (route.raw, route.chat))
+        return replace(route, raw=raw, chat=chat)
 
-    def listen(self, path: str, sent: Json, status: int, read: Read) -> Read:
+    def _listen(self, path: str, sent: Json, status: int) -> Heard:
         if self._model and not self._heard:  # a probe may have taught us more by now
             self.backend = _described(self._model)
-        self._heard.append(heard := _Heard(path, sent, status))
+        body = bytearray()
 
-        async def read_and_keep() -> bytes:
-            try:
-                data = await read()
-            except Exception:
-                heard.is_broken = True
-                raise
+        def add(data: bytes) -> None:
             self._room -= len(data)
-            if self._room >= 0:
-                heard.body += data
-            return data
+            body.extend(b"" if self.is_partial else data)
 
-        return read_and_keep
+        self._heard.append((Exchange(path, status, [], sent=sent), body, heard := Heard(add)))  # type: ignore[arg-type]
+        return heard
 
-    async def watch(self, batches: _Batches, streamed: bool) -> _Batches:
-        """A whole reply reaches the client only if all of it does."""
+    async def watch(
+        self, run: Callable[[_Outlet | None], _Batches], streamed: bool, outlet: _Outlet | None
+    ) -> _Batches:
+        """Runs an answer, and notes what the client gets. A whole reply reaches it only if all of it does."""
         events = self._events if streamed else {}
-        async with aclosing(batches):
-            async for batch in batches:
-                if not (streamed and self.is_partial):
-                    events.setdefault(batch[0], []).extend(batch[1])
-                yield batch
+
+        def note(index: int, batch: list[Event]) -> list[Event]:
+            if not (streamed and self.is_partial):
+                events.setdefault(index, []).extend(batch)
+            return batch
+
+        async with aclosing(run(outlet and (lambda batch: outlet(note(0, batch))))) as batches:
+            async for index, batch in batches:
+                yield index, note(index, batch)
         self._events = events
 
     def exchanges(self) -> list[Exchange]:
         return [
-            Exchange(each.path, each.status, as_text(each.body).split("\n"), each.is_broken, each.sent)  # type: ignore[arg-type]
-            for each in self._heard
+            msgspec.structs.replace(exchange, received=as_text(body).split("\n"), is_broken=heard.is_broken)
+            for exchange, body, heard in self._heard
         ]
 
     def choices(self) -> list[Choice]:

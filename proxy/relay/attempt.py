@@ -1,24 +1,25 @@
 """One answer of the model, through the backend's chat route."""
 
 import sys
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from proxy.answer import Answer
 from proxy.backends import Kind, Model, Route
 from proxy.dialects import Dialect, Start, shipped
 from proxy.errors import GatewayError
-from proxy.events import Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.events import Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.relay import forcing
 from proxy.relay.body import chat_body
 from proxy.relay.history import has_late_system, learn_from_refusal
 from proxy.relay.mender import Mender
 from proxy.relay.outlook import Outlook
 from proxy.relay.probe import probe
-from proxy.relay.wire import Delta, deltas_in
+from proxy.relay.wire import Delta, DeltaDecoder
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
-from proxy.steering import may_steer, progress_fields
+from proxy.steering import may_steer, progress_fields, wants_progress
 from proxy.turn import Json, Turn
 
 _ROLE = Delta(has_role=True)
@@ -45,6 +46,8 @@ class Relay:
         self._is_held = is_held
         self._is_retry = is_retry
         self._outlook = Outlook(route.model, turn)
+        self._reports = not is_held and wants_progress(turn)
+        self._has_reasoned = False  # whether the client has the reasoning of a stream that was lost
 
     @staticmethod
     def dialect() -> Dialect:
@@ -55,7 +58,7 @@ class Relay:
     def ignores_tool_choice(model: Model) -> bool:
         return model.identity.kind is Kind.LLAMA_CPP_PYTHON or model.identity.is_localai_before(4, 2, 4)
 
-    async def events(self) -> AsyncGenerator[list[Event]]:
+    async def events(self, express: Express) -> AsyncGenerator[list[Event]]:
         """Ends with `Finished`. An empty list says only that the backend is at work."""
         if self._needs_probe():
             await probe(self._route, self._outlook, self._turn.thinking.enabled)
@@ -65,7 +68,7 @@ class Relay:
         while True:
             is_risky = has_late_system(turn, self._route.model)  # now, since another request may learn meanwhile
             try:
-                async with aclosing(self._ask(turn, grammar)) as batches:
+                async with aclosing(self._ask(turn, grammar, express)) as batches:
                     async for events in batches:
                         yield events
                 return
@@ -73,25 +76,29 @@ class Relay:
                 if self.written or not (is_risky and learn_from_refusal(error, self._route.model)):
                     raise
 
-    async def _ask(self, turn: Turn, grammar: str | None) -> AsyncGenerator[list[Event]]:
-        answer, has_reasoned = self.answer, False
+    async def _ask(self, turn: Turn, grammar: str | None, express: Express) -> AsyncGenerator[list[Event]]:
+        answer = self.answer
         for is_whole in (self._is_held, True):
             mender = Mender(self._outlook, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
-            async with aclosing(self._deltas(self._body(turn, grammar, is_whole, mender), is_whole)) as batches:
-                async for deltas in batches:
-                    events = [event for delta in deltas for event in self._read(delta, mender)]
-                    yield answer.feed(_without_reasoning(events) if has_reasoned else events)
+            # Stop strings end a stream early, so it is not put together first.
+            gathered: list[Delta] | None = [] if is_whole and not turn.stop else None
+            body, take = self._body(turn, grammar, is_whole, mender), partial(self._take, mender, gathered, express)
+            async with aclosing(self._route.chat.stream("/v1/chat/completions", body, DeltaDecoder(), take)) as batches:
+                async for events in batches:
+                    yield events
                     if mender.is_over or answer.stopped:
                         break
+            if gathered:
+                yield self._mended([Delta.joined(gathered)], mender)
             events = [] if answer.stopped else mender.finish()
             self.usage += mender.tally.usage
             if not mender.is_lost:
                 break
             yield events
-            has_reasoned = True  # the client has the reasoning of the stream that was lost
+            self._has_reasoned = True
 
         tally = mender.tally
-        events = answer.finish(_without_reasoning(events) if has_reasoned else events, tally.is_cut)
+        events = answer.finish(_without_reasoning(events) if self._has_reasoned else events, tally.is_cut)
         reason = "content_filter" if tally.reported == "content_filter" else answer.reason(tally.is_cut)
         if reason != tally.reported and not answer.stopped:
             events.append(Repaired(Repair.FINISH_REASON))
@@ -135,37 +142,34 @@ class Relay:
             body["stop"] = list(turn.stop)
         return body
 
-    async def _deltas(self, body: Json, is_whole: bool) -> AsyncGenerator[list[Delta]]:
-        # Stop strings end a stream early, so it is not put together first.
-        gathers = is_whole and not self._turn.stop
-        gathered: list[Delta] = []
-        async with (
-            self._route.chat.stream("/v1/chat/completions", body) as read,
-            aclosing(deltas_in(read)) as batches,
-        ):
-            async for deltas in batches:
-                self.written += sum(delta.size for delta in deltas)
-                gathered += deltas if gathers else ()
-                # LocalAI sends the role before it has loaded the model, and an error then should keep its status.
-                if self.written or not all(delta == _ROLE for delta in deltas):
-                    yield [] if gathers else deltas
-        if gathered:
-            yield [Delta.joined(gathered)]
+    def _take(
+        self, mender: Mender, gathered: list[Delta] | None, express: Express, deltas: list[Delta]
+    ) -> list[Event] | None:
+        for delta in deltas:
+            self.written += delta.size
+        # LocalAI sends the role before it has loaded the model, and an error then should keep its status.
+        if not self.written and all(delta == _ROLE for delta in deltas):
+            return None
+        if gathered is not None:
+            gathered += deltas
+        events = self._mended(deltas, mender) if gathered is None else []
+        return events if mender.is_over or self.answer.stopped or not express(events) else None
 
-    def _read(self, delta: Delta, mender: Mender) -> Iterable[Event]:
-        if mender.is_over:
-            return ()
-        logprobs = self.answer.logprobs
-        if logprobs and delta.content:  # a chat route does not say where its tokens are: they go with the next content
-            logprobs.note(delta.logprobs, 0, sys.maxsize)
-        events = mender.feed(delta)
-        if logprobs and events and isinstance(events[-1], Reasoning):
-            logprobs.forget()
-        if not (self._is_held or delta.finish) and (
-            fields := progress_fields(self._turn, delta.prompt_progress, delta.timings)
-        ):
-            events.append(Progress(fields))
-        return events
+    def _mended(self, deltas: list[Delta], mender: Mender) -> list[Event]:
+        logprobs, events = self.answer.logprobs, []
+        for delta in deltas:
+            if mender.is_over:
+                break
+            # A chat route does not say where its tokens are, so they go with the next content.
+            if logprobs and delta.content:
+                logprobs.note(delta.logprobs, 0, sys.maxsize)
+            events += (found := mender.feed(delta))
+            if logprobs and found and isinstance(found[-1], Reasoning):
+                logprobs.forget()
+            if self._reports and not delta.finish:
+                fields = progress_fields(self._turn, delta.prompt_progress, delta.timings)
+                events += [Progress(fields)] if fields else []
+        return self.answer.feed(_without_reasoning(events) if self._has_reasoned else events)
 
 
 def _without_reasoning(events: list[Event]) -> list[Event]:

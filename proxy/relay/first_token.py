@@ -7,7 +7,6 @@ it with a copy of the first token, so that token is doubled only if a parser did
 import json
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import msgspec
 
@@ -36,7 +35,7 @@ class Copies:
         if self._is_over or (delta.has_role and not delta.has_text):
             return False
         if not (first := self._first):
-            self._first = replace(delta, has_role=False)
+            self._first = msgspec.structs.replace(delta, has_role=False)
             self._is_over = not delta.has_text
             self.slot_was_empty = self._is_over and not (delta.calls or delta.finish)
             return False

@@ -8,7 +8,7 @@ from proxy.dialects import Start, shipped
 from proxy.errors import BackendError, BackendUnavailableError, RequestError
 from proxy.relay.body import chat_body
 from proxy.relay.outlook import Outlook
-from proxy.relay.wire import Delta, deltas_in
+from proxy.relay.wire import Delta, DeltaDecoder
 from proxy.turn import Message, Thinking, Tool, Turn
 
 _BEFORE, _CLOSER, _AFTER = "red green", "</think>", "blue"
@@ -40,7 +40,7 @@ async def _ask(route: Route, turn: Turn) -> list[Delta]:
     body = chat_body(turn, route.model, route.name, _GRAMMAR, True, lambda _: None) | {"temperature": 0}
     seen: list[Delta] = []
     line = replace(route.chat, listener=None)  # it is no part of the client's answer
-    async with line.stream("/v1/chat/completions", body) as read, aclosing(deltas_in(read)) as batches:
+    async with aclosing(line.stream("/v1/chat/completions", body, DeltaDecoder(), list)) as batches:
         async for deltas in batches:
             seen += (delta for delta in deltas if delta.has_text or not delta.has_role)
             if len(seen) > _TOKENS + 8:

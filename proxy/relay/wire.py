@@ -1,16 +1,14 @@
 """What chat routes send, in every spelling, as deltas of one shape. A whole reply is one delta."""
 
 import json
-from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, Literal
 
-import aiohttp
 import msgspec
 from msgspec import Raw, Struct
 
-from proxy.backends.failures import error_from, error_in_body
-from proxy.backends.server import Read, read_body
+from proxy.backends.failures import ended_early, error_from, error_in_body
+from proxy.backends.server import LONGEST_BODY, too_long
 from proxy.backends.sse import EventDecoder
 from proxy.errors import BackendError, GatewayError
 from proxy.events import Usage
@@ -19,8 +17,7 @@ from proxy.turn import Json
 Field = Literal["reasoning", "content"]
 
 
-@dataclass(frozen=True, slots=True)
-class Fragment:
+class Fragment(Struct, frozen=True):
     """Some of a call."""
 
     index: int | None
@@ -34,8 +31,7 @@ class Fragment:
         return cls(index, f"text{index}", name, json.dumps(arguments, ensure_ascii=False))
 
 
-@dataclass(slots=True)
-class Delta:
+class Delta(Struct):
     reasoning: str = ""
     content: str = ""
     calls: Sequence[Fragment] = ()
@@ -56,7 +52,10 @@ class Delta:
 
     @property
     def size(self) -> int:
-        return len(self.reasoning) + len(self.content) + sum(len(each.arguments) + 1 for each in self.calls)
+        size = len(self.reasoning) + len(self.content)
+        for fragment in self.calls:
+            size += len(fragment.arguments) + 1
+        return size
 
     @classmethod
     def joined(cls, deltas: Sequence["Delta"]) -> "Delta":
@@ -142,59 +141,61 @@ _decode = msgspec.json.Decoder(_Chunk).decode
 _NO_CHOICE, _NO_MESSAGE = _Choice(), _Message()
 
 
-async def deltas_in(read: Read) -> AsyncGenerator[list[Delta]]:
-    """The deltas that arrived together, up to the proper end. What came before a failure comes out before it."""
-    head = b""
-    while not head.strip() and (data := await read()):
-        head += data[-1:] if data.isspace() else data
-    if head.lstrip().startswith((b"{", b"<")):  # whatever was asked for, and whatever the content type says
-        yield [_whole(head + await read_body(read))]
-        return
+class DeltaDecoder:
+    """Bytes in, deltas out, up to the proper end. A whole reply is taken too, whatever its content type says."""
 
-    decoder, is_finished, data = EventDecoder(), False, head
-    while True:
+    def __init__(self) -> None:
+        self.is_over = False
+        self.is_complete = False
+        self.failure: GatewayError | None = None
+        self._events: EventDecoder | None = None  # once the body is seen to be a stream
+        self._body = bytearray()
+
+    def feed(self, data: bytes) -> list[Delta]:
+        return self._decoded(data, is_last=False)
+
+    def finish(self) -> list[Delta]:
+        deltas = self._decoded(b"", is_last=True)
+        if not (self.is_over or self.is_complete):
+            self.failure = ended_early()
+        self.is_over = True
+        return deltas
+
+    def _decoded(self, data: bytes, is_last: bool) -> list[Delta]:
         deltas: list[Delta] = []
         try:
-            for event, is_error in decoder.feed(data) if data else decoder.finish():
+            if not self._events:
+                if self._gathers(data):
+                    self.is_complete = is_last and bool(self._body)
+                    return [_whole(bytes(self._body))] if self.is_complete else []
+                self._events, data = EventDecoder(), bytes(self._body)
+                self._body.clear()
+            for event, is_error in self._events.finish() if is_last else self._events.feed(data):
                 if is_error:
                     raise error_in_body(event)
                 for document in _documents(event):
                     if document == b"[DONE]":
-                        yield deltas
-                        return
-                    deltas.append(_read(document))
-                    is_finished = is_finished or bool(deltas[-1].finish)
-        except GatewayError:
-            if deltas:
-                yield deltas
-            raise
-        if deltas:
-            yield deltas
-        if not data:
-            break
-        try:
-            data = await read()
-        except aiohttp.ClientPayloadError:
-            if not is_finished:
-                raise
-            data = b""
-    if not is_finished:
-        raise BackendError("the backend's stream ended before the answer did")
+                        self.is_over = True
+                        return deltas
+                    deltas.append(delta := _read(document))
+                    self.is_complete = self.is_complete or bool(delta.finish)
+        except GatewayError as error:
+            self.is_over, self.failure = True, error
+        return deltas
+
+    def _gathers(self, data: bytes) -> bool:
+        """Whether the body is a whole reply, or may yet be."""
+        self._body += data if self._body else data.lstrip()
+        if len(self._body) > LONGEST_BODY:
+            raise too_long()
+        return not self._body or self._body.startswith((b"{", b"<"))
 
 
-async def deltas_of(body: bytes) -> tuple[list[Delta], GatewayError | None]:
+def deltas_of(body: bytes) -> tuple[list[Delta], GatewayError | None]:
     """Of a body that has all arrived, with the failure that ends it, if one does."""
-    unread, found = [b"", body], []
-
-    async def read() -> bytes:
-        return unread.pop() if unread else b""
-
-    try:
-        async for deltas in deltas_in(read):
-            found += deltas
-    except GatewayError as error:
-        return found, error
-    return found, None
+    decoder = DeltaDecoder()
+    deltas = decoder.feed(body)
+    return deltas + ([] if decoder.is_over else decoder.finish()), decoder.failure
 
 
 def _documents(event: bytes) -> list[bytes]:

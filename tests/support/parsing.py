@@ -1,9 +1,9 @@
 """Driving the parser."""
 
 import json
-from dataclasses import replace
 
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from proxy.dialects import Start, shipped
 from proxy.events import CallArguments, CallEnded, CallStarted, Content, Reasoning, Repaired
