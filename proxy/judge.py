@@ -1,5 +1,7 @@
 """Deciding whether one attempt at an answer keeps its contract."""
 
+from itertools import groupby
+
 from proxy import metrics
 from proxy.buffers import text_buffer
 from proxy.errors import ModelOutputError
@@ -64,16 +66,20 @@ class Judge:
     async def feed(self, events: list[Event]) -> list[Event]:
         passed: list[Event] = []
         call_start = 0
-        for event in events:
-            try:
-                if self._suspect is not None and await self._holds(event, passed):
-                    continue
-                if isinstance(event, CallStarted):
-                    call_start = len(passed)
-                passed += await self._judged(event)
-            except Violation as violation:
-                self.violation = violation
-                return passed[:call_start] if isinstance(event, CallEnded) else passed
+        for _, group in groupby(events, lambda event: type(event) in _TEXTS):
+            if self.passes_at_once(run := list(group)):
+                passed += run
+                continue
+            for event in run:
+                try:
+                    if self._suspect is not None and await self._holds(event, passed):
+                        continue
+                    if isinstance(event, CallStarted):
+                        call_start = len(passed)
+                    passed += await self._judged(event)
+                except Violation as violation:
+                    self.violation = violation
+                    return passed[:call_start] if isinstance(event, CallEnded) else passed
         return passed
 
     async def _holds(self, event: Event, passed: list[Event]) -> bool:

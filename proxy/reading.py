@@ -1,5 +1,6 @@
 """Reading what people write (requests, settings, dialect files) with errors that name the field."""
 
+import gc
 import re
 from collections.abc import Hashable
 from typing import Any, NoReturn
@@ -91,9 +92,8 @@ def refuse_constant(constant: str) -> NoReturn:
 
 def is_deeper_than(levels: int, value: Any) -> bool:
     """Whether a JSON value has more levels of objects and arrays. It does not recurse."""
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value]
     for _ in range(levels):
-        children = (each.values() if isinstance(each, dict) else each for each in level)
-        if not (level := [child for each in children for child in each if isinstance(child, dict | list)]):
+        if not (level := gc.get_referents(*level)):  # the members of all its objects and arrays, found in C
             return False
-    return True
+    return any(isinstance(each, dict | list) for each in level)

@@ -1,6 +1,7 @@
 """The gateway's life: start the parts, serve until a signal comes, let the open requests finish, stop."""
 
 import asyncio
+import gc
 import logging
 import resource
 import signal
@@ -72,6 +73,7 @@ async def _serve(settings: Settings, launch: Launch | None) -> None:
         try:
             if supervisor:
                 await supervisor.started()
+            gc.freeze()  # what is loaded stays, and a full collection would stop every stream to look at it
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             log.info("serving at http://%s:%d/v1", host, runner.addresses[0][1])
             await pool.watch()

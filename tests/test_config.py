@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from proxy.cli import main
 from proxy.config import load_settings
 from proxy.errors import SetupError
+from proxy.reading import is_deeper_than
 from proxy.settings import Settings
 from tests.support.tools import ROOT
 
@@ -131,3 +132,10 @@ def test_a_wrong_key_or_value_is_named(load, text, message):
 def test_the_command_names_the_source_of_a_wrong_value(arguments, environment, message):
     result = CliRunner().invoke(main, ["serve", *arguments], env=environment)
     assert (result.exit_code, message in result.output) == (1, True), result.output
+
+
+@pytest.mark.parametrize(
+    ("value", "depth"), [("a", 0), ([], 1), ({"a": 1}, 1), ([1, {}], 2), ({"a": [[None], "b"]}, 3)]
+)
+def test_depth_counts_objects_and_arrays(value, depth):
+    assert [is_deeper_than(levels, value) for levels in range(5)] == [levels < depth for levels in range(5)]

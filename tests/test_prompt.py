@@ -1,8 +1,10 @@
 """Histories and thinking switches, through the published templates."""
 
 import json
+import re
 
 import pytest
+from jinja2.sandbox import SandboxedEnvironment
 
 from proxy.api.chat_request import read_request
 from proxy.dialects import Start
@@ -184,3 +186,22 @@ def test_templates_render_as_in_transformers_and_stay_in_the_sandbox():
     assert ChatTemplate(source).render([{"z": "<é>", "a": 1}], None, {}) == '{"z": "<é>", "a": 1}'
     with pytest.raises(TemplateError, match="unsafe"):
         ChatTemplate("{{ messages.__class__.__mro__ }}").render([], None, {})
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("m.role", "m.missing", "m.missing.deeper", "m.items() | list", "m.get('role')", "m._own", "m.__class__"),
+        *("m.role.upper()", "m.role.__doc__", "'{0.__class__}'.format(m)", "loop.index", "loop._iterator"),
+        *("namespace(a=1).a", "namespace(_a=1)._a", "messages.count(m)", "(messages | map('string')).gi_frame"),
+    ],
+)
+def test_a_lookup_gives_what_it_gives_in_jinjas_own_sandbox(expression):
+    source, messages = "{% for m in messages %}{{ " + expression + " }}{% endfor %}", [{"role": "user", "_own": 1}]
+    try:
+        expected = SandboxedEnvironment().from_string(source).render(messages=messages)
+    except Exception as error:
+        with pytest.raises(TemplateError, match=re.escape(str(error))):
+            ChatTemplate(source).render(messages, None, {})
+    else:
+        assert ChatTemplate(source).render(messages, None, {}) == expected

@@ -26,7 +26,9 @@ PARTS = {
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
-@click.option("--peers/--no-peers", default=True, help="Measure nginx and LiteLLM too. No target depends on them.")
+@click.option(
+    "--peers/--no-peers", default=True, help="Also nginx, LiteLLM and the relay path, on which no target depends."
+)
 def main(parts: tuple[str, ...], rounds: int, peers: bool) -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 8192), most_files))

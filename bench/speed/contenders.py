@@ -13,7 +13,8 @@ import psutil
 from tests.support.servers import Server, free_port, gateway, serving
 from tests.support.tools import ROOT
 
-DIRECT, BARE, NGINX, LITELLM, OURS = NAMES = "direct", "bare relay", "nginx", "LiteLLM", "truestream"
+NAMES = "direct", "bare relay", "nginx", "LiteLLM", "truestream", "its relay path"
+DIRECT, BARE, NGINX, LITELLM, OURS, RELAYING = NAMES
 MODEL = "bench"
 
 _NGINX = """daemon off; pid nginx.pid; worker_processes 1; events {{ worker_connections 2048; }}
@@ -32,7 +33,13 @@ def contenders_before(backend: Server, names: tuple[str, ...]) -> Iterator[dict[
     """Each has one process at work, and its default settings otherwise."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        starts = {BARE: _bare_relay, NGINX: _nginx, LITELLM: _litellm, OURS: lambda url, _: gateway("--backend", url)}
+        starts = {
+            BARE: _bare_relay,
+            NGINX: _nginx,
+            LITELLM: _litellm,
+        }
+        starts[OURS] = lambda url, _: gateway("--backend", url)
+        starts[RELAYING] = lambda url, _: gateway("--backend", url, "--relay", "always")
         yield {
             name: backend if name == DIRECT else stack.enter_context(starts[name](backend.url, folder))
             for name in names

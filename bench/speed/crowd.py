@@ -59,7 +59,7 @@ def many_streams(names: tuple[str, ...], rounds: int) -> Iterator[Target]:
         with replayer() as behind, contenders_before(behind, names) as servers:
             cues = {workload: behind.learn(_script(workload, pause)) for workload in WORKLOADS}
             for name in in_rounds(names, rounds):
-                for workload in WORKLOADS[::-1]:
+                for workload in (CALL, TEXT):  # memory is measured with the first, and a call takes more
                     uvloop.run(_measure(samples, name, servers[name], request_for(cues[workload], workload), count))
         samples.print(f"{count} streams of {1 / pause:g} tokens a second")
         for workload in WORKLOADS:

@@ -1,23 +1,28 @@
 """Whether a token costs the same in a short answer and in a long one.
 
 The replayer does not pause here, so many tokens share one system call, and what remains is the gateway's own work.
+One gateway streams the long answer while another, on the same core, streams short ones, so both feel the same noise
+and one round is enough. What an all but empty answer costs is taken off, or that would hide a growth.
 """
 
 import json
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain
 
 from bench.speed.contenders import cpu_seconds
 from bench.speed.replayer import Script, replayer
-from bench.speed.results import Samples, Target, in_rounds, print_table
+from bench.speed.results import Samples, Target, print_table
 from bench.speed.workloads import SAVE, call_deltas, prose, request_for, tokens_of
 from proxy.dialects import Dialect, Start, shipped
 from tests.support.families import spelled
 from tests.support.grammars import schema_format
 from tests.support.servers import Server, gateway
 
-_SIZES = {"10 KB": (10_000, 30), "1 MB": (1_000_000, 1)}  # with the answers in one sample
+_EMPTY, _SHORT, _LONG = 20, 10_000, 1_000_000  # characters
 _LINES = schema_format({"type": "array", "items": {"type": "string"}})
 _BARE_TEMPLATE = "{{ messages[-1].content }}"
 _TOOLS = {"tools": SAVE}
@@ -33,27 +38,52 @@ class _Case:
     is_call: bool = False
 
 
-def flat_cost(_: tuple[str, ...], rounds: int) -> Iterator[Target]:
+def flat_cost(_: tuple[str, ...], __: int) -> Iterator[Target]:
     cases, samples = dict(_cases()), Samples()
-    for label, case in cases.items():
-        flags = ("--dialect", case.dialect) if case.dialect else ()
-        with (
-            replayer(_BARE_TEMPLATE if case.dialect else "") as behind,
-            gateway("--backend", behind.url, *flags) as server,
-        ):
-            scripts = {size: case.script(prose(characters)) for size, (characters, _) in _SIZES.items()}
-            requests = {size: request_for(behind.learn(script), **case.fields) for size, script in scripts.items()}
-            _ask(server, requests["10 KB"], case, 0)
-            for size in in_rounds(_SIZES, rounds):
-                (characters, times), before = _SIZES[size], cpu_seconds(server)
-                for _ in range(times):
-                    _ask(server, requests[size], case, characters)
-                tokens = times * len(scripts[size].pieces or scripts[size].deltas)
-                samples[label, size].append((cpu_seconds(server) - before) / tokens * 1e6)
-    ratios = {label: samples.ratio(label, "1 MB", "10 KB") for label in cases}
-    rows = [[label, *(f"{samples.of(label, size):.1f}" for size in _SIZES), f"{ratios[label]:.2f}"] for label in cases]
-    print_table([["CPU per token without pauses, µs", *_SIZES, "times"], *rows])
+    with replayer(_BARE_TEMPLATE) as raw, replayer("") as plain:
+        models = {
+            case.dialect: {"dialect": case.dialect, "backends": [raw.url]} for case in cases.values() if case.dialect
+        }
+        flags = "--backend", plain.url, "--models", json.dumps(models)
+        with gateway(*flags) as short, gateway(*flags) as long, ThreadPoolExecutor(1) as thread:
+            for server in (short, long):
+                os.sched_setaffinity(server.process.pid, [min(os.sched_getaffinity(0))])
+            for label, case in cases.items():
+                (behind := raw if case.dialect else plain).call("/forget")
+                answers = {size: _Answer(behind, case, size) for size in (_EMPTY, _SHORT, _LONG)}
+                for server in (short, long):
+                    answers[_SHORT].cost(server, range(2))
+                of_long = thread.submit(answers[_LONG].cost, long, range(1))
+                fixed = answers[_EMPTY].cost(short, range(20))
+                of_short = answers[_SHORT].cost(short, chain([False], iter(of_long.done, True)))
+                for size, cost in ((_SHORT, of_short), (_LONG, of_long.result())):
+                    samples[label, size].append((cost - fixed) / (answers[size].tokens - answers[_EMPTY].tokens) * 1e6)
+    ratios = {label: samples.ratio(label, _LONG, _SHORT) for label in cases}
+    rows = [
+        [label, *(f"{samples.of(label, size):.1f}" for size in (_SHORT, _LONG)), f"{ratios[label]:.2f}"]
+        for label in cases
+    ]
+    print_table([["CPU per token without pauses, µs", "10 KB", "1 MB", "times"], *rows])
     yield Target(f"CPU per token at 1 MB over 10 KB: the worst of {len(cases)} kinds", max(ratios.values()), 1.2)
+
+
+class _Answer:
+    def __init__(self, behind: Server, case: _Case, size: int) -> None:
+        script = case.script(prose(size))
+        self.tokens = len(script.pieces or script.deltas)
+        self._request = request_for(behind.learn(script), model=case.dialect or "relayed", **case.fields)
+        self._ending = b'"finish_reason":"%b"' % (b"tool_calls" if case.is_call else b"stop")
+        self._size = size
+
+    def cost(self, server: Server, times: Iterable[object]) -> float:
+        """Seconds of CPU for each time."""
+        before, count = cpu_seconds(server), 0
+        for _ in times:
+            with closing(server.send("/v1/chat/completions", self._request)) as connection:
+                body = connection.getresponse().read()
+            assert self._ending in body[-2000:] and len(body) > self._size, body[-2000:]  # noqa: PT018
+            count += 1
+        return (cpu_seconds(server) - before) / count
 
 
 def _cases() -> Iterator[tuple[str, _Case]]:
@@ -98,10 +128,3 @@ def _answering(dialect: Dialect) -> Callable[[str], Script]:
 
 def _calling(dialect: Dialect) -> Callable[[str], Script]:
     return lambda text: Script(tokens_of(spelled(dialect.name, ("save", {"text": text}))))
-
-
-def _ask(server: Server, request: dict, case: _Case, characters: int) -> None:
-    with closing(server.send("/v1/chat/completions", request)) as connection:
-        body = connection.getresponse().read()
-    reason = b"tool_calls" if case.is_call else b"stop"
-    assert b'"finish_reason":"%b"' % reason in body[-2000:] and len(body) > characters, body[-2000:]  # noqa: PT018

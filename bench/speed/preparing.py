@@ -4,17 +4,18 @@ import asyncio
 import json
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 
 import msgspec
 import uvloop
+from jinja2.sandbox import SandboxedEnvironment
 
 from bench.speed.contenders import BARE, OURS, contenders_before, cpu_seconds
 from bench.speed.crowd import open_streams
 from bench.speed.replayer import Script, replayer
 from bench.speed.results import Samples, Target, in_rounds
 from bench.speed.workloads import prose, request_for, tokens_of
-from proxy.prompt import ChatTemplate
 from tests.support import tools
 from tests.support.chat import tool, user
 from tests.support.grammars import schema_format
@@ -28,14 +29,18 @@ _LONGEST_STALL = 50  # ms; one token's time, at 20 a second
 
 def agents_request(_: tuple[str, ...], rounds: int) -> Iterator[Target]:
     """The gateway's figure is all its CPU time for the request, HTTP and the short answer included."""
-    samples, template = Samples(), ChatTemplate(tools.template(tools.QWEN35))
+    jinja = SandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+    jinja.filters["tojson"] = partial(json.dumps, ensure_ascii=False)
+    samples, template = Samples(), jinja.from_string(tools.template(tools.QWEN35))
     with replayer() as behind, contenders_before(behind, (BARE, OURS)) as servers:
         request = _conversation(behind.learn(Script(["</think>", "Done."], [{"content": "Done."}])))
         body, for_template = json.dumps(request).encode(), _with_arguments_decoded(request["messages"])
 
         def once(name: str) -> None:
             if name == _FLOOR:
-                template.render(for_template, msgspec.json.decode(body)["tools"], {})
+                template.render(
+                    messages=for_template, tools=msgspec.json.decode(body)["tools"], add_generation_prompt=True
+                )
             else:
                 assert "Done." in servers[name].call("/v1/chat/completions", body)[1]
 
@@ -59,7 +64,7 @@ def cold_schemas(_: tuple[str, ...], rounds: int) -> Iterator[Target]:
             cold = {
                 "50 tools": {"tools": _tools(f"r{number}")},
                 "a schema of 20 KB": schema_format(_schema(f"s{number}", 20)),
-                "a schema of 500 KB": schema_format(_schema(f"l{number}", 500)),
+                "a schema of 200 KB": schema_format(_schema(f"l{number}", 200)),
             }
             for label, fields in cold.items():
                 stall, wait = uvloop.run(_beside(server, bystander, json.dumps(request_for(cue, **fields)).encode()))

@@ -2,17 +2,17 @@
 
     python -m bench.speed.replayer TEMPLATE --port PORT
 
-`POST /script` gives it a `Script`, and is answered with the cue by which a prompt asks for that.
+`POST /script` gives it a `Script`, and is answered with the cue by which a prompt asks for that. `/forget` drops all.
 """
 
 import asyncio
-import json
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import msgspec
 import uvloop
 from aiohttp import web
 
@@ -20,7 +20,7 @@ from tests.support import tools
 from tests.support.servers import Server, serving
 
 _CUE = re.compile(rb"<<script (\d+)>>")
-_AT_ONCE = 32  # tokens, where there is no pause
+_AT_ONCE = 4096  # tokens, where there is no pause
 _TIMINGS = {"cache_n": 0, "prompt_n": 5, "prompt_ms": 1.0, "predicted_ms": 1.0}
 _HEAD = {"created": 1, "id": "chatcmpl-" + "x" * 32, "model": "bench", "system_fingerprint": "b1-0000000"}
 
@@ -52,18 +52,18 @@ def _raw_events(pieces: list[str]) -> Iterator[dict]:
     yield {"stop": True, "stop_type": "eos", "tokens_predicted": len(pieces), "timings": _TIMINGS}
 
 
-def _chat_events(deltas: list[dict]) -> Iterator[dict | str]:
+def _chat_events(deltas: list[dict]) -> Iterator[dict | msgspec.Raw]:
     reason = "tool_calls" if deltas and "tool_calls" in deltas[-1] else "stop"
     for delta, finish in [({"role": "assistant", "content": None}, None), *((d, None) for d in deltas), ({}, reason)]:
         choice = {"finish_reason": finish, "index": 0, "delta": delta}
         yield {"choices": [choice]} | _HEAD | {"object": "chat.completion.chunk"}
-    yield "[DONE]"
+    yield msgspec.Raw(b"[DONE]")
 
 
-def _chunks(events: Iterator[dict | str]) -> list[bytes]:
+def _chunks(events: Iterator[dict | msgspec.Raw]) -> list[bytes]:
     """Each event in an HTTP chunk of its own."""
-    texts = (each if isinstance(each, str) else json.dumps(each, separators=(",", ":")) for each in events)
-    return [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in (f"data: {text}\n\n".encode() for text in texts)]
+    frames = (b"data: %b\n\n" % msgspec.json.encode(event) for event in events)
+    return [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in frames]
 
 
 class _Replayer:
@@ -80,6 +80,8 @@ class _Replayer:
                 ({path: _chunks(each) for path, each in chunks.items()}, script.pause, script.head_start)
             )
             return web.json_response(f"<<script {len(self._scripts) - 1}>>")
+        if request.path == "/forget":
+            self._scripts.clear()
         if cue := _CUE.search(await request.read()):
             chunks, pause, head_start = self._scripts[int(cue[1])]
             return await _say(request, chunks[request.path], pause, head_start)

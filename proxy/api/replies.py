@@ -77,8 +77,7 @@ class _Stream:
         try:
             try:
                 async for index, events in batches:
-                    if frames := self._reply.frames(index, events):
-                        await self._write(frames)
+                    await self._write(self._reply.frames(index, events))
                 last = self._reply.end()
             except ConnectionError:
                 raise
@@ -105,6 +104,8 @@ class _Stream:
         return transport.get_write_buffer_size() < _MOST_UNSENT
 
     async def _write(self, frames: bytes) -> None:
+        if not frames:
+            return
         self._last_write, self._is_writing = time.monotonic(), True
         if not self._response.prepared:
             await self._response.prepare(self._request)

@@ -26,6 +26,7 @@ FILLER = "(no text)"
 _DEEPEST = 100  # levels of arguments; templates walk them by recursion
 _OTHER: dict[Role, Role] = {"user": "assistant", "assistant": "user"}
 _SHORT_ID = re.compile(r"[a-zA-Z0-9]{9}")  # what Mistral's templates want
+_decode_object = msgspec.json.Decoder(Json, float_hook=float).decode
 
 
 class History:
@@ -211,11 +212,9 @@ def as_object(arguments: str, note: Callable[[Repair], None]) -> str:
 def _is_object(text: str) -> bool:
     """And one that can be decoded, and written out again: no lone surrogate, no endless integer or nesting."""
     try:
-        msgspec.json.decode(text, type=dict[str, msgspec.Raw])
-        json.dumps(value := json.loads(text), ensure_ascii=False).encode()
-    except (msgspec.DecodeError, ValueError, RecursionError):
+        return not is_deeper_than(_DEEPEST, _decode_object(text))
+    except (ValueError, RecursionError):
         return False
-    return not is_deeper_than(_DEEPEST, value)
 
 
 def _merged(first: Message, second: Message) -> Message:

@@ -8,9 +8,14 @@ from typing import Any, NoReturn
 import jinja2.ext
 import jinja2.nodes
 import jinja2.parser
+import jinja2.runtime
 import jinja2.sandbox
+import jinja2.utils
 
 from proxy.turn import Json
+
+_OF_DICTS = frozenset(dir(dict))
+_PLAIN = frozenset({str, list, dict, jinja2.runtime.LoopContext, jinja2.utils.Namespace})
 
 
 class TemplateError(Exception):
@@ -36,11 +41,22 @@ def _raise(message: str) -> NoReturn:
     raise TemplateError(message)
 
 
-# A template comes with a downloaded model, hence the sandbox. It is not the immutable one,
-# because Kimi's template appends to a list.
-_JINJA = jinja2.sandbox.SandboxedEnvironment(
-    trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _Generation]
-)
+class _Sandbox(jinja2.sandbox.SandboxedEnvironment):
+    """A template comes with a downloaded model. This is not the immutable sandbox, since Kimi's appends to a list.
+
+    Both methods give the base class's result by a shorter way, for the lookups that take half of a rendering's time.
+    """
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict and attribute not in _OF_DICTS:
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        return not attr.startswith("_") if type(obj) in _PLAIN else super().is_safe_attribute(obj, attr, value)
+
+
+_JINJA = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _Generation])
 _JINJA.filters["tojson"] = _to_json
 _JINJA.globals.update(raise_exception=_raise, strftime_now=lambda layout: datetime.now().strftime(layout))
 

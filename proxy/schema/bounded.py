@@ -22,9 +22,7 @@ from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
 
-# Seconds of CPU time.
-_IN_PLACE = 0.05
-LONGEST = 5.0
+LONGEST = 5.0  # seconds of CPU time
 
 _MOST_CHILDREN = 2
 _children: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
@@ -34,12 +32,13 @@ class Overrun(BaseException):
     """The result of a job that ran out of time. Not an Exception, so that no job catches it."""
 
 
-async def run_each(job: Callable[..., T], arguments: Sequence[tuple[Any, ...]]) -> list[T | Overrun]:
+async def run_each(job: Callable[..., T], arguments: Sequence[tuple[Any, ...]], in_place: float) -> list[T | Overrun]:
+    """Each job may take `in_place` seconds here. From the first that needs more, they are the child's."""
     results: list[T | Overrun] = []
-    while len(results) < len(arguments) and threading.current_thread() is threading.main_thread():
+    while in_place and len(results) < len(arguments) and threading.current_thread() is threading.main_thread():
         if results:
             await asyncio.sleep(0)
-        if isinstance(result := _timed(job, arguments[len(results)], _IN_PLACE), Overrun):
+        if isinstance(result := _timed(job, arguments[len(results)], in_place), Overrun):
             break
         results.append(result)
     if rest := arguments[len(results) :]:

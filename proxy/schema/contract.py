@@ -24,6 +24,11 @@ LARGEST_TOOLS = 4 << 20
 DEEPEST_SCHEMA = 100  # levels of JSON
 _LARGEST_GRAMMAR = 1 << 20  # characters; the arguments of tools beyond it are not steered
 
+# Seconds of CPU time for which one job may keep the other streams waiting. A child takes half a second to start,
+# which matters less for what is cached.
+_TO_COMPILE, _TO_VALIDATE = 0.02, 0.05
+_LARGEST_IN_PLACE = 32 << 10  # bytes of a schema that might compile in that time
+
 _Entry = tuple[Compiled | SchemaError, int]
 _cache: LRUCache[Source, _Entry] = LRUCache(16 << 20, getsizeof=lambda entry: entry[1])
 
@@ -121,7 +126,9 @@ async def _compiled(sources: Sequence[Source]) -> tuple[list[Compiled | SchemaEr
     """The results, and which sources were not in the cache."""
     known = {source: entry[0] for source in sources if (entry := _cache.get(source))}
     new = sorted(dict.fromkeys(source for source in sources if source not in known), key=lambda each: len(each.text))
-    for source, result in zip(new, await bounded.run_each(compile_schema, [(each,) for each in new]), strict=True):
+    in_place = 0 if new and len(new[-1].text) > _LARGEST_IN_PLACE else _TO_COMPILE
+    results = await bounded.run_each(compile_schema, [(each,) for each in new], in_place)
+    for source, result in zip(new, results, strict=True):
         if isinstance(result, bounded.Overrun):  # not cached: the fault may lie with a schema beside this one
             known[source] = SchemaError("", f"it could not be compiled in {bounded.LONGEST:g} seconds")
             continue
@@ -135,7 +142,7 @@ async def _compiled(sources: Sequence[Source]) -> tuple[list[Compiled | SchemaEr
 async def _fault(text: str, compiled: Compiled | None) -> str | None:
     if not compiled:
         return None
-    (fault,) = await bounded.run_each(fault_in, [(text, compiled.schema, compiled.draft)])
+    (fault,) = await bounded.run_each(fault_in, [(text, compiled.schema, compiled.draft)], _TO_VALIDATE)
     if isinstance(fault, bounded.Overrun):
         return f"$: it could not be checked in {bounded.LONGEST:g} seconds"
     return fault
