@@ -1,15 +1,11 @@
 """The way of one attempt's events to the client: judged, and then sent on or held."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 from proxy.account import Account
 from proxy.errors import ModelOutputError
-from proxy.events import Event
+from proxy.events import Event, Outlet
 from proxy.judge import Judge
-
-Outlet = Callable[[list[Event]], bool]
-"""Sends events without waiting, and says whether the client has room for more."""
 
 
 class Source(Protocol):

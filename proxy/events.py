@@ -4,7 +4,7 @@ Calls never overlap: `CallArguments` and `CallEnded` belong to the latest `CallS
 A call with no `CallEnded` was cut off.
 """
 
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import astuple, dataclass
 from enum import StrEnum
 from typing import Any, Literal
@@ -123,5 +123,9 @@ class Finished(_Event, frozen=True):
 
 
 Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBroken | Repaired | Progress | Finished
+Batches = AsyncGenerator[tuple[int, list[Event]]]
+"""The events that arrived together, with the index of their choice."""
+Outlet = Callable[[list[Event]], bool]
+"""Sends events without waiting, and says whether the client has room for more."""
 Express = Callable[[list[Event]], bool]
 """Is offered each batch first, and says whether it has dealt with it."""

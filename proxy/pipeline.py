@@ -1,7 +1,7 @@
 """One Turn, from the choice of a backend to the last event of its last choice."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -12,9 +12,9 @@ import msgspec
 from proxy import metrics, steering
 from proxy.account import Account
 from proxy.backends import Pool, Route, Service, first_up, in_order_for
-from proxy.delivery import Delivery, Outlet
+from proxy.delivery import Delivery
 from proxy.errors import BackendError, BusyError, RequestError
-from proxy.events import Event, Finished, Usage
+from proxy.events import Batches, Event, Finished, Outlet, Usage
 from proxy.generation import Generation, Rendering
 from proxy.judge import Judge, Violation
 from proxy.relay import Relay
@@ -22,8 +22,6 @@ from proxy.schema import Contract, check_sizes, contract_for
 from proxy.settings import Settings
 from proxy.turn import Turn
 
-Batches = AsyncGenerator[tuple[int, list[Event]]]
-"""The events that arrived together, with the index of their choice."""
 Attempt = Generation | Relay
 
 

@@ -236,6 +236,7 @@ def replacing(old, new):
         (replacing(b'"index": 0', b'"index": 1'), "indices"),
         (replacing(b'"id": "c"', b'"id": null'), "no id of its own"),
         (replacing(b'"arguments": "{}"', b'"arguments": {}'), "not a string"),
+        (replacing(b'"completion_tokens": 1', b'"completion_tokens": 100'), "stop at the token limit"),
         (replacing(b': "tool_calls"', b': "stop"'), "stop after a call"),
     ],
 )
@@ -243,6 +244,10 @@ async def test_each_wire_fault_is_named(verdicts, wire, evidence):
     rows = await verdicts(wire=wire)
     assert having(FAULT, rows) == {WIRE}
     assert evidence in rows[WIRE][1]
+
+
+async def test_the_tokens_of_several_attempts_are_not_taken_for_a_cut(verdicts):
+    assert not having(FAULT, await verdicts(wire=replacing(b'"completion_tokens": 1', b'"completion_tokens": 150')))
 
 
 async def test_among_several_models_only_a_loaded_one_is_asked_unbidden(verdicts):

@@ -25,7 +25,7 @@ PARTS = {
 
 @click.command(help=__doc__)
 @click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)))
-@click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
 @click.option(
     "--peers/--no-peers", default=True, help="Also nginx, LiteLLM and the relay path, on which no target depends."
 )

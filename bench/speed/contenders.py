@@ -17,7 +17,7 @@ NAMES = "direct", "bare relay", "nginx", "LiteLLM", "truestream", "its relay pat
 DIRECT, BARE, NGINX, LITELLM, OURS, RELAYING = NAMES
 MODEL = "bench"
 
-_NGINX = """daemon off; pid nginx.pid; worker_processes 1; events {{ worker_connections 2048; }}
+_NGINX = """daemon off; user {user} {group}; pid nginx.pid; worker_processes 1; events {{ worker_connections 2048; }}
 http {{
     access_log off; client_max_body_size 0; client_body_buffer_size 1m;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
@@ -52,14 +52,22 @@ def _bare_relay(backend: str, _: Path):
 
 def _nginx(backend: str, folder: Path):
     port = free_port()
-    (folder / "nginx.conf").write_text(_NGINX.format(port=port, backend=backend))
+    settings = _NGINX.format(port=port, backend=backend, user=folder.owner(), group=folder.group())
+    (folder / "nginx.conf").write_text(settings)
     program = [ROOT / ".tools/nginx/bin/nginx", "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
     return serving(program, port, takes_port=False)
 
 
 def _litellm(backend: str, folder: Path):
     model = {"model": f"openai/{MODEL}", "api_base": f"{backend}/v1", "api_key": "unused"}
-    (folder / "litellm.yaml").write_text(json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": model}]}))
+    model |= {"allowed_openai_params": ["reasoning_effort"]}  # or it refuses that field
+    settings = {
+        "model_list": [{"model_name": MODEL, "litellm_params": model}],
+        "router_settings": {"num_retries": 0, "disable_cooldowns": True},
+    }
+    # Its switch for local use. It listens on loopback, and no other contender checks a key.
+    settings["general_settings"] = {"dangerously_permit_weak_or_unset_master_key": True}
+    (folder / "litellm.yaml").write_text(json.dumps(settings))
     program = [ROOT / ".tools/litellm/bin/litellm", "--config", folder / "litellm.yaml", "--host", "127.0.0.1"]
     offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False"}
     return serving(program, ready="/health/liveliness", patience=180, env=offline)

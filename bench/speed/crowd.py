@@ -4,11 +4,11 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import uvloop
 
-from bench.speed.contenders import BARE, DIRECT, OURS, contenders_before, cpu_seconds, resident_bytes
+from bench.speed.contenders import BARE, DIRECT, LITELLM, OURS, contenders_before, cpu_seconds, resident_bytes
 from bench.speed.replayer import Script, replayer
 from bench.speed.results import Samples, Target, in_rounds
 from bench.speed.workloads import CALL, TEXT, WORKLOADS, call_deltas, prose, qwens_call, request_for, tokens_of
@@ -16,7 +16,8 @@ from tests.support.servers import Server
 
 _PAUSES = {16: 1 / 50, 256: 1 / 20}  # seconds between two tokens, by the number of streams
 _STRETCH = 2.0  # seconds
-_PATIENCE = 180.0
+_SETTLING = 0.5
+_PATIENCE = 45.0
 _HEAD_START = 400  # tokens of a call, which is past what the gateway holds back
 _MEMORY = "more memory for each stream, KB"
 
@@ -58,9 +59,15 @@ def many_streams(names: tuple[str, ...], rounds: int) -> Iterator[Target]:
         samples = Samples()
         with replayer() as behind, contenders_before(behind, names) as servers:
             cues = {workload: behind.learn(_script(workload, pause)) for workload in WORKLOADS}
-            for name in in_rounds(names, rounds):
+            requests = {workload: request_for(cue, workload) for workload, cue in cues.items()}
+            for name in in_rounds((name for name in names if name != LITELLM), rounds):
                 for workload in (CALL, TEXT):  # memory is measured with the first, and a call takes more
-                    uvloop.run(_measure(samples, name, servers[name], request_for(cues[workload], workload), count))
+                    uvloop.run(_measure(samples, name, servers[name], requests[workload], count))
+                    time.sleep(_SETTLING)
+            # It falls behind, and works on for minutes after its clients have left. So it comes once, and last.
+            if LITELLM in names:
+                with suppress(TimeoutError):
+                    uvloop.run(_measure(samples, LITELLM, servers[LITELLM], requests[TEXT], count))
         samples.print(f"{count} streams of {1 / pause:g} tokens a second")
         for workload in WORKLOADS:
             ratio = samples.ratio(f"CPU per token of {workload}, µs", OURS, BARE)
@@ -77,7 +84,7 @@ def _script(workload: str, pause: float) -> Script:
 
 async def _measure(samples: Samples, name: str, server: Server, request: dict, count: int) -> None:
     workload = CALL if "tools" in request else TEXT
-    is_first = (f"tokens a second of {CALL}", name) not in samples
+    is_first = name not in (measured for _, measured in samples)
     if is_first:  # what is loaded on first use is no stream's
         async with open_streams(server, request, 1):
             pass
@@ -93,14 +100,3 @@ async def _measure(samples: Samples, name: str, server: Server, request: dict, c
         samples[f"CPU per token of {workload}, µs", name].append(cpu / max(tokens, 1) * 1e6)
         if is_first and count == max(_PAUSES):  # later rounds use the same memory again
             samples[_MEMORY, name].append(growth / count / 1e3)
-    await _until_idle(server)
-
-
-async def _until_idle(server: Server) -> None:
-    """A contender that has fallen behind works on after its clients have left."""
-    async with asyncio.timeout(_PATIENCE):
-        while True:
-            before = cpu_seconds(server)
-            await asyncio.sleep(0.2)
-            if cpu_seconds(server) - before < 0.01:
-                return

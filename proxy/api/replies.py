@@ -12,10 +12,8 @@ from aiohttp import web
 
 from proxy.api.errors import json_response, reportable
 from proxy.api.traffic import account_of
-from proxy.delivery import Outlet
 from proxy.errors import GatewayError
-from proxy.events import Event
-from proxy.pipeline import Batches
+from proxy.events import Batches, Event, Outlet
 from proxy.settings import Settings
 from proxy.turn import Json
 

@@ -190,10 +190,9 @@ class Line:
                 heard = self.listener(path, body, response.status) if self.listener else None
                 await self.check(response, heard)
                 self.server.hear()
+                feed = Feed(response, decoder, take, heard.add if heard else None)
                 try:
-                    async with aclosing(
-                        Feed(response, decoder, take, heard.add if heard else None).results()
-                    ) as results:
+                    async with aclosing(feed.results()) as results:
                         async for result in results:
                             yield result
                 finally:

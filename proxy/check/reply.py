@@ -50,7 +50,8 @@ class Reply:
 
     @property
     def is_cut(self) -> bool:
-        return self.finish == "length" or self.tokens >= self.request["max_tokens"]
+        """A count above the limit says nothing: it may be that of several attempts."""
+        return self.finish == "length" or self.tokens == self.request["max_tokens"]
 
     @property
     def is_complete(self) -> bool:

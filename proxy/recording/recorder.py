@@ -14,6 +14,7 @@ import msgspec
 
 from proxy import __version__, metrics
 from proxy.account import Account
+from proxy.api.bodies import DEEPEST_BODY
 from proxy.errors import SetupError
 from proxy.reading import is_deeper_than
 from proxy.recording.format import SETTINGS, VERSION, Failure, Outcome, Recording, as_text, encoded
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _MOST_FILES = 1000
 _MOST_WAITING = 16  # for a slow disk
-_DEEPEST = 256  # levels of JSON
 _UNTELLING = (401, 403, 429)  # these say nothing about a request but who sent it, and when
 _OURS = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[\w.-]+\.json(\.part)?")
 
@@ -123,6 +123,6 @@ def recording_of(account: Account, settings: Settings, time: datetime) -> Record
 
 def _readable(body: bytes) -> Json | str:
     with suppress(ValueError, RecursionError):
-        if not is_deeper_than(_DEEPEST, fields := msgspec.json.decode(body, type=Json)):
+        if not is_deeper_than(DEEPEST_BODY, fields := msgspec.json.decode(body, type=Json)):
             return fields
     return as_text(body)

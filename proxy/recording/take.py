@@ -1,6 +1,6 @@
 """One request while it runs. Whether it is worth a file is known only at its end, so until then all is kept raw."""
 
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import groupby
@@ -10,13 +10,11 @@ import msgspec
 from proxy.backends import Kind, Model, Route, Service
 from proxy.backends.discovery import Props
 from proxy.backends.server import Heard
-from proxy.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
+from proxy.events import Batches, CallArguments, CallStarted, Content, Event, Finished, Outlet, Reasoning
 from proxy.recording.format import Backend, Call, Choice, Exchange, Lesson, as_text
 from proxy.settings import ModelEntry
 from proxy.turn import Json
 
-_Batches = AsyncGenerator[tuple[int, list[Event]]]
-_Outlet = Callable[[list[Event]], bool]
 _KINDS = {Kind.LOCALAI: "LocalAI", Kind.LLAMA_CPP_PYTHON: "llama-cpp-python"}
 
 
@@ -62,9 +60,7 @@ class Take:
         self._heard.append((Exchange(path, status, [], sent=sent), body, heard := Heard(add)))  # type: ignore[arg-type]
         return heard
 
-    async def watch(
-        self, run: Callable[[_Outlet | None], _Batches], streamed: bool, outlet: _Outlet | None
-    ) -> _Batches:
+    async def watch(self, run: Callable[[Outlet | None], Batches], streamed: bool, outlet: Outlet | None) -> Batches:
         """Runs an answer, and notes what the client gets. A whole reply reaches it only if all of it does."""
         events = self._events if streamed else {}
 
