@@ -7,6 +7,7 @@ and the content is forgiven, and so is the wire format.
 """
 
 import json
+import sys
 import tempfile
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -58,15 +59,15 @@ def count(build: str, model: Path, cases: list, port: int, litellm: Server) -> C
 
 
 def main() -> None:
-    port, passed = free_port(), {build: Counter() for build in BUILDS}
-    address = SimpleNamespace(
-        url=f"http://127.0.0.1:{port}"
-    )  # LiteLLM is slow to start, so the builds take turns there
-    with tempfile.TemporaryDirectory() as folder, contenders_before(address, (LITELLM,)) as peers:
-        for template in TEMPLATES:
-            cases = staged(template, model := Path(folder, "m.gguf"))
-            for build in BUILDS:
+    passed = {build: Counter() for build in BUILDS}
+    for build in BUILDS:
+        port = free_port()  # LiteLLM is slow to start, so the models take turns there
+        address = SimpleNamespace(url=f"http://127.0.0.1:{port}")
+        with tempfile.TemporaryDirectory() as folder, contenders_before(address, (LITELLM,)) as peers:
+            for template in TEMPLATES:
+                cases = staged(template, model := Path(folder, "m.gguf"))
                 passed[build] += count(build, model, cases, port, peers[LITELLM])
+        print(f"{build} is done.", file=sys.stderr)
     rows = [[name, *(str(passed[build][name]) for build in BUILDS)] for name in (DIRECT, LITELLM, OURS)]
     print_table([[f"Right, of {len(CASES)}", *BUILDS], *rows])
 
