@@ -123,6 +123,8 @@ class Finished(_Event, frozen=True):
 
 
 Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBroken | Repaired | Progress | Finished
+TEXTS = (Reasoning, Content, CallArguments)
+"""The events that are only a further piece of text."""
 Batches = AsyncGenerator[tuple[int, list[Event]]]
 """The events that arrived together, with the index of their choice."""
 Outlet = Callable[[list[Event]], bool]

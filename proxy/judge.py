@@ -1,11 +1,10 @@
 """Deciding whether one attempt at an answer keeps its contract."""
 
-from itertools import groupby
-
 from proxy import metrics
 from proxy.buffers import text_buffer
 from proxy.errors import ModelOutputError
 from proxy.events import (
+    TEXTS,
     CallArguments,
     CallBroken,
     CallEnded,
@@ -21,7 +20,7 @@ from proxy.events import (
 from proxy.schema import Contract
 from proxy.turn import Call, Turn
 
-_TEXTS = frozenset({Content, Reasoning, CallArguments})
+_TEXTS = frozenset(TEXTS)
 
 
 class Violation(ModelOutputError):
@@ -57,30 +56,34 @@ class Judge:
         if self._suspect is not None or self._surplus or not _TEXTS.issuperset(map(type, events)):
             return not events
         for event in events:
-            if type(event) is CallArguments:
-                self._arguments.write(event.text)
-            elif self._contract.answer and type(event) is Content:
-                self._content.write(event.text)
+            self._keep(event)
         return True
 
     async def feed(self, events: list[Event]) -> list[Event]:
         passed: list[Event] = []
         call_start = 0
-        for _, group in groupby(events, lambda event: type(event) in _TEXTS):
-            if self.passes_at_once(run := list(group)):
-                passed += run
-                continue
-            for event in run:
-                try:
-                    if self._suspect is not None and await self._holds(event, passed):
-                        continue
-                    if isinstance(event, CallStarted):
-                        call_start = len(passed)
+        for event in events:
+            try:
+                if self._suspect is not None and await self._holds(event, passed):
+                    continue
+                if isinstance(event, CallStarted):
+                    call_start = len(passed)
+                if not isinstance(event, TEXTS):
                     passed += await self._judged(event)
-                except Violation as violation:
-                    self.violation = violation
-                    return passed[:call_start] if isinstance(event, CallEnded) else passed
+                elif not (self._surplus and isinstance(event, CallArguments)):
+                    self._keep(event)
+                    passed.append(event)
+            except Violation as violation:
+                self.violation = violation
+                return passed[:call_start] if isinstance(event, CallEnded) else passed
         return passed
+
+    def _keep(self, event: Event) -> None:
+        """The text that will be validated."""
+        if type(event) is CallArguments:
+            self._arguments.write(event.text)
+        elif self._contract.answer and type(event) is Content:
+            self._content.write(event.text)
 
     async def _holds(self, event: Event, passed: list[Event]) -> bool:
         """Whether `event` is held as a possible answer. What is no longer held goes to `passed`."""
@@ -102,8 +105,6 @@ class Judge:
 
     async def _judged(self, event: Event) -> list[Event]:
         match event:
-            case Content(text) if self._contract.answer:
-                self._content.write(text)
             case CallStarted(name):
                 self._name, self._arguments = name, text_buffer()
                 self._surplus = self._calls > 0 and not self._choice.parallel
@@ -111,10 +112,8 @@ class Judge:
                     return [Repaired(Repair.SURPLUS_CALL)]
                 if name not in self._offered:
                     raise Violation(f"the model called {name}, which tool_choice does not allow", "tool_choice_ignored")
-            case CallArguments() | CallEnded() if self._surplus:
+            case CallEnded() if self._surplus:
                 return []
-            case CallArguments(text):
-                self._arguments.write(text)
             case CallEnded():
                 await self._check_call(Call("rejected0", self._name, self._arguments.getvalue()))
             case CallBroken(name, sent) if (sent and not self._surplus) or self._offered.get(name):

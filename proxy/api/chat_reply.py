@@ -9,12 +9,11 @@ from proxy.api.chat_request import ChatRequest
 from proxy.api.errors import envelope
 from proxy.api.replies import new_id
 from proxy.errors import GatewayError
-from proxy.events import CallArguments, CallStarted, Content, Event, Finished, Progress, Reasoning
+from proxy.events import TEXTS, CallArguments, CallStarted, Content, Event, Finished, Progress, Reasoning
 from proxy.settings import ReasoningFormat
 from proxy.turn import Json
 
 _encode = msgspec.json.Encoder().encode
-_TEXTS = (Content, Reasoning, CallArguments)
 _HOLE = "\0"
 
 
@@ -86,7 +85,7 @@ class ChatReply:
         """Most events are a piece of text like the one before, and their frames differ in that text alone."""
         frames = []
         for event in events:
-            if not (self._repeats_frames and isinstance(event, _TEXTS)):
+            if not (self._repeats_frames and isinstance(event, TEXTS)):
                 self._last = None
             elif self._last != (index, type(event)):
                 self._last, self._around = (index, type(event)), None

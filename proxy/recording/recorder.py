@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -61,11 +60,11 @@ class Recorder:
             return
         now = datetime.now(UTC)
         name = account.recording = f"{now:%Y%m%dT%H%M%S.%f}Z-{account.id.replace(':', '-')}.json"
-        self._writer.submit(self._store, name, lambda: recording_of(account, self._settings, now))
+        self._writer.submit(self._store, name, account, now)
 
-    def _store(self, name: str, make: Callable[[], Recording]) -> None:
+    def _store(self, name: str, account: Account, time: datetime) -> None:
         try:
-            data = encoded(make())
+            data = encoded(recording_of(account, self._settings, time))
             if len(data) > (limit := self._settings.record_max_bytes):
                 raise ValueError(f"it has {len(data)} bytes, and record_max_bytes allows {limit}")
             self._make_room(len(data))

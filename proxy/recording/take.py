@@ -41,7 +41,7 @@ class Take:
         """The same route, listened to. What another replica said before is forgotten."""
         self._model, self._heard, self.backend = route.model, [], _described(route.model)
         own = service.advice.settings
-        self.own_settings = {name: getattr(own, name) for name in own.__struct_fields__}
+        self.own_settings = msgspec.structs.asdict(own)
         self.own_settings |= {} if route.model.has_chat_route else {"relay": "never"}
         if isinstance(own, ModelEntry):
             self.defaults = own.defaults | own.aliases.get(service.name, {})
