@@ -5,7 +5,7 @@ ARGS ?=
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test bench lint lock clean
+.PHONY: run test bench bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -18,6 +18,9 @@ bench: .venv/.dev
 	scripts/get-test-tools
 	scripts/get-bench-tools
 	$(BIN)/python -m bench.speed $(ARGS)
+
+bench-weights: .venv/.dev
+	@scripts/run-with-engine $(BIN)/python -m bench.weights $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -80,7 +80,9 @@ def through(engine, *flags):
 
 
 def valid(engine):
-    with backend(get_model(MODEL, None), "-c", "2048") if engine == "llama-server" else through(engine) as server:
+    with (
+        backend(get_model(MODEL, None).weights, "-c", "2048") if engine == "llama-server" else through(engine) as server
+    ):
         for label, count, forced in (("answers", 50, False), ("forced calls", 20, True)):
             print(
                 engine, label, dict(Counter(outcome(server, schema, forced) for schema in schemas(count))), flush=True
