@@ -1,7 +1,7 @@
 # Every setting, with its default. Use a copy with `truestream serve -c FILE`.
 # A flag (--log-level) beats a variable (TRUESTREAM_LOG_LEVEL), which beats this file.
 
-## What to serve: `backend` or `model`, not both. If no backend is named, HuggingFaceTB/SmolLM2-360M-Instruct is served.
+## What to serve: `backend` or `model`, not both. If no backend is named, ibm-granite/granite-4.0-350m is served.
 
 # The URL of a running llama-server, LocalAI, llama-swap or other OpenAI-compatible server.
 backend: null
@@ -9,6 +9,10 @@ backend: null
 backend_api_key: null
 # A GGUF file, a safetensors folder, or a Hugging Face repository as owner/name or owner/name:quant.
 model: null
+# A commit, tag or branch of that repository. A commit keeps the model as it is when the publisher changes it.
+revision: null
+# The GGUF file of a projector, with which a model takes images. By default the repository's is fetched; `none` is none.
+mmproj: null
 # Models with backends, aliases, defaults or settings of their own: see docs/models.md.
 models: {}
 
@@ -101,7 +105,7 @@ device: auto
 context_size: 16384
 # Requests that the engine works on at once. The built-in engine has one slot.
 slots: 1
-# Layers to put on the GPU. -1 is all.
+# Layers to put on the GPU. -1 is as many as fit, or all on an engine that cannot tell.
 gpu_layers: -1
 # More arguments for the engine, such as [--threads, 8]. They come last, so they win.
 engine_args: []

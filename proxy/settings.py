@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 
 ReasoningFormat = Literal["reasoning_content", "reasoning", "inline", "none"]
 _Answer = Literal["auto", "yes", "no"]
@@ -45,6 +45,10 @@ class Settings(Handling, frozen=True, kw_only=True):
     model: Annotated[
         str | None,
         Meta(description=f"A GGUF file, safetensors folder or Hugging Face repository. [default: {DEFAULT_MODEL}]"),
+    ] = None
+    revision: Annotated[str | None, Meta(description="A commit, tag or branch of the model's repository.")] = None
+    mmproj: Annotated[
+        str | None, Meta(description="A projector's GGUF file, for images, or none. [default: the repository's]")
     ] = None
     models: Annotated[dict[str, ModelEntry], Meta(description="Settings for single models, in YAML or JSON.")] = {}
     dialect_dir: Annotated[str | None, Meta(description="A folder of your own dialect files.")] = None
@@ -106,7 +110,7 @@ class Settings(Handling, frozen=True, kw_only=True):
     device: Annotated[Literal["auto", "cuda", "cpu"], Meta(description="Where the model runs.")] = "auto"
     context_size: Annotated[int, Meta(ge=64, description="Tokens of context for each slot.")] = 16384
     slots: Annotated[int, Meta(ge=1, le=256, description="Requests that the engine works on at once.")] = 1
-    gpu_layers: Annotated[int, Meta(ge=-1, description="Layers to put on the GPU; -1 is all.")] = -1
+    gpu_layers: Annotated[int, Meta(ge=-1, description="Layers to put on the GPU; -1 is as many as fit.")] = -1
     engine_args: Annotated[tuple[str, ...], Meta(description="More arguments for the engine, as in a shell.")] = ()
     cache_dir: Annotated[
         str | None, Meta(description="Where converted models are kept. [default: ~/.cache/truestream]")

@@ -10,6 +10,7 @@ from huggingface_hub import snapshot_download
 
 from proxy.engine.models import get_model
 from proxy.errors import SetupError
+from proxy.settings import DEFAULT_MODEL
 from tests.support import tools
 from tests.support.chat import ask
 from tests.support.servers import backend, gateway
@@ -24,12 +25,22 @@ def cache(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gguf(cache):
-    return get_model(REPOSITORY, str(cache))
+    return get_model(REPOSITORY, str(cache)).weights
 
 
 @pytest.fixture(scope="module")
-def folder(gguf):
-    return Path(snapshot_download(REPOSITORY, allow_patterns=["*.json", "*.safetensors"]))
+def granite():
+    """Converted where the tests of the default model find it again."""
+    return get_model(DEFAULT_MODEL, str(tools.MODELS)).weights
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return folder_of(REPOSITORY)
+
+
+def folder_of(repository):
+    return Path(snapshot_download(repository, allow_patterns=["*.json", "*.jinja", "*.safetensors"]))
 
 
 @pytest.mark.parametrize("engine", [tools.NEWEST, "built-in"])
@@ -47,7 +58,9 @@ def test_real_weights_answer_a_real_question(engine, gguf, cache):
 
 
 @pytest.mark.parametrize("build", [tools.BUILDS[0], tools.NEWEST])
-def test_token_ids_equal_the_original_tokenizers(build, gguf, folder):
+@pytest.mark.parametrize(("repository", "fixture"), [(REPOSITORY, "gguf"), (DEFAULT_MODEL, "granite")])
+def test_token_ids_equal_the_original_tokenizers(build, repository, fixture, request):
+    gguf, folder = request.getfixturevalue(fixture), folder_of(repository)
     original = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
     pieces = [
         *" \n\t.,'\"-_/<>{}",
@@ -65,6 +78,7 @@ def test_token_ids_equal_the_original_tokenizers(build, gguf, folder):
         "🙂",
     ]
     pieces += ["Привет", "<|im_start|>", "<|im_end|>", "<repo_name>", "def f(x):", "\u00a0", "e\u0301"]
+    pieces += ["<|start_of_role|>", "<|end_of_text|>", "<tool_call>", "<tools>", "<|fim_pad|>", "12345678", "'Ve"]
     rng = random.Random(0)
     texts = ["".join(rng.choices(pieces, k=12)) for _ in range(300)] + [(tools.ROOT / "proxy/cli.py").read_text()]
     with backend(gguf, "-c", "512", build=build) as server:
@@ -82,7 +96,7 @@ def copy_of(folder, target, name="config.json", **changes):
 
 
 def test_a_folder_is_converted_like_the_repository(folder, gguf, tmp_path):
-    other = get_model(copy_of(folder, tmp_path), str(tmp_path / "cache"))
+    other = get_model(copy_of(folder, tmp_path), str(tmp_path / "cache")).weights
     assert other != gguf
     assert other.read_bytes() == gguf.read_bytes()
 
@@ -105,3 +119,13 @@ def test_what_cannot_be_converted_faithfully_is_refused(folder, tmp_path, name, 
     with pytest.raises(SetupError, match=f"{reason}.*GGUF"):
         get_model(copy_of(folder, tmp_path, name, **changes), str(tmp_path / "cache"))
     assert not list(tmp_path.rglob("*.gguf"))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"layer_types": ["mamba", "attention"]}, {"num_local_experts": 64}, {"position_embedding_type": "nope"}],
+    ids=lambda changes: next(iter(changes)),
+)
+def test_a_granite_that_is_no_llama_is_refused(tmp_path, changes):
+    with pytest.raises(SetupError, match=f"{next(iter(changes))}.*GGUF"):
+        get_model(copy_of(folder_of(DEFAULT_MODEL), tmp_path, **changes), str(tmp_path / "cache"))

@@ -1,6 +1,7 @@
 """The managed backend, with real processes."""
 
 import os
+import platform
 import shlex
 import signal
 import socket
@@ -174,6 +175,13 @@ def test_a_port_that_is_taken_is_an_error(model):
         )
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="SSE3 is of x86")
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_build_for_sse3_alone_is_pointed_out(model, engine):
+    with managed(model, engine) as server:
+        assert server.log.count("is built for SSE3 alone") == (engine != "built-in")
+
+
 class TestChoices:
     """A stand-in lists the devices, since the tests must run without a GPU."""
 
@@ -182,7 +190,7 @@ class TestChoices:
     @pytest.mark.parametrize(
         ("settings", "flags", "said"),
         [
-            ({}, "--device CUDA0 --gpu-layers 999", "device cuda (NVIDIA H100)"),
+            ({}, "--device CUDA0 --ctx-size", "device cuda (NVIDIA H100)"),
             ({"device": "cuda", "gpu_layers": 20}, "--device CUDA0 --gpu-layers 20", "device cuda"),
             ({"device": "cpu", "gpu_layers": 20}, "--device none --gpu-layers 0", "device cpu"),
         ],
@@ -203,6 +211,15 @@ class TestChoices:
         monkeypatch.setattr("proxy.engine.launch.find_spec", lambda _: None)
         with pytest.raises(SetupError, match="no engine is installed"):
             plan_launch(Settings(model=str(model)))
+
+    def test_a_projector_that_cannot_be_used(self, model, tmp_path):
+        engine = program(tmp_path, "true")
+        for projector, reason in ((engine, "not a GGUF file"), (str(tmp_path / "nothing"), "No such file")):
+            with pytest.raises(SetupError, match=f"mmproj {projector}: {reason}"):
+                plan_launch(Settings(model=str(model), llama_server=engine, mmproj=projector))
+        tools.engine_flags("built-in")
+        with pytest.raises(SetupError, match="the built-in engine takes only text"):
+            plan_launch(Settings(model=str(model), engine="llama-cpp-python", device="cpu", mmproj=str(model)))
 
     def test_a_program_that_does_not_run(self, model, tmp_path):
         with pytest.raises(SetupError, match="is not a program"):

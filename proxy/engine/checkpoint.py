@@ -6,6 +6,7 @@ no error. So only configurations that tests/test_convert.py compares with the or
 
 from dataclasses import dataclass
 from pathlib import Path
+from types import UnionType
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -19,11 +20,21 @@ T = TypeVar("T")
 
 DESCRIPTION_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja")
 
-# The pre-tokenizer of the SmolLM family, without the keys that do not affect ids.
-_SMOLLM = [
-    {"type": "Digits", "individual_digits": True},
-    {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
-]
+_GRANITE_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# The pre-tokenizers of SmolLM and of Granite 4.0, under llama.cpp's names, without the keys that do not affect ids.
+_PRE_TOKENIZERS = {
+    "smollm": [
+        {"type": "Digits", "individual_digits": True},
+        {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True},
+    ],
+    "dbrx": [
+        {"type": "Split", "pattern": {"Regex": _GRANITE_WORDS}, "behavior": "Removed", "invert": True},
+        {"type": "ByteLevel", "add_prefix_space": False, "use_regex": False},
+    ],
+}
 
 
 class _Rope(Struct):
@@ -31,8 +42,7 @@ class _Rope(Struct):
     rope_type: Literal["default"] = "default"
 
 
-class Config(Struct, kw_only=True):
-    model_type: Literal["llama"]
+class Config(Struct, kw_only=True, tag_field="model_type", tag="llama"):
     hidden_size: int
     intermediate_size: int
     num_hidden_layers: int
@@ -50,6 +60,20 @@ class Config(Struct, kw_only=True):
     attention_bias: bool = False
     mlp_bias: bool = False
     rope_interleaved: bool = False
+
+
+class GraniteConfig(Config, kw_only=True, tag="granitemoehybrid"):
+    """A Granite 4.0 that has neither experts nor Mamba layers, and so is a Llama with four scale factors."""
+
+    layer_types: list[Literal["attention"]]
+    num_local_experts: Literal[0]
+    position_embedding_type: Literal["rope"]
+    normalization_function: Literal["rmsnorm"] = "rmsnorm"
+    intermediate_size: int = msgspec.field(name="shared_intermediate_size")
+    attention_multiplier: float
+    embedding_multiplier: float
+    residual_multiplier: float
+    logits_scaling: float
 
 
 class AddedToken(Struct):
@@ -87,23 +111,25 @@ class _Chat(Struct):
 class Checkpoint:
     config: Config
     tokenizer: Tokenizer
+    pre_tokenizer: str
+    """llama.cpp's name for the way in which text is split into words."""
     chat_template: str
     bos: str
     eos: str
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
-    config = _read(folder / "config.json", Config)
+    config: Config = _read(folder / "config.json", Config | GraniteConfig)
     if config.attention_bias or config.mlp_bias or config.rope_interleaved:
         raise refusal("config.json asks for biases or interleaved rotary positions")
     tokenizer = _read(folder / "tokenizer.json", Tokenizer)
-    if not _is_smollm(tokenizer):
-        raise refusal("its tokenizer is not configured as SmolLM's, the one kind whose ids are tested")
+    if not (pre_tokenizer := _pre_tokenizer_of(tokenizer)):
+        raise refusal("its tokenizer is not configured as SmolLM's or Granite 4.0's, the kinds whose ids are tested")
     chat = _read(folder / "tokenizer_config.json", _Chat)
     template_file = folder / "chat_template.jinja"
     if not (template := template_file.read_text("utf-8") if template_file.exists() else chat.chat_template):
         raise refusal("it has no chat template")
-    return Checkpoint(config, tokenizer, template, _text(chat.bos_token or ""), _text(chat.eos_token))
+    return Checkpoint(config, tokenizer, pre_tokenizer, template, _text(chat.bos_token or ""), _text(chat.eos_token))
 
 
 def refusal(reason: str) -> SetupError:
@@ -113,27 +139,29 @@ def refusal(reason: str) -> SetupError:
     )
 
 
-def _is_smollm(tokenizer: Tokenizer) -> bool:
+def _pre_tokenizer_of(tokenizer: Tokenizer) -> str | None:
+    if (
+        (tokenizer.post_processor or {}).get("type", "ByteLevel") != "ByteLevel"  # any other may add tokens
+        or (tokenizer.model.byte_fallback or tokenizer.model.ignore_merges)
+        or any(token.lstrip or token.rstrip or token.single_word for token in tokenizer.added_tokens)
+    ):
+        return None
     steps = (tokenizer.pre_tokenizer or {}).get("pretokenizers", [])
-    return (
-        [{key: value for key, value in step.items() if key != "trim_offsets"} for step in steps] == _SMOLLM
-        and (tokenizer.post_processor or {}).get("type", "ByteLevel") == "ByteLevel"  # any other may add tokens
-        and not (tokenizer.model.byte_fallback or tokenizer.model.ignore_merges)
-        and not any(token.lstrip or token.rstrip or token.single_word for token in tokenizer.added_tokens)
-    )
+    steps = [{key: value for key, value in step.items() if key != "trim_offsets"} for step in steps]
+    return next((name for name, known in _PRE_TOKENIZERS.items() if steps == known), None)
 
 
 def _text(token: Any) -> str:
     return str(token.get("content") if isinstance(token, dict) else token)
 
 
-def _read(path: Path, shape: type[T]) -> T:
+def _read(path: Path, shape: type[T] | UnionType) -> T:
     try:
         return msgspec.json.decode(path.read_bytes(), type=shape)
     except OSError as error:
         raise refusal(f"{path.name}: {error.strerror}") from None
     except msgspec.ValidationError as error:
         reason = ": ".join(filter(None, (path.name, *explain(error))))
-        raise refusal(f"it is not of the supported Llama kind ({reason})") from None
+        raise refusal(f"it is not of a supported kind ({reason})") from None
     except ValueError as error:
         raise refusal(f"{path.name}: {error}") from None

@@ -1,4 +1,4 @@
-"""A Llama-architecture safetensors folder, converted once to a GGUF file.
+"""A safetensors folder with a Llama or a dense Granite 4.0, converted once to a GGUF file.
 
 Matrices are stored as Q8_0. That loses next to nothing, and conda-forge's CPU builds, which have no
 instructions for 16-bit floats, run it three times as fast as F16.
@@ -8,7 +8,8 @@ import hashlib
 import logging
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from proxy.engine.checkpoint import DESCRIPTION_FILES, Checkpoint, Config, read_checkpoint, refusal
+from proxy.engine.checkpoint import DESCRIPTION_FILES, Checkpoint, Config, GraniteConfig, read_checkpoint, refusal
 from proxy.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,7 @@ def _write(path: Path, checkpoint: Checkpoint, weights: Sequence[Path]) -> None:
     """Tensors are declared first and then written one at a time, so memory holds only the largest."""
     config = checkpoint.config
     tensors = _named_tensors(weights, config)
-    writer = gguf.GGUFWriter(path, "llama")
+    writer = gguf.GGUFWriter(path, "granite" if isinstance(config, GraniteConfig) else "llama")
     _add_architecture(writer, config)
     _add_vocabulary(writer, checkpoint)
     for name, tensor in tensors.items():
@@ -75,13 +76,25 @@ def _named_tensors(weights: Sequence[Path], config: Config) -> dict[str, LocalTe
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     tensors = {}
     for file in weights:
-        for name, tensor in SafetensorsLocal(file).tensors.items():
+        for name, tensor in _as_in_a_llama(SafetensorsLocal(file).tensors):
             if name.endswith("rotary_emb.inv_freq"):  # derived from rope_theta
                 continue
             if not (renamed := names.get_name(name, try_suffixes=(".weight",))) or tensor.dtype not in _FLOATS:
                 raise refusal(f"{file.name} has an unexpected tensor, {name} of type {tensor.dtype}")
             tensors[renamed] = tensor
     return tensors
+
+
+def _as_in_a_llama(tensors: dict[str, LocalTensor]) -> Iterator[tuple[str, LocalTensor]]:
+    """Granite has other names for the feed-forward matrices, and stores the gate's rows above those of `up`."""
+    for name, tensor in tensors.items():
+        if "shared_mlp.input_linear" not in name:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor
+            continue
+        whole, shape = tensor.data_range, (tensor.shape[0] // 2, *tensor.shape[1:])
+        for position, part in enumerate(("mlp.gate_proj", "mlp.up_proj")):
+            half = replace(whole, offset=whole.offset + position * whole.size // 2, size=whole.size // 2)
+            yield name.replace("shared_mlp.input_linear", part), replace(tensor, shape=shape, data_range=half)
 
 
 def _stored_type(tensor: LocalTensor) -> gguf.GGMLQuantizationType:
@@ -119,20 +132,26 @@ def _add_architecture(writer: gguf.GGUFWriter, config: Config) -> None:
     writer.add_rope_dimension_count(_head_size(config))
     writer.add_rope_freq_base((config.rope_parameters or config).rope_theta)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    if isinstance(config, GraniteConfig):
+        writer.add_attention_scale(config.attention_multiplier)
+        writer.add_embedding_scale(config.embedding_multiplier)
+        writer.add_residual_scale(config.residual_multiplier)
+        writer.add_logit_scale(config.logits_scaling)
 
 
 def _add_vocabulary(writer: gguf.GGUFWriter, checkpoint: Checkpoint) -> None:
     tokenizer, kinds = checkpoint.tokenizer, gguf.TokenType
     known = {number: (text, kinds.NORMAL) for text, number in tokenizer.model.vocab.items()}
     for added in tokenizer.added_tokens:
-        known[added.id] = added.content, kinds.CONTROL if added.special else kinds.USER_DEFINED
+        is_control = added.special or (added.content.startswith("<|") and added.content.endswith("|>"))  # as llama.cpp
+        known[added.id] = added.content, kinds.CONTROL if is_control else kinds.USER_DEFINED
     size = checkpoint.config.vocab_size
     ids = {text: number for number, (text, _) in known.items()}
     if max(known) >= size or checkpoint.eos not in ids:
         raise refusal("its tokenizer does not fit its configuration")
     tokens = [known.get(number, (f"[PAD{number}]", kinds.UNUSED)) for number in range(size)]
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(checkpoint.pre_tokenizer)
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([kind for _, kind in tokens])
     writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer.model.merges])

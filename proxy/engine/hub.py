@@ -1,46 +1,55 @@
-"""Models from Hugging Face. Its library does the caching, the resuming and the progress bars."""
+"""Models from Hugging Face. Its library does the caching, the resuming and the progress bars.
+
+Files are chosen by the rules of llama.cpp's `-hf`, which are in its common/download.cpp.
+"""
 
 import logging
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 
 import huggingface_hub as hub
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from proxy.engine.checkpoint import DESCRIPTION_FILES, read_checkpoint
+from proxy.engine.files import ModelFiles
 from proxy.errors import SetupError
 
 log = logging.getLogger(__name__)
 
 _DEFAULT_QUANTS = ("Q4_K_M", "Q8_0")
 _SHARD = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$")
+_NO_MODEL = re.compile(r"(?i:mmproj|imatrix)|(mtp|dflash|eagle3|dspark)-")  # the last four are draft models
+_BITS = re.compile(r"[-.][a-z_]*(\d+)\w*$", re.IGNORECASE)
 
 
-def download(repository: str, quant: str | None) -> Path:
-    """The first GGUF file of the chosen quantization, or else the folder of a safetensors model."""
+def download(repository: str, quant: str | None, revision: str | None, wants_projector: bool) -> ModelFiles:
+    """Fetch the GGUF files of the chosen quantization, or else the folder of a safetensors model."""
     try:
-        files, offline = _list(repository)
+        files, offline = _list(repository, revision)
+        fetch = partial(_fetch, repository, revision, offline)
         if ggufs := choose_gguf(files, quant):
-            return _fetch(repository, ggufs, offline) / ggufs[0]
+            projector = choose_projector(files, ggufs[0]) if wants_projector else None
+            folder = fetch([*ggufs, projector] if projector else ggufs)
+            return ModelFiles(folder / ggufs[0], folder / projector if projector else None)
         if not (weights := [name for name in files if name.endswith(".safetensors") and "/" not in name]):
-            raise SetupError("the repository has neither GGUF nor safetensors files")
-        description = [name for name in files if name in DESCRIPTION_FILES]
-        read_checkpoint(_fetch(repository, description, offline))  # refuse before the large download
-        return _fetch(repository, weights, offline)
+            raise SetupError("the repository has neither a GGUF model nor safetensors files")
+        read_checkpoint(fetch([name for name in files if name in DESCRIPTION_FILES]))  # before the large download
+        return ModelFiles(fetch(weights))
     except Exception as error:  # the library's errors have no common base, and differ between its versions
         raise SetupError(f"model {repository}: {error}") from None
 
 
 def choose_gguf(files: Sequence[str], quant: str | None) -> list[str]:
-    """All shards of one model, in order. None where the repository has no GGUF and none was asked for."""
+    """Return all shards of one model, in order, or none where the repository has no GGUF and none was asked for."""
     models: dict[str, list[str]] = {}
     for name in sorted(files):
-        if name.endswith(".gguf") and not re.search("mmproj|imatrix", name, re.IGNORECASE):
+        if name.endswith(".gguf") and not _NO_MODEL.search(PurePosixPath(name).name):
             models.setdefault(_SHARD.sub("", name), []).append(name)
     for wanted in [quant] if quant else _DEFAULT_QUANTS:
-        ending = re.compile(rf"(^|[-_./]){re.escape(wanted.removesuffix('.gguf'))}$", re.IGNORECASE)
-        if matching := [model for model in models if ending.search(model)]:
+        word = re.compile(rf"(^|[-_./]){re.escape(wanted.removesuffix('.gguf'))}($|[-.])", re.IGNORECASE)
+        if matching := [model for model in models if word.search(model)]:
             return models[min(matching, key=len)]
     if not quant and len(models) <= 1:
         return next(iter(models.values()), [])
@@ -48,18 +57,33 @@ def choose_gguf(files: Sequence[str], quant: str | None) -> list[str]:
     raise SetupError(f"{problem}. The repository's GGUF files: {', '.join(models) or 'none'}")
 
 
-def _list(repository: str) -> tuple[list[str], bool]:
-    """The repository's files, and whether they had to be taken from the cache."""
+def choose_projector(files: Sequence[str], model: str) -> str | None:
+    """Return the projector that is nearest to `model`: in its folder or above, and then by bits for each weight."""
+    folders = PurePosixPath(model).parents
+    candidates = [
+        (folders.index(path.parent), abs(_bits(str(path)) - _bits(model)), str(path))
+        for path in map(PurePosixPath, files)
+        if path.suffix == ".gguf" and "mmproj" in path.name.lower() and path.parent in folders
+    ]
+    return min(candidates)[-1] if candidates else None
+
+
+def _bits(name: str) -> int:
+    return int(found[1]) if (found := _BITS.search(_SHARD.sub("", name))) else 0
+
+
+def _list(repository: str, revision: str | None) -> tuple[list[str], bool]:
+    """Return the repository's files, and whether they had to be taken from the cache."""
     try:  # list_repo_files would retry for half a minute on a machine that is offline
-        return [file.rfilename for file in hub.model_info(repository).siblings or ()], False
+        return [file.rfilename for file in hub.model_info(repository, revision=revision).siblings or ()], False
     except Exception as error:
         try:
-            folder = _fetch(repository, [], offline=True)
+            folder = _fetch(repository, revision, True, [])
         except LocalEntryNotFoundError:
             raise error from None
         log.warning("Hugging Face does not list %s now, so the cached copy is used", repository)
         return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()], True
 
 
-def _fetch(repository: str, files: list[str], offline: bool) -> Path:
-    return Path(hub.snapshot_download(repository, allow_patterns=files, local_files_only=offline))
+def _fetch(repository: str, revision: str | None, offline: bool, files: list[str]) -> Path:
+    return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=files, local_files_only=offline))

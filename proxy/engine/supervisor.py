@@ -150,6 +150,8 @@ class Supervisor:
                 if line := (await output.readline()).decode(errors="replace").rstrip():
                     self._last_lines.append(line[:300])
                     log.debug("engine: %s", line)
+                    if not self._first_start.done() and (warning := self._launch.warning_for(line)):
+                        log.warning("%s", warning)
 
 
 def _free_port() -> int:

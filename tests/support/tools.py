@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+MODELS = ROOT / ".tools" / "cache"
 BUILDS = ("b6441", "b7880", "b8224", "b8646", "b9222")
 NEWEST = BUILDS[-1]
 
@@ -24,7 +25,9 @@ MINIMAX = "MiniMax-M2.jinja"
 
 def require(present, what):
     if not present:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is missing; `make test` installs it if it can")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{what} is missing; scripts/get-test-tools installs it, or says how to"
+        )
 
 
 def llama_server(build=NEWEST):

@@ -1,0 +1,24 @@
+"""The files that an engine loads."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from proxy.errors import SetupError
+
+
+class ModelFiles(NamedTuple):
+    weights: Path
+    projector: Path | None = None
+    """What turns images and sounds into the model's input."""
+
+
+def checked_gguf(path: Path, setting: str, advice: str = "") -> Path:
+    """Return the absolute path of a GGUF file, or raise a SetupError that begins with `setting`."""
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise SetupError(f"{setting}: {error.strerror}") from None
+    if magic != b"GGUF":
+        raise SetupError(f"{setting}: not a GGUF file{advice}")
+    return path.absolute()
