@@ -5,7 +5,7 @@ import pytest
 from tests.support import tools
 from tests.support.chat import request_for, tool, user
 from tests.support.scripted_model import write_model
-from tests.support.servers import gateway_for
+from tests.support.servers import gateway_for, wait_until
 
 CHATML = {"<|im_start|>": True, "<|endoftext|>": True}
 MISTRAL = """{{ bos_token }}{% for m in messages %}
@@ -47,4 +47,4 @@ def test_tokens_of_another_shape_are_learned_and_cost_a_request_only_where_they_
         harmless = prompt_tokens(server, f"[/TEXT]<b><ab>[TEXT] {cue}")
         assert lookups() == before > 0
         assert prompt_tokens(server, f"[/INST]<s></s>[INST] {cue}") == harmless
-        assert lookups() == before + 1
+        assert wait_until(lambda: lookups() - before) == 1

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support import tools
 from tests.support.programs import program
-from tests.support.servers import backend, gateway, gateway_for, scripted
+from tests.support.servers import backend, gateway, gateway_for, scripted, wait_until
 
 
 def app_of(handler):
@@ -226,4 +226,4 @@ def test_llama_servers_web_ui_holds_a_chat(model):
             expect(page.locator("button[type=submit]")).to_be_enabled(timeout=60_000)
             page.locator("textarea").press("Enter")
             expect(page.get_by_text(answer, exact=True)).to_be_visible(timeout=60_000)
-        assert server.metric('truestream_requests_total{outcome="ok",route="chat"}') == 2
+        wait_until(lambda: 'truestream_requests_total{outcome="ok",route="chat"} 2.0' in server.call("/metrics")[1])

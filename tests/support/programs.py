@@ -1,4 +1,4 @@
-"""The programs that deployments use: Debian's on PATH, and conda-forge's in .tools."""
+"""The programs that deployments use: those in .tools, or else on PATH."""
 
 import os
 import shutil
@@ -12,7 +12,8 @@ CHART = ROOT / "deploy" / "helm"
 
 
 def program(name):
-    folders = [ROOT / ".tools" / "deploy" / "bin", Path(sys.executable).parent, os.environ["PATH"]]
+    ours = (ROOT / ".tools" / folder / "bin" for folder in ("deploy", "prometheus", "chromium"))
+    folders = [*ours, Path(sys.executable).parent, os.environ["PATH"]]
     require(found := shutil.which(name, path=os.pathsep.join(map(str, folders))), name)
     return found
 

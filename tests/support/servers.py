@@ -92,8 +92,19 @@ class Server:
         return float(re.search(rf"^{re.escape(series)} (\S+)$", self.call("/metrics")[1], re.MULTILINE)[1])
 
 
+class Gateway(Server):
+    @property
+    def log(self):
+        """A request is logged just after its last byte has left, in the same step of the event loop.
+
+        So once the gateway has answered a probe, the log holds every request whose answer has been read.
+        """
+        self.call("/healthz")
+        return super().log
+
+
 @contextmanager
-def serving(program, port=None, ready="/health", patience=60, env=None, cwd=None, takes_port=True):
+def serving(program, port=None, ready="/health", patience=60, env=None, cwd=None, takes_port=True, kind=Server):
     port = port or free_port()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("TRUESTREAM_")}
     with tempfile.TemporaryFile() as log:
@@ -105,7 +116,7 @@ def serving(program, port=None, ready="/health", patience=60, env=None, cwd=None
             cwd=cwd,
             start_new_session=True,
         )
-        server = Server(process, port, log)
+        server = kind(process, port, log)
         try:
             wait_until(lambda: process.poll() is not None or server.call(ready)[0] == 200, patience)
             assert process.poll() is None, server.log
@@ -137,7 +148,7 @@ def localai(behind, version="v4.1.3", *flags):
 
 
 def gateway(*flags, **options):
-    return serving([*TRUESTREAM, "serve", *flags], **options)
+    return serving([*TRUESTREAM, "serve", *flags], kind=Gateway, **options)
 
 
 @contextmanager
