@@ -3,17 +3,18 @@
 from proxy.buffers import text_buffer
 from proxy.events import CallEnded, Content, Event, FinishReason
 from proxy.logprobs import Logprobs
-from proxy.parse import JsonAnswer, StopFilter
+from proxy.parse import EndAfterCalls, JsonAnswer, StopFilter
 from proxy.schema import Contract
 from proxy.turn import Turn
 
 
 class Answer:
-    def __init__(self, turn: Turn, contract: Contract) -> None:
+    def __init__(self, turn: Turn, contract: Contract, ends_after_calls: bool = False) -> None:
         self.logprobs = None if turn.top_logprobs is None else Logprobs(turn.top_logprobs)
         self.stopped: str | None = None
         """The stop string that has ended the answer, which must still be finished."""
         self._stops = StopFilter(turn.stop) if turn.stop else None
+        self._after_calls = EndAfterCalls() if ends_after_calls else None
         self._json = JsonAnswer(contract.answer.types) if contract.answer and not turn.begun_answer else None
         self._content = text_buffer() if contract.is_binding else None  # kept only where it may be refused
         self._called = False
@@ -23,7 +24,14 @@ class Answer:
         """As the model wrote it, for showing to the model."""
         return self._content.getvalue() if self._content else ""
 
+    @property
+    def is_over(self) -> bool:
+        """Whether the gateway has ended the answer, so that nothing more is wanted of the model."""
+        return bool(self.stopped or (self._after_calls and self._after_calls.has_ended))
+
     def feed(self, events: list[Event], is_last: bool = False) -> list[Event]:
+        if self._after_calls:
+            events = self._after_calls.feed(events)
         if stops := self._stops:
             events = stops.feed(events) + (stops.flush() if is_last else [])
             self.stopped = stops.matched
@@ -40,9 +48,9 @@ class Answer:
         """`cut` says that the token limit ended the text, not the model."""
         events = self.feed(events, is_last=True)
         if self._json:
-            rest = self._json.finish(cut and not self.stopped)
+            rest = self._json.finish(cut and not self.is_over)
             events += self.logprobs.attach(rest) if self.logprobs else rest
         return events
 
     def reason(self, cut: bool) -> FinishReason:
-        return "length" if cut and not self.stopped else "tool_calls" if self._called else "stop"
+        return "length" if cut and not self.is_over else "tool_calls" if self._called else "stop"

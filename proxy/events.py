@@ -31,8 +31,10 @@ class Repair(StrEnum):
     OTHER_SYNTAX = "other_syntax"
     STRAY_CLOSER = "stray_closer"
     SURPLUS_CALL = "surplus_call"
+    TEXT_AFTER_CALLS = "text_after_calls"
     TEXT_AROUND_JSON = "text_around_json"
     UNESCAPED_CONTROL = "unescaped_control"
+    WITHHELD_CALL = "withheld_call"
 
     CONTROL_TEXT = "control_text"  # docs/llama-server.md
 

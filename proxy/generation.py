@@ -14,7 +14,14 @@ from proxy.events import Event, Express, Finished, Progress, Reasoning, Repair, 
 from proxy.parse import Parser
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
-from proxy.steering import fitted_to_own_grammar, may_steer, progress_fields, sampling_fields, wants_progress
+from proxy.steering import (
+    fitted_to_own_grammar,
+    may_steer,
+    progress_fields,
+    sampling_fields,
+    wants_progress,
+    with_tool_choice_in_words,
+)
 from proxy.turn import Json, Turn
 
 
@@ -22,7 +29,7 @@ class Rendering:
     """The prompt of a turn, in which what users and tools have said stays text."""
 
     def __init__(self, llama: Llama, turn: Turn) -> None:
-        marked, self._mark = llama.control_text.marked(turn)
+        marked, self._mark = llama.control_text.marked(with_tool_choice_in_words(turn))
         self.prompt = fitted_to_own_grammar(llama.templates.prompter(turn).prompt(marked), turn)
         self._llama = llama
 
@@ -46,7 +53,7 @@ class Generation:
     def __init__(self, llama: Llama, line: Line, turn: Turn, contract: Contract, settings: Settings) -> None:
         self._rendering = Rendering(llama, turn)
         prompt = self._prompt = self._rendering.prompt
-        self.answer = Answer(turn, contract)
+        self.answer = Answer(turn, contract, ends_after_calls=prompt.describes_tools)
         self.starts_in_reasoning = prompt.start is Start.REASONING
         self._llama = llama
         self._line = line
@@ -97,7 +104,8 @@ class Generation:
 
     def _request(self, prompt: str | Spelled) -> Json:
         turn, written = self._turn, self._text.getvalue()
-        grammar = self._steering.grammar(self._prompt.dialect, self._start) if self._steering else None
+        steering = self._steering
+        grammar = steering.grammar(self._prompt.dialect, self._start, turn.withheld_names) if steering else None
         fields = sampling_fields(turn.sampling, grammar)
         fields["prompt"] = _continued(prompt, written)
         fields["preserved_tokens"] = self._prompt.dialect.tokens
@@ -105,7 +113,7 @@ class Generation:
             fields["n_predict"] = turn.max_tokens - (self._earlier.completion if self._earlier else 0)
         if turn.top_logprobs is not None:
             fields["n_probs"] = max(turn.top_logprobs, 1)
-        if turn.stop:
+        if turn.stop or self._prompt.describes_tools:
             fields["timings_per_token"] = True  # we will hang up before the last event brings them
         return fields
 
@@ -124,7 +132,7 @@ class Generation:
             if self._reports and not piece.stop:
                 fields = progress_fields(self._turn, piece.prompt_progress, piece.timings)
                 events += [Progress(fields)] if fields else []
-            if piece.stop or self.answer.stopped:
+            if piece.stop or self.answer.is_over:
                 self._is_finished = True
                 return events + self._ending(piece)
             if self._budget is not None and text and self._has_thought_for(self._budget):
@@ -156,7 +164,8 @@ class Generation:
         """Close the reasoning. A model that opens it again is led straight to the answer, and then left alone."""
         dialect, self._interruptions = self._prompt.dialect, self._interruptions + 1
         may_call = self._turn.offered_tools and self._interruptions == 1
-        events = self._parse(dialect.end_of_reasoning() if may_call else dialect.way_to_answer(Start.REASONING))
+        closer = self._prompt.closing.after(self._prompt.text + self._text.getvalue())
+        events = self._parse(closer if may_call else closer + dialect.way_to_answer(Start.CONTENT))
         self._start = Start.CONTENT if may_call else Start.MID_ANSWER
         if self._interruptions > 1:
             self._budget = None

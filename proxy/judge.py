@@ -31,6 +31,10 @@ class Violation(ModelOutputError):
         self.call = call
 
 
+class WithheldCall(Violation):
+    """The model has called a tool that it was shown only for the sake of the prompt cache."""
+
+
 class Judge:
     """Lets events through until one breaks the contract. From then on `violation` is set.
 
@@ -42,6 +46,7 @@ class Judge:
         self._contract = contract
         self._choice = turn.tool_choice
         self._offered = contract.strictness
+        self._withheld = turn.withheld_names
         self._content = text_buffer()
         self._content.write(turn.begun_answer)
         self._name = ""
@@ -107,11 +112,13 @@ class Judge:
         match event:
             case CallStarted(name):
                 self._name, self._arguments = name, text_buffer()
-                self._surplus = self._calls > 0 and not self._choice.parallel
+                is_withheld = name in self._withheld
+                self._surplus = self._calls > 0 and (is_withheld or not self._choice.parallel)
                 if self._surplus:
-                    return [Repaired(Repair.SURPLUS_CALL)]
+                    return [Repaired(Repair.WITHHELD_CALL if is_withheld else Repair.SURPLUS_CALL)]
                 if name not in self._offered:
-                    raise Violation(f"the model called {name}, which tool_choice does not allow", "tool_choice_ignored")
+                    kind = WithheldCall if is_withheld else Violation
+                    raise kind(f"the model called {name}, which tool_choice does not allow", "tool_choice_ignored")
             case CallEnded() if self._surplus:
                 return []
             case CallEnded():

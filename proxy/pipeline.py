@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
-from itertools import count
 
 import msgspec
 
@@ -14,11 +13,11 @@ from proxy.account import Account
 from proxy.backends import Pool, Route, Service, first_up, in_order_for
 from proxy.delivery import Delivery
 from proxy.errors import BackendError, BusyError, RequestError
-from proxy.events import Batches, Event, Finished, Outlet, Usage
+from proxy.events import Batches, Event, Finished, Outlet, Repair, Repaired, Usage
 from proxy.generation import Generation, Rendering
-from proxy.judge import Judge, Violation
+from proxy.judge import Judge, Violation, WithheldCall
 from proxy.relay import Relay
-from proxy.schema import Contract, check_sizes, contract_for
+from proxy.schema import Compiled, Contract, check_sizes, compiled_answer, contract_for
 from proxy.settings import Settings
 from proxy.turn import Turn
 
@@ -39,7 +38,7 @@ class Pipeline:
         """
         service = self.pool.services.named(name)
         account.model = account.served_name = service.name
-        turn = self._prepared(service, turn)
+        turn, answer = await self._prepared(service, turn)
         replicas = in_order_for(turn, service.replicas)
         while True:
             before = account.age
@@ -49,7 +48,7 @@ class Pipeline:
             route = account.take.follow(route, service) if account.take else route
             account.seat, has_begun = seat, False
             try:
-                async with aclosing(await self._choices(route, turn, streamed, account, outlet)) as batches:
+                async with aclosing(await self._choices(route, turn, answer, streamed, account, outlet)) as batches:
                     async for batch in batches:
                         has_begun = True
                         yield batch
@@ -66,11 +65,11 @@ class Pipeline:
     async def count_tokens(self, name: str, turn: Turn, account: Account) -> int:
         """Of the prompt. A chat route has no way to count but to read it and write one token."""
         service = self.pool.services.named(name)
-        prepared = self._prepared(service, turn)
+        prepared, _ = await self._prepared(service, turn)
         backend = first_up(in_order_for(prepared, service.replicas))
         route = await backend.route(service.backend_model or name, service.advice, account.headers)
         if llama := route.model.raw_path(prepared):
-            return await llama.count(route.raw, await Rendering(llama, prepared).spelled(route.raw))
+            return await llama.count(route.raw, await Rendering(llama, self._for_raw_path(prepared)).spelled(route.raw))
         unbound = replace(prepared, answer=None, tool_choice=replace(turn.tool_choice, required=False), max_tokens=1)
         async with aclosing(self.run(name, unbound, False, account)) as batches:
             async for _ in batches:
@@ -79,22 +78,31 @@ class Pipeline:
             raise BackendError("the backend does not count tokens")
         return account.usage.prompt
 
-    def _prepared(self, service: Service, turn: Turn) -> Turn:
+    async def _prepared(self, service: Service, turn: Turn) -> tuple[Turn, Compiled | None]:
+        """Return the turn as any backend is to get it, and the schema of its answer."""
         check_sizes(turn)
         for defaults in service.defaults:
             turn = turn.with_defaults(defaults)
         if turn.thinking.budget is None and self._settings.reasoning_budget >= 0:
             turn = replace(turn, thinking=replace(turn.thinking, budget=self._settings.reasoning_budget))
-        return steering.with_schema_in_words(turn) if self._settings.schema_in_prompt else turn
+        if (answer := await compiled_answer(turn)) and self._settings.schema_in_prompt:
+            turn = steering.with_schema_in_words(turn, answer)
+        # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
+        return (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)
+
+    def _for_raw_path(self, turn: Turn) -> Turn:
+        """Where our grammar enforces `tool_choice`, the prompt's list of tools need not change with it."""
+        return replace(turn, shows_all_tools=True) if self._settings.grammar and steering.may_steer(turn) else turn
 
     async def _choices(
-        self, route: Route, turn: Turn, streamed: bool, account: Account, outlet: Outlet | None
+        self, route: Route, turn: Turn, answer: Compiled | None, streamed: bool, account: Account, outlet: Outlet | None
     ) -> Batches:
         settings, llama = self._settings, route.model.raw_path(turn)
         account.path = "raw" if llama else "relay"
+        turn = self._for_raw_path(turn) if llama else turn
         dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else Relay.dialect()
         with account.own_work():
-            contract = await contract_for(turn, dialect, settings.strict_tools)
+            contract = await contract_for(turn, answer, dialect, settings.strict_tools)
         # Only an answer that nobody has seen yet can be tried again.
         is_held = not streamed or (settings.hold_until_valid and contract.is_binding)
         is_held = is_held or (turn.tool_choice.required and Relay.ignores_tool_choice(route.model))
@@ -115,11 +123,12 @@ class Pipeline:
         index: int,
         outlet: Outlet | None,
     ) -> Batches:
-        settings, spent = self._settings, Usage()
+        settings, spent, retries = self._settings, Usage(), 0
         violation: Violation | None = None
-        for number in count():
+        kept: list[Event] = []  # of an attempt that was not wrong, and that a stream would have delivered
+        while True:
             try:
-                attempt = self._attempt(route, turn, contract, is_held, is_retry=number > 0)
+                attempt = self._attempt(route, turn, contract, is_held, is_retry=retries > 0)
                 judge = Judge(turn, contract, attempt.starts_in_reasoning)
                 delivery = Delivery(attempt, judge, account, settings.max_held_characters, is_held, outlet)
                 async with aclosing(attempt.events(delivery.express)) as batches:
@@ -128,15 +137,20 @@ class Pipeline:
                         if judge.violation:
                             break
                 if not (violation := judge.violation):
-                    held = [_with_usage(event, spent) for event in delivery.held]
+                    held = [_with_usage(event, spent) for event in (*kept, *delivery.held)]
                     account.note(held)
                     yield index, held
                     return
-                if not is_held or number == settings.retries:
+                spent += attempt.usage
+                if isinstance(violation, WithheldCall):
+                    kept = [*delivery.held, Repaired(Repair.WITHHELD_CALL)]
+                    turn = replace(turn, shows_all_tools=False)
+                    continue
+                if not is_held or retries == settings.retries:
                     raise violation
+                retries += 1
                 metrics.retries.inc()
                 account.rejections.append(str(violation))
-                spent += attempt.usage
                 turn = steering.with_correction(turn, attempt.answer.content, violation)
             except RequestError as error:
                 raise violation or error from None  # the client is not to blame for a correction that does not fit

@@ -1,34 +1,72 @@
-"""What the backend is asked, beyond the client's own messages: the schema in words, the grammar, a correction."""
+"""What the backend is asked, beyond the client's own messages: instructions in words, the grammar, a correction."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from proxy.dialects import Start
 from proxy.errors import RequestError
 from proxy.judge import Violation
 from proxy.prompt import Prompt
+from proxy.schema import Compiled
 from proxy.turn import Json, Message, Turn
 
 _BANNED = -100
+# Characters. Small models answer better when the schema comes before a question. A longer text comes first, so that
+# it stays in the backend's cache when it is sent again with another schema.
+_SHORT = 1000
 
 
-def with_schema_in_words(turn: Turn) -> Turn:
-    """Few templates show the schema. It goes into the last user message, which leaves the cached prompt before it."""
-    if not turn.answer:
-        return turn
-    words = "Give your final answer as" if turn.tools else "Answer with"
-    if turn.answer.is_any_object:
-        words += " one JSON object."
-    else:
-        words += f" JSON that follows this JSON Schema:\n{json.dumps(turn.answer.schema, ensure_ascii=False)}"
-    messages = list(turn.messages)
-    for index, message in reversed(list(enumerate(messages))):
+def with_schema_in_words(turn: Turn, answer: Compiled) -> Turn:
+    """Add the schema to the user message at which it was first asked for, so that no later turn moves it.
+
+    The history tells which that is: since then, every answer has been JSON of this schema.
+    """
+    words = f"{'Give your final answer as' if turn.tools else 'Answer with'} {answer.outline}"
+    if turn.answer and turn.answer.description:
+        words += f"\n{turn.answer.description}"
+    place = None
+    for index in reversed(range(len(turn.messages))):
+        message = turn.messages[index]
         if message.role == "user":
-            messages[index] = replace(message, content=f"{message.content}\n\n{words}")
-            return replace(turn, messages=tuple(messages))
-    return _with_messages(turn, Message("user", words))
+            place = index
+        elif place is not None and _is_other_answer(message, answer):
+            break
+    if place is None:
+        return _with_messages(turn, Message("user", words))
+    message = turn.messages[place]
+    is_first = len(message.content) <= _SHORT and not message.media
+    return _with_content(turn, place, f"{words}\n\n{message.content}" if is_first else f"{message.content}\n\n{words}")
+
+
+def _is_other_answer(message: Message, answer: Compiled) -> bool:
+    """Tell at a glance whether `message` is an answer that was not given under this schema."""
+    text = message.content.rpartition("</think>")[2].strip()
+    if message.role != "assistant" or message.calls or not text:
+        return False
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return not text.startswith(("{", "["))  # the token limit may have cut it
+    return not answer.resembles(value)
+
+
+def with_tool_choice_in_words(turn: Turn) -> Turn:
+    """Say at the very end which of the tools on show may be called. A call that is forced needs no words."""
+    said = [index for index, message in enumerate(turn.messages) if message.role in ("user", "tool")]
+    if not (turn.withheld_names and said) or turn.tool_choice.required:
+        return turn
+    names = ", ".join(tool.name for tool in turn.offered_tools)
+    words = f"Only these tools can be used now: {names}." if names else "Answer without calling a tool."
+    return _with_content(turn, said[-1], f"{turn.messages[said[-1]].content}\n\n{words}")
+
+
+def _with_content(turn: Turn, index: int, content: str) -> Turn:
+    messages = list(turn.messages)
+    messages[index] = replace(messages[index], content=content)
+    return replace(turn, messages=tuple(messages))
 
 
 def with_correction(turn: Turn, written: str, violation: Violation) -> Turn:

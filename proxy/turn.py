@@ -35,6 +35,7 @@ class AnswerSchema:
     strict: bool
     path: str
     name: str = "answer"
+    description: str = ""
 
     @property
     def is_any_object(self) -> bool:
@@ -88,6 +89,8 @@ class Turn:
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = ToolChoice()
+    shows_all_tools: bool = False
+    """Whether the prompt lists even those that `tool_choice` rules out, which keeps the backend's prompt cache."""
     answer: AnswerSchema | None = None
     thinking: Thinking = Thinking()
     template_variables: Mapping[str, Any] = field(default_factory=dict)
@@ -122,14 +125,29 @@ class Turn:
         )
 
     @property
+    def wants_json(self) -> bool:
+        """A forced call leaves no room for an answer."""
+        return bool(self.answer) and not self.tool_choice.required
+
+    @property
     def first_media(self) -> Media | None:
         return next((message.media[0] for message in self.messages if message.media), None)
 
     @property
     def offered_tools(self) -> tuple[Tool, ...]:
-        """The model is shown only the tools that it may call."""
+        """The tools that the model may call."""
         names = self.tool_choice.names
         return tuple(tool for tool in self.tools if names is None or tool.name in names)
+
+    @property
+    def shown_tools(self) -> tuple[Tool, ...]:
+        return self.tools if self.shows_all_tools else self.offered_tools
+
+    @property
+    def withheld_names(self) -> tuple[str, ...]:
+        """The tools that the model sees and may not call."""
+        names = self.tool_choice.names
+        return () if names is None else tuple(tool.name for tool in self.shown_tools if tool.name not in names)
 
     @property
     def begun_answer(self) -> str:

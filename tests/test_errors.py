@@ -119,13 +119,17 @@ async def test_a_remote_reference_is_never_fetched(connect, aiohttp_raw_server):
     assert not fetched
 
 
-async def test_the_schema_is_shown_in_the_last_user_message_and_a_retry_says_what_was_wrong(connect):
+async def test_the_schema_is_shown_with_its_description_and_a_retry_says_what_was_wrong(connect):
     template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
     client = await connect(TOKEN.replace(b"Hi", b"{}"), END, template=template)
     messages = [{"role": "system", "content": "s"}, {"role": "user", "content": "u"}]
-    await client.post("/chat/completions", json=request_for(messages, **schema_format({"required": ["é"]})))
+    asked = schema_format({"required": ["é"]})
+    asked["response_format"]["json_schema"]["description"] = "A letter."
+    await client.post("/chat/completions", json=request_for(messages, **asked))
     first, second, _ = (sent["prompt"] for sent in client.received)
-    assert first == '[system]s[user]u\n\nAnswer with JSON that follows this JSON Schema:\n{"required": ["é"]}'
+    assert (
+        first == '[system]s[user]Answer with a JSON object with these keys:\n- "é" (value of any type)\nA letter.\n\nu'
+    )
     assert second.startswith(first + "[assistant]{}[user]")
     assert "'é' is a required property" in second
 

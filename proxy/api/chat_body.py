@@ -71,6 +71,7 @@ class AllowedTools(Struct, tag="allowed_tools"):
 
 class _JsonSchema(Struct):
     name: str | None = None
+    description: str | None = None
     schema: Json | bool | None = None
     strict: bool | None = None
 

@@ -74,7 +74,7 @@ class ChatReply:
         self._head: Json = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": model}
         self._chunk = self._head | {"object": "chat.completion.chunk"}
         reasoning_format = request.reasoning_format or reasoning_format
-        if reasoning_format == "inline" and request.turn.answer:  # or the content would not be the JSON
+        if reasoning_format == "inline" and request.turn.wants_json:  # or the content would not be the JSON
             reasoning_format = "reasoning_content"
         self._choices = [_Choice(index, reasoning_format) for index in range(request.turn.choices)]
         self._repeats_frames = request.turn.top_logprobs is None and reasoning_format != "none"

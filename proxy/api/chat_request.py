@@ -92,7 +92,7 @@ def _read(fields: Json) -> ChatRequest:
         messages=tuple(_message(message, given, index) for index, (message, given) in messages),
         tools=tools,
         tool_choice=choice,
-        answer=None if choice.required else _answer(request),  # a forced call leaves no room for an answer
+        answer=_answer(request),
         thinking=_thinking(request, variables),
         template_variables=variables,
         max_tokens=_max_tokens(request),
@@ -187,7 +187,7 @@ def _answer(request: Body) -> AnswerSchema | None:
         return None if request.json_schema is None else AnswerSchema(request.json_schema, False, "json_schema")
     if (named := asked.json_schema) and named.schema is not None:
         path = "response_format.json_schema.schema"
-        return AnswerSchema(named.schema, bool(named.strict), path, named.name or "answer")
+        return AnswerSchema(named.schema, bool(named.strict), path, named.name or "answer", named.description or "")
     if asked.schema is not None:
         return AnswerSchema(asked.schema, False, "response_format.schema")
     if asked.type == "json_schema":

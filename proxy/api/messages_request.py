@@ -107,7 +107,7 @@ def read_request(body: bytes) -> MessagesRequest:
         messages=tuple(messages),
         tools=tools,
         tool_choice=choice,
-        answer=None if choice.required else _answer(request),
+        answer=_answer(request),
         thinking=_thinking(request, shared.thinking),
         max_tokens=request.max_tokens,
         stop=tuple(filter(None, request.stop_sequences)),

@@ -40,6 +40,7 @@ class _Choice(Struct):
 class _Format(Struct):
     type: Literal["text", "json_object", "json_schema"] = "text"
     name: str | None = None
+    description: str | None = None
     schema: Json | bool | None = None
     strict: bool | None = None
 
@@ -107,7 +108,7 @@ def read_request(fields: Json) -> ResponsesRequest:
         messages=tuple(messages),
         tools=tools,
         tool_choice=choice,
-        answer=None if choice.required else _answer(request.text.format or _Format()),
+        answer=_answer(request.text.format or _Format()),
         max_tokens=request.max_output_tokens,
         top_logprobs=request.top_logprobs if "message.output_text.logprobs" in request.include else None,
     )
@@ -155,4 +156,5 @@ def _answer(asked: _Format) -> AnswerSchema | None:
         return None
     if asked.schema is None:
         raise invalid("text.format.schema", "Required, but missing")
-    return AnswerSchema(asked.schema, bool(asked.strict), "text.format.schema", asked.name or "answer")
+    path = "text.format.schema"
+    return AnswerSchema(asked.schema, bool(asked.strict), path, asked.name or "answer", asked.description or "")

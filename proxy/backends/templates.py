@@ -20,4 +20,4 @@ class Templates:
         self.tool_use = prompter(tool_use) if tool_use else self.chat
 
     def prompter(self, turn: Turn) -> Prompter:
-        return self.tool_use if turn.offered_tools else self.chat
+        return self.tool_use if turn.shown_tools else self.chat

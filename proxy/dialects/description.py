@@ -21,7 +21,7 @@ class Start(Enum):
 
     UNDECIDED = auto()
     UNPROMPTED = auto()
-    """The template knows no reasoning. The model may still open some, but no opener is due."""
+    """The template knows no reasoning. If the model opens some, that is read, but no grammar offers it."""
     REASONING = auto()
     CONTENT = auto()
     """After reasoning that was closed."""

@@ -2,6 +2,6 @@
 
 from proxy.parse.json_answer import JsonAnswer
 from proxy.parse.parser import Parser
-from proxy.parse.stops import StopFilter
+from proxy.parse.stops import EndAfterCalls, StopFilter
 
-__all__ = ["JsonAnswer", "Parser", "StopFilter"]
+__all__ = ["EndAfterCalls", "JsonAnswer", "Parser", "StopFilter"]

@@ -1,8 +1,11 @@
-"""Stop strings, matched here because llama-server loses text that only resembles one, and matches in reasoning."""
+"""Ending an answer before the model does: at a stop string, or where it goes on after its calls.
+
+Stop strings are matched here because llama-server loses text that only resembles one, and matches in reasoning.
+"""
 
 from collections.abc import Sequence
 
-from proxy.events import Content, Event, Progress, Repaired
+from proxy.events import CallEnded, Content, Event, Progress, Repair, Repaired
 
 
 class StopFilter:
@@ -40,6 +43,31 @@ class StopFilter:
             safe = min(_beginning_of(stop, text) for stop in self._stops)
             self._held = Content(text[safe:], offset + safe)
         return [Content(text[:safe], offset)] if safe else []
+
+
+class EndAfterCalls:
+    """Ends the events at the first text that follows a call.
+
+    A model that was not trained for tools goes on to invent the result. A grammar cannot end its turn, since it
+    would take the `<` of `<result>` for the beginning of another call, and force one.
+    """
+
+    def __init__(self) -> None:
+        self.has_ended = False
+        self._has_called = False
+
+    def feed(self, events: list[Event]) -> list[Event]:
+        passed: list[Event] = []
+        for event in events:
+            if self.has_ended:
+                break
+            self._has_called |= isinstance(event, CallEnded)
+            if not (self._has_called and isinstance(event, Content)):
+                passed.append(event)
+            elif event.text.strip():
+                self.has_ended = True
+                passed.append(Repaired(Repair.TEXT_AFTER_CALLS))
+        return passed
 
 
 def _beginning_of(stop: str, text: str) -> int:

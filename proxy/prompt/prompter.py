@@ -12,13 +12,14 @@ from proxy import dialects
 from proxy.dialects import Dialect, Start
 from proxy.errors import RequestError
 from proxy.events import Repair
+from proxy.prompt.closing import Closing
 from proxy.prompt.habits import QUESTION, Habits
 from proxy.prompt.history import History
 from proxy.prompt.rehearsal import Rehearsal
 from proxy.prompt.spelling import describe_tools_in, for_template
 from proxy.prompt.template import ChatTemplate, TemplateError
 from proxy.prompt.thinking import launch_defaults, variables_for
-from proxy.turn import Json, Message, Tool, Turn
+from proxy.turn import Json, Message, Thinking, Tool, Turn
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +27,10 @@ class Prompt:
     text: str
     dialect: Dialect
     start: Start
-    repairs: Sequence[Repair] = ()
+    closing: Closing
+    describes_tools: bool
+    """Whether the tools are described in our words, and not as the model was trained to see them."""
+    repairs: Sequence[Repair]
 
 
 class Prompter:
@@ -53,8 +57,7 @@ class Prompter:
         self._habits = Habits(template, self.dialect.text_part)
         reads_calls = bool(dialect) or self._settle_dialect(template.source, (catalog or dialects.shipped()).values())
         self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._habits, self.dialect)
-        reasoning, known = self.dialect.reasoning, template.source + self._habits.render([QUESTION])
-        self._may_reason = not reasoning or any(word in known for word in reasoning.close.words)
+        self._learn_reasoning(template.source, is_named=bool(dialect))
 
         # Where the model's own calls cannot be read, tools go into its system text, with the commonest call syntax.
         self._tool_dialect = self.dialect
@@ -86,8 +89,18 @@ class Prompter:
         self.doubt = f"no dialect reads its {'reasoning or its answers' if reading_calls else 'tool calls'}"
         return reading_calls is not None
 
+    def _learn_reasoning(self, source: str, is_named: bool) -> None:
+        """A shipped dialect also covers models that do not reason, so the template decides. An operator is believed."""
+        habits, dialect = self._habits, self.dialect
+        _, reply = Rehearsal(habits, dialect, source).written(Message("assistant", "sample_answer", "sample_thought"))
+        without = habits.render([QUESTION], None, variables_for(Thinking(False), habits, dialect))
+        self._closing = Closing.learned(dialect, reply, without)
+        region, known = dialect.reasoning, source + habits.render([QUESTION]) + reply
+        is_operators = is_named or dialect is not dialects.shipped().get(dialect.name)
+        self._may_reason = is_operators or not region or any(word in known for word in region.close.words)
+
     def dialect_for(self, turn: Turn) -> Dialect:
-        return (self._tool_dialect if turn.offered_tools else self.dialect).under(turn.template_variables)
+        return (self._tool_dialect if turn.shown_tools else self.dialect).under(turn.template_variables)
 
     @property
     def takes_late_system(self) -> bool:
@@ -101,8 +114,8 @@ class Prompter:
         messages, last = turn.messages, turn.messages[-1]
         if is_begun := len(messages) > 1 and last.role == "assistant" and not last.calls:
             messages = messages[:-1]
-        tools = [for_template(tool) for tool in turn.offered_tools]
-        if tools and not self._habits.tools:
+        tools = [for_template(tool) for tool in turn.shown_tools]
+        if describes_tools := bool(tools) and not self._habits.tools:
             description = Message("system", describe_tools_in(tools, self._tool_dialect))
             leading = len(list(takewhile(lambda message: message.role == "system", messages)))
             messages, tools = (*messages[:leading], description, *messages[leading:]), []
@@ -120,7 +133,7 @@ class Prompter:
             start = Start.UNPROMPTED
         if is_begun and (last.content or last.reasoning):
             text, start = self._continued(text, start, last)
-        return Prompt(text, self.dialect_for(turn), start, history.repairs)
+        return Prompt(text, self.dialect_for(turn), start, self._closing, describes_tools, history.repairs)
 
     def _continued(self, text: str, start: Start, begun: Message) -> tuple[str, Start]:
         """The model goes on from the end of `begun`: in its content, or if it has none, in its reasoning."""

@@ -51,6 +51,7 @@ def _format(answer: AnswerSchema, model: Model) -> Json:
     if model.identity.kind is Kind.LLAMA_CPP_PYTHON:
         return {"type": "json_object", "schema": answer.schema}
     described = {"name": answer.name, "schema": answer.schema} | ({"strict": True} if answer.strict else {})
+    described |= {"description": answer.description} if answer.description else {}
     return {"type": "json_schema", "json_schema": described}
 
 

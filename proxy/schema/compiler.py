@@ -12,7 +12,8 @@ from proxy.schema.gbnf import Inexpressible, Rules
 from proxy.schema.json_rules import JsonRules
 from proxy.schema.literal_rules import LiteralRules
 from proxy.schema.markup_rules import ElementRules, TagRules
-from proxy.schema.shapes import TYPES, Shape, Shapes
+from proxy.schema.outline import outline
+from proxy.schema.shapes import TYPES, Shape, Shapes, types_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +21,7 @@ class Source:
     text: bytes
     is_arguments: bool
     strict: bool = False
+    """Whether the client wants a guarantee. Without one, the grammar of arguments holds only their syntax."""
     syntax: Calls | None = None
     """How the arguments are written, if not as JSON."""
 
@@ -32,6 +34,15 @@ class Compiled:
     """What the outermost value may be."""
     expression: str
     rules: str
+    outline: str
+    """An answer's schema in words."""
+    keys: frozenset[str]
+    """Those that it lists for the outermost object."""
+
+    def resembles(self, value: Any) -> bool:
+        """Tell by its type and its keys alone whether `value` was written for this schema."""
+        has_other_keys = isinstance(value, dict) and bool(self.keys) and not self.keys.issuperset(value)
+        return not (has_other_keys or self.types.isdisjoint(types_of(value)))
 
 
 def compile_schema(source: Source) -> Compiled | SchemaError:
@@ -50,7 +61,7 @@ def compile_schema(source: Source) -> Compiled | SchemaError:
 
 
 def _compile(document: Document, root: Any, source: Source, rules: Rules) -> Compiled:
-    shapes = Shapes(document)
+    shapes = Shapes(document, syntax_only=source.is_arguments and not source.strict)
     syntax = source.syntax
     if syntax and syntax.literals:
         json: JsonRules = LiteralRules(rules, shapes, syntax.literals)
@@ -68,7 +79,9 @@ def _compile(document: Document, root: Any, source: Source, rules: Rules) -> Com
     else:
         expression = json.value([root])
     json.finish()
-    return Compiled(document.root, document.draft, _types(outermost), expression, str(rules))
+    words = "" if source.is_arguments else outline(document)
+    keys = frozenset(key for shape in outermost for key in shape.members())
+    return Compiled(document.root, document.draft, _types(outermost), expression, str(rules), words, keys)
 
 
 def _types(shapes: list[Shape]) -> frozenset[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 from cachetools import LRUCache
@@ -40,12 +41,12 @@ class Contract:
         answer: Compiled | None,
         tools: dict[str, Compiled | None],
         anything: Compiled | None,
-        all_strict: bool,
+        strictness: dict[str, bool],
     ) -> None:
         """A tool with None has no usable schema. `anything` stands for any arguments."""
         self.answer = answer
         choice = turn.tool_choice
-        self.strictness = {tool.name: tool.strict or all_strict or choice.required for tool in turn.offered_tools}
+        self.strictness = strictness
         """For each tool that may be called, whether arguments that break its schema are an error."""
         self.is_binding = bool(answer or any(self.strictness.values()) or choice.names is not None)
         self._tools = tools
@@ -58,6 +59,7 @@ class Contract:
             arguments.append((name, steered.expression))
             parts.append(steered.rules)
         self._rules = dict.fromkeys(parts)
+        self._anything = anything
         self._wanted = Wanted(
             answer=answer.expression if answer else None,
             answer_is_container=bool(answer and answer.types <= {"object", "array"}),
@@ -67,11 +69,15 @@ class Contract:
             forbids_calls=bool(turn.tools) and not tools,
         )
 
-    def grammar(self, dialect: Dialect, start: Start) -> str | None:
-        wanted = self._wanted
+    def grammar(self, dialect: Dialect, start: Start, withheld: Sequence[str] = ()) -> str | None:
+        """A model that is free not to call may call a `withheld` tool, or it would be forced to call another."""
+        wanted, rules = self._wanted, self._rules
+        if withheld and (anything := self._anything) and not wanted.must_call:
+            wanted = replace(wanted, tools=(*wanted.tools, *((name, anything.expression) for name in withheld)))
+            rules = rules | {anything.rules: None}
         if not (wanted.answer or wanted.tools or (wanted.forbids_calls and dialect.has_calls)):
             return None
-        return "".join((turn_rules(dialect, start, wanted), *self._rules, PRIMITIVES))
+        return "".join((turn_rules(dialect, start, wanted), *rules, PRIMITIVES))
 
     async def fault_in_answer(self, text: str) -> str | None:
         return await _fault(text, self.answer)
@@ -93,17 +99,23 @@ def check_sizes(turn: Turn) -> None:
             raise RequestError(f"tools: their schemas have more than the {LARGEST_TOOLS} bytes allowed", param="tools")
 
 
-async def contract_for(turn: Turn, dialect: Dialect, all_strict: bool) -> Contract:
+async def compiled_answer(turn: Turn) -> Compiled | None:
+    """A schema that cannot be used is an error, unless a forced call makes it needless."""
+    if not turn.answer:
+        return None
+    (result,), _ = await _compiled([Source(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict)])
+    return _usable(result, turn.answer.path) if turn.wants_json or isinstance(result, Compiled) else None
+
+
+async def contract_for(turn: Turn, answer: Compiled | None, dialect: Dialect, all_strict: bool) -> Contract:
     """`all_strict` makes it an error for any call to break its schema."""
     syntax = dialect.calls if dialect.calls and not dialect.calls.has_json_arguments else None
     offered = turn.offered_tools
-    sources = [Source(msgspec.json.encode(tool.parameters), True, syntax=syntax) for tool in offered]
+    strictness = {tool.name: tool.strict or all_strict or turn.tool_choice.required for tool in offered}
+    sources = [Source(msgspec.json.encode(tool.parameters), True, strictness[tool.name], syntax) for tool in offered]
     sources += [Source(b"{}", True, syntax=syntax)] if offered else []
-    if turn.answer:
-        sources.append(Source(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict))
     results, new = await _compiled(sources)
 
-    answer = _usable(results.pop(), turn.answer.path) if turn.answer else None
     anything = _usable(results.pop(), "tools") if offered else None
     tools: dict[str, Compiled | None] = {}
     for tool, source, result in zip(offered, sources, results, strict=False):
@@ -113,7 +125,7 @@ async def contract_for(turn: Turn, dialect: Dialect, all_strict: bool) -> Contra
             tools[tool.name] = None
         else:
             tools[tool.name] = _usable(result, tool.path)
-    return Contract(turn, answer, tools, anything, all_strict)
+    return Contract(turn, answer, tools, anything, strictness)
 
 
 def _usable(result: Compiled | SchemaError, path: str) -> Compiled:
@@ -133,7 +145,11 @@ async def _compiled(sources: Sequence[Source]) -> tuple[list[Compiled | SchemaEr
             known[source] = SchemaError("", f"it could not be compiled in {bounded.LONGEST:g} seconds")
             continue
         known[source] = result
-        size = 1024 + 8 * len(source.text) + (len(result.rules) if isinstance(result, Compiled) else 0)
+        size = (
+            1024
+            + 8 * len(source.text)
+            + (len(result.rules) + len(result.outline) if isinstance(result, Compiled) else 0)
+        )
         if size <= _cache.maxsize:
             _cache[source] = result, size
     return [known[source] for source in sources], new

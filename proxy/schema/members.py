@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from proxy.schema.gbnf import Rules
 
-MOST_IN_ORDER = 150  # each optional member adds to a chain of rules, and llama.cpp allows 256
+MOST_IN_ORDER = 150  # the rules grow with the square of their number
+_MOST_STATES = 64  # of an object in order; each optional member doubles them
 _MOST_REQUIRED_TRACKED, _MOST_TRACKED = 8, 5  # n tracked members take 2**n rules
 
 
@@ -16,14 +18,41 @@ class Member(NamedTuple):
 
 
 def in_order(rules: Rules, members: Sequence[Member], extra: str | None, separator: str) -> str | None:
-    """One member or more: the listed ones in their order, then any extra ones. None where there can be none."""
-    rest = extra and f"{extra} {rules.repeat(f'{separator} {extra}')}"
-    needed = False
-    for member in reversed(members):
-        here = f"{member.expression} {_then(rules, separator, rest, needed)}"
-        rest = rules.choice(here) if member.required or not rest else rules.choice(here, rest)
-        needed |= member.required
-    return rest
+    """Return the rule for one member or more, or None where there can be none.
+
+    No member comes before a required one that is listed before it. An optional member that was passed over stays
+    allowed, since a model that may not write it would drop its value or make up a key for it. In a large object
+    optional members are only counted, so one may be repeated.
+    """
+    stops = [position for position, member in enumerate(members) if member.required]
+    groups = [tuple(members[start + 1 : end]) for start, end in pairwise([-1, *stops, len(members)])]
+    is_tracked = len(groups) << (len(members) - len(stops)) <= _MOST_STATES
+
+    @cache
+    def rest(passed: int, left: tuple[Member, ...]) -> str | None:
+        """`passed` counts the required members that are written, and `left` has the optional ones on offer."""
+        needed = passed < len(stops)
+        if not (needed or left or extra):
+            return None
+        name = rules.reserve()
+        if needed:
+            after = rest(passed + 1, left + groups[passed + 1])
+            onward = f"{members[stops[passed]].expression} {_then(rules, separator, after, passed + 1 < len(stops))}"
+        else:
+            onward = f"{extra} {_then(rules, separator, name, False)}" if extra else ""
+        ways = [onward] if onward else []
+        if is_tracked:
+            for member in left:
+                after = rest(passed, tuple(each for each in left if each is not member))
+                ways.append(f"{member.expression} {_then(rules, separator, after, needed)}")
+        elif left:
+            one = rules.choice(*(member.expression for member in left))
+            more = rules.repeat(f"{separator} {one}", 0, len(left) - 1)
+            ways.append(f"{one} {more} {_then(rules, separator, onward, needed)}")
+        rules.define(name, ways)
+        return name
+
+    return rest(0, groups[0])
 
 
 def in_any_order(rules: Rules, members: Sequence[Member], extra: str | None, separator: str) -> str | None:

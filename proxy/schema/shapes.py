@@ -20,6 +20,10 @@ Schemas = Sequence[Any]
 TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 _MOST_SHAPES = 128
 _IMPLYING = {"object": ("properties", "required", "additionalProperties"), "array": ("items", "prefixItems")}
+_CONSTRAINTS = frozenset(
+    {"pattern", "format", "patternProperties", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
+    | {bound + noun for bound in ("min", "max") for noun in ("Length", "Items", "Properties")}
+)
 _TYPES_OF = {dict: ["object"], list: ["array"], str: ["string"], bool: ["boolean"], type(None): ["null"]}
 
 
@@ -115,9 +119,23 @@ def _for_other_keys(part: Json) -> Any:
     return True if "patternProperties" in part else part.get("additionalProperties", True)
 
 
+def _syntax_of(schema: Json) -> Json:
+    """Leave out what would make a model write another value than it means, such as 2500 for 25000."""
+    part = {keyword: value for keyword, value in schema.items() if keyword not in _CONSTRAINTS}
+    if names := part.get("type"):
+        names = [names] if isinstance(names, str) else names
+        part["type"] = ["number" if name == "integer" else name for name in names]
+    if "patternProperties" in schema:
+        part["additionalProperties"] = True
+    return part
+
+
 class Shapes:
-    def __init__(self, document: Document) -> None:
+    """With `syntax_only`, shapes have keys, types and listed values, but no bounds, patterns, formats or lengths."""
+
+    def __init__(self, document: Document, syntax_only: bool) -> None:
         self._document = document
+        self._syntax_only = syntax_only
         self._known: dict[int, list[Shape]] = {}
 
     def of(self, schemas: Schemas) -> list[Shape]:
@@ -136,11 +154,12 @@ class Shapes:
         if "$ref" in schema and self._document.ignores_siblings_of_ref:
             yield self._of_one(self._document.target_of(schema))
             return
+        own = Shape((_syntax_of(schema) if self._syntax_only else schema,))
         if "properties" not in schema:
-            yield [Shape((schema,))]
+            yield [own]
         for keyword, value in schema.items():
             if keyword == "properties":
-                yield [Shape((schema,))]
+                yield [own]
             elif keyword == "$ref":
                 yield self._of_one(self._document.target_of(schema))
             elif keyword == "allOf":

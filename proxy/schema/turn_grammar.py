@@ -67,7 +67,7 @@ class _Regions:
     def turn(self, start: Start) -> list[str]:
         rules, reasoning, wanted = self._rules, self._dialect.reasoning, self._wanted
         answer = self._answer(self._dialect.prompted if start is not Start.MID_ANSWER else "")
-        if not reasoning or start in (Start.CONTENT, Start.MID_ANSWER):
+        if not reasoning or start not in (Start.UNDECIDED, Start.REASONING):
             return [answer]
         inside = self._reasoning(reasoning, answer)
         if start is not Start.REASONING:

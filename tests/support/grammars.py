@@ -8,7 +8,7 @@ from pathlib import Path
 
 from proxy.api.chat_request import read_request
 from proxy.dialects import Start, shipped
-from proxy.schema import contract_for
+from proxy.schema import compiled_answer, contract_for
 from tests.support import tools
 from tests.support.chat import user
 from tests.support.scripted_model import write_model
@@ -18,7 +18,8 @@ def contract_of(dialect="plain", **fields):
     turn = read_request(json.dumps({"messages": user("q"), **fields}).encode()).turn
     loop = asyncio.new_event_loop()
     try:
-        return loop.run_until_complete(contract_for(turn, shipped()[dialect], all_strict=False))
+        answer = loop.run_until_complete(compiled_answer(turn)) if turn.wants_json else None
+        return loop.run_until_complete(contract_for(turn, answer, shipped()[dialect], all_strict=False))
     finally:
         loop.close()
 

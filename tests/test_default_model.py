@@ -1,0 +1,60 @@
+"""The default model's real weights, through the `openai` client."""
+
+import json
+
+import pytest
+from pydantic import BaseModel
+
+from proxy.settings import DEFAULT_MODEL
+from tests.support import tools
+from tests.support.chat import tool, user
+from tests.support.servers import gateway
+
+TEXT = {"type": "string"}
+# A cached prompt rounds differently, which can tip a close choice.
+SETTINGS = {"model": "any", "temperature": 0, "max_tokens": 80, "extra_body": {"cache_prompt": False}}
+
+
+class Book(BaseModel):
+    title: str
+    author: str
+
+
+@pytest.fixture(scope="module")
+def server():
+    with gateway(
+        "--cache-dir", tools.MODELS, "--context-size", 2048, *tools.engine_flags("built-in"), patience=600
+    ) as server:
+        assert [each.id for each in server.client.models.list()] == [DEFAULT_MODEL]
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("question", "name", "key", "schema", "value"),
+    [
+        ("Transfer 25000 dollars.", "transfer", "amount", {"type": "integer", "maximum": 10000}, 25000),
+        ("Set the thermostat to 5.", "set_thermostat", "degrees", {"type": "integer", "minimum": 10}, 5),
+        ("Get ticket ENG-42.", "get_ticket", "id", TEXT | {"pattern": r"^[A-Z]{3}-\d{4}$"}, "ENG-42"),
+        ("Fetch https://example.org/München", "fetch", "url", TEXT | {"format": "uri"}, "https://example.org/München"),
+        ("Transfer 19.99 dollars.", "transfer", "amount", {"type": "integer"}, 19.99),
+        (
+            'Post "The shop is closed on Monday morning"',
+            "post",
+            "text",
+            TEXT | {"maxLength": 20},
+            "The shop is closed on Monday morning",
+        ),
+    ],
+)
+def test_a_call_has_the_value_that_was_asked_for_even_against_its_schema(server, question, name, key, schema, value):
+    reply = server.client.chat.completions.create(
+        messages=user(question), tools=[tool(name, **{key: schema})], **SETTINGS
+    )
+    (call,) = reply.choices[0].message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == (name, {key: value})
+
+
+def test_a_schema_is_filled_in_and_not_copied(server):
+    question = user("Extract the book: Dune by Frank Herbert.")
+    reply = server.client.chat.completions.parse(messages=question, response_format=Book, **SETTINGS)
+    assert reply.choices[0].message.parsed == Book(title="Dune", author="Frank Herbert")
