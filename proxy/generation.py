@@ -104,11 +104,11 @@ class Generation:
 
     def _request(self, prompt: str | Spelled) -> Json:
         turn, written = self._turn, self._text.getvalue()
-        steering = self._steering
-        grammar = steering.grammar(self._prompt.dialect, self._start, turn.withheld_names) if steering else None
+        steering, dialect, in_words = self._steering, self._prompt.dialect, self._prompt.describes_tools
+        grammar = steering.grammar(dialect, self._start, turn.withheld_names, in_words) if steering else None
         fields = sampling_fields(turn.sampling, grammar)
         fields["prompt"] = _continued(prompt, written)
-        fields["preserved_tokens"] = self._prompt.dialect.tokens
+        fields["preserved_tokens"] = dialect.tokens
         if turn.max_tokens is not None:
             fields["n_predict"] = turn.max_tokens - (self._earlier.completion if self._earlier else 0)
         if turn.top_logprobs is not None:

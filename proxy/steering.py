@@ -54,12 +54,12 @@ def _is_other_answer(message: Message, answer: Compiled) -> bool:
 
 
 def with_tool_choice_in_words(turn: Turn) -> Turn:
-    """Say at the very end which of the tools on show may be called. A call that is forced needs no words."""
+    """Say at the very end which of the tools on show are ruled out. A call that is forced needs no words."""
     said = [index for index, message in enumerate(turn.messages) if message.role in ("user", "tool")]
     if not (turn.withheld_names and said) or turn.tool_choice.required:
         return turn
-    names = ", ".join(tool.name for tool in turn.offered_tools)
-    words = f"Only these tools can be used now: {names}." if names else "Answer without calling a tool."
+    names = ", ".join(turn.withheld_names)
+    words = f"These tools are not available now: {names}." if turn.offered_tools else "Answer without calling a tool."
     return _with_content(turn, said[-1], f"{turn.messages[said[-1]].content}\n\n{words}")
 
 

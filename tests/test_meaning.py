@@ -106,12 +106,15 @@ def test_the_grammar_offers_reasoning_only_where_the_template_has_it(template, r
 def test_a_model_with_tools_in_words_ends_its_turn_after_its_calls(flags, tmp_path):
     calls = spelled("hermes", ("f", {"v": 1}), ("f", {"v": 2}))
     scripts = {"invents": f'Asking.{calls}\n<result>{{"v": 3}}</result>{calls}', "ends": f"Asking.{calls}\n"}
+    scripts["at once"] = f"{calls.strip()}\n<result>"
     cues = scripted(tmp_path / "m.gguf", source_of("microsoft-Phi-3.5-mini-instruct"), scripts)
     with gateway_for(tmp_path / "m.gguf", tools.NEWEST, *flags) as server:
         for name, repairs in (("ends", 0), ("invents", 2)):
             answer = ask(server, cues[name], tools=[tool("f", v=WHOLE)])
             assert answer == Answer("Asking.", "", [("f", {"v": 1}), ("f", {"v": 2})], "tool_calls")
             assert server.repairs()["text_after_calls"] == repairs
+        forced = ask(server, cues["at once"], tools=[tool("f", v=WHOLE)], tool_choice="required")
+        assert (forced.calls, server.repairs()["text_after_calls"]) == ([("f", {"v": 1}), ("f", {"v": 2})], 4)
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ async def test_a_choice_that_needs_words_changes_nothing_before_the_end_of_the_l
     choices = ("auto", "none", ONLY_READ, "auto")
     ours = await prompts(template, [request_for(messages, tools=TOOLS, tool_choice=each) for each in choices])
     assert all("The last question." in shared(ours, number) for number in range(3))
-    assert ("without calling a tool" in ours[1], "can be used now: read." in ours[2]) == (True, True)
+    assert ("without calling a tool" in ours[1], "not available now: write." in ours[2]) == (True, True)
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,18 @@ class Contract:
             forbids_calls=bool(turn.tools) and not tools,
         )
 
-    def grammar(self, dialect: Dialect, start: Start, withheld: Sequence[str] = ()) -> str | None:
-        """A model that is free not to call may call a `withheld` tool, or it would be forced to call another."""
+    def grammar(
+        self, dialect: Dialect, start: Start, withheld: Sequence[str] = (), describes_tools: bool = False
+    ) -> str | None:
+        """Return the grammar of the turn, or None where nothing needs steering.
+
+        It allows what the gateway removes afterwards, wherever a ban would bend that into something else. A call to a
+        `withheld` tool would become a call to another. Where the prompt `describes_tools` in words, the model spells its
+        markup out, so an invented `<result>` would become one more call, and a forbidden call some made-up tag.
+        """
         wanted, rules = self._wanted, self._rules
+        if describes_tools:
+            wanted = replace(wanted, text_after_calls=True, forbids_calls=False)
         if withheld and (anything := self._anything) and not wanted.must_call:
             wanted = replace(wanted, tools=(*wanted.tools, *((name, anything.expression) for name in withheld)))
             rules = rules | {anything.rules: None}

@@ -31,6 +31,8 @@ class Wanted:
     must_call: bool
     one_call: bool
     forbids_calls: bool
+    text_after_calls: bool = False
+    """Whether text may follow the calls even where none may come before them."""
 
     @property
     def is_free(self) -> bool:
@@ -59,10 +61,11 @@ class _Regions:
         self._dialect = dialect
         self._wanted = wanted
         self._ending = _ending(rules, dialect)
-        self._text = rules.reserve() if wanted.is_free else None
+        self._after_calls = rules.reserve() if wanted.is_free or wanted.text_after_calls else None
+        self._text = self._after_calls if wanted.is_free else None
         self._calls = self._calls_after("")
-        if self._text:
-            self._define_text(self._text)
+        if self._after_calls:
+            self._define_text(self._after_calls)
 
     def turn(self, start: Start) -> list[str]:
         rules, reasoning, wanted = self._rules, self._dialect.reasoning, self._wanted
@@ -80,7 +83,7 @@ class _Regions:
         syntax, wanted = self._dialect.calls, self._wanted
         if not (syntax and wanted.tools):
             return None
-        rest = self._text if self._text and not wanted.one_call else self._ending
+        rest = self._after_calls if self._after_calls and not wanted.one_call else self._ending
         return f"{call_rules.calls(self._rules, syntax, wanted.tools, wanted.one_call, prompted)} {rest}"
 
     def _define_text(self, name: str) -> None:
