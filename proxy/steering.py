@@ -27,13 +27,13 @@ def with_schema_in_words(turn: Turn, answer: Compiled) -> Turn:
     words = f"{'Give your final answer as' if turn.tools else 'Answer with'} {answer.outline}"
     if turn.answer and turn.answer.description:
         words += f"\n{turn.answer.description}"
-    place = None
-    for index in reversed(range(len(turn.messages))):
-        message = turn.messages[index]
-        if message.role == "user":
+    place, following = None, ""
+    for index, message in reversed(list(enumerate(turn.messages))):
+        if message.role == "user" and following != "user":  # of several in a row, the last is the question
             place = index
         elif place is not None and _is_other_answer(message, answer):
             break
+        following = message.role
     if place is None:
         return _with_messages(turn, Message("user", words))
     message = turn.messages[place]
@@ -43,8 +43,7 @@ def with_schema_in_words(turn: Turn, answer: Compiled) -> Turn:
 
 def _is_other_answer(message: Message, answer: Compiled) -> bool:
     """Tell at a glance whether `message` is an answer that was not given under this schema."""
-    text = message.content.rpartition("</think>")[2].strip()
-    if message.role != "assistant" or message.calls or not text:
+    if message.role != "assistant" or message.calls or not (text := message.content.rpartition("</think>")[2].strip()):
         return False
     try:
         value = msgspec.json.decode(text)

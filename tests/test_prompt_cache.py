@@ -103,7 +103,7 @@ async def test_a_choice_that_needs_words_changes_nothing_before_the_end_of_the_l
     ],
 )
 async def test_the_schema_stands_where_it_was_first_asked_for(answer, place, prompts):
-    messages = [*user("First."), said(answer), *user("Second."), *exchange(1)]
+    messages = [*user("Some context."), *user("First."), said(answer), *user("Second."), *exchange(1)]
     (prompt,) = await prompts("Qwen-Qwen2.5-7B-Instruct", [request_for(messages, **CITY)])
     assert prompt.partition('- "city" (string)\n\n')[2].startswith(place)
 

@@ -75,8 +75,8 @@ class Contract:
         """Return the grammar of the turn, or None where nothing needs steering.
 
         It allows what the gateway removes afterwards, wherever a ban would bend that into something else. A call to a
-        `withheld` tool would become a call to another. Where the prompt `describes_tools` in words, the model spells its
-        markup out, so an invented `<result>` would become one more call, and a forbidden call some made-up tag.
+        `withheld` tool would become a call to another. Where the prompt `describes_tools` in words, the model spells
+        its markup out, so an invented `<result>` would become one more call, and a forbidden call some made-up tag.
         """
         wanted, rules = self._wanted, self._rules
         if describes_tools:
@@ -154,11 +154,8 @@ async def _compiled(sources: Sequence[Source]) -> tuple[list[Compiled | SchemaEr
             known[source] = SchemaError("", f"it could not be compiled in {bounded.LONGEST:g} seconds")
             continue
         known[source] = result
-        size = (
-            1024
-            + 8 * len(source.text)
-            + (len(result.rules) + len(result.outline) if isinstance(result, Compiled) else 0)
-        )
+        written = len(result.rules) + len(result.outline) if isinstance(result, Compiled) else 0
+        size = 1024 + 8 * len(source.text) + written
         if size <= _cache.maxsize:
             _cache[source] = result, size
     return [known[source] for source in sources], new
