@@ -19,7 +19,7 @@ TOOLS = [tool("get", city=TEXT, days={"type": "array", "items": NUMBER})]
         "google-gemma-4-31B-it",
         "deepseek-ai-DeepSeek-V4",
         "MiniMax-M3",
-        "mistralai-Mistral-Nemo-Instruct-2407",
+        "mistralai-Ministral-3-14B-Reasoning-2512",
     ],
 )
 def test_reasoning_and_a_call_arrive(template, tmp_path):

@@ -51,7 +51,7 @@ def test_the_answer_is_found_behind_a_prefilled_opener_and_inside_a_wrapper():
     prefilled = grammar_of("qwen3-coder", Start.REASONING, **ANSWER)
     assert [accepts(prefilled, text) for text in ('a\n</think>\n\n{"n": 1}', '{"n": 1}', "a")] == [True, True, False]
     assert not accepts(grammar_of("qwen3-coder", Start.CONTENT, **ANSWER), '<think>a</think>{"n": 1}')
-    assert accepts(grammar_of("hermes", Start.UNPROMPTED, **ANSWER), '<think>a</think>{"n": 1}')
+    assert not accepts(grammar_of("hermes", Start.UNPROMPTED, **ANSWER), '<think>a</think>{"n": 1}')
     assert accepts(grammar_of("granite-3", **ANSWER), '<think>a</think><response>{"n": 1}</response>')
 
 
