@@ -85,7 +85,8 @@ class Pipeline:
             turn = turn.with_defaults(defaults)
         if turn.thinking.budget is None and self._settings.reasoning_budget >= 0:
             turn = replace(turn, thinking=replace(turn.thinking, budget=self._settings.reasoning_budget))
-        if (answer := await compiled_answer(turn)) and self._settings.schema_in_prompt:
+        is_shown = self._settings.schema_in_prompt
+        if (answer := await compiled_answer(turn, is_shown)) and is_shown:
             turn = steering.with_schema_in_words(turn, answer)
         # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
         return (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)

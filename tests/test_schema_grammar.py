@@ -95,9 +95,10 @@ def test_what_a_grammar_cannot_say_is_relaxed(schema, text):
     assert accepts(grammar_of(**schema_format(schema)), text)
 
 
-def test_strict_allows_only_the_keys_that_the_schema_states():
+@pytest.mark.parametrize(("strict", "is_shown"), [(True, True), (False, False)])
+def test_a_schema_that_is_strict_or_not_shown_allows_only_the_keys_that_it_states(strict, is_shown):
     schema = {"properties": {"pair": PAIR, "free": {"type": "object"}, "open": PAIR | {"additionalProperties": True}}}
-    grammar = grammar_of(**schema_format(schema, strict=True))
+    grammar = grammar_of(is_shown=is_shown, **schema_format(schema, strict))
     assert accepts(grammar, '{"pair":{"b":""},"free":{"x":1},"open":{"b":"","x":1}}')
     assert not accepts(grammar, '{"pair":{"b":"","x":1}}')
 

@@ -21,7 +21,7 @@ class Source:
     text: bytes
     is_arguments: bool
     strict: bool = False
-    """Whether the client wants a guarantee. Without one, the grammar of arguments holds only their syntax."""
+    """Without it, the grammar of arguments holds only their syntax, and that of an answer allows unstated keys."""
     syntax: Calls | None = None
     """How the arguments are written, if not as JSON."""
 

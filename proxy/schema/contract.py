@@ -108,11 +108,15 @@ def check_sizes(turn: Turn) -> None:
             raise RequestError(f"tools: their schemas have more than the {LARGEST_TOOLS} bytes allowed", param="tools")
 
 
-async def compiled_answer(turn: Turn) -> Compiled | None:
-    """A schema that cannot be used is an error, unless a forced call makes it needless."""
+async def compiled_answer(turn: Turn, is_shown: bool) -> Compiled | None:
+    """A schema that cannot be used is an error, unless a forced call makes it needless.
+
+    A model that is not shown the schema can learn its keys only from the grammar, which then allows no others.
+    """
     if not turn.answer:
         return None
-    (result,), _ = await _compiled([Source(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict)])
+    source = Source(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict or not is_shown)
+    (result,), _ = await _compiled([source])
     return _usable(result, turn.answer.path) if turn.wants_json or isinstance(result, Compiled) else None
 
 

@@ -14,11 +14,11 @@ from tests.support.chat import user
 from tests.support.scripted_model import write_model
 
 
-def contract_of(dialect="plain", **fields):
+def contract_of(dialect="plain", is_shown=True, **fields):
     turn = read_request(json.dumps({"messages": user("q"), **fields}).encode()).turn
     loop = asyncio.new_event_loop()
     try:
-        answer = loop.run_until_complete(compiled_answer(turn)) if turn.wants_json else None
+        answer = loop.run_until_complete(compiled_answer(turn, is_shown)) if turn.wants_json else None
         return loop.run_until_complete(contract_for(turn, answer, shipped()[dialect], all_strict=False))
     finally:
         loop.close()
