@@ -22,9 +22,8 @@ class Book(BaseModel):
 
 @pytest.fixture(scope="module")
 def server():
-    with gateway(
-        "--cache-dir", tools.MODELS, "--context-size", 2048, *tools.engine_flags("built-in"), patience=600
-    ) as server:
+    flags = "--cache-dir", tools.MODELS, "--context-size", 2048, "--engine-args=-t 1", *tools.engine_flags("built-in")
+    with gateway(*flags, patience=600) as server:
         assert [each.id for each in server.client.models.list()] == [DEFAULT_MODEL]
         yield server
 
