@@ -37,7 +37,7 @@ class Comparison:
         """Return the 95% interval of the gain in the share of right answers, by Agresti and Min's rule for pairs."""
         size, better, worse = len(self.pairs) + 2, self.count(1) + 0.5, self.count(-1) + 0.5
         margin = 1.96 * math.sqrt(better + worse - (better - worse) ** 2 / size)
-        return (better - worse - margin) / size, (better - worse + margin) / size
+        return max((better - worse - margin) / size, -1), min((better - worse + margin) / size, 1)
 
     @property
     def is_behind(self) -> bool:
