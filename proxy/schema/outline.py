@@ -4,11 +4,11 @@ Small models copy whatever looks like JSON, so that a schema shown as it is come
 with its `title` for a value. docs/figures.md compares the forms.
 """
 
-import json
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from proxy.parse.json_text import encode
 from proxy.schema.document import Document
 from proxy.schema.formats import FORMATS
 from proxy.schema.shapes import TYPES, Schemas, Shape, Shapes
@@ -34,7 +34,7 @@ class _Words(NamedTuple):
 
 def outline(document: Document) -> str:
     """Return the words that go after "Answer with"."""
-    as_json = _json(document.root)
+    as_json = encode(document.root)
     outliner = _Outliner(document, room=4 * len(as_json) + 1000)
     try:
         kind, description, lines = outliner.value([document.root], "the answer")
@@ -81,7 +81,7 @@ class _Outliner:
             return _Words(f"{_any_of(shape.types())} of the same form as {self._open[identity]}", "", [])
         self._open |= {identity: label} if identity else {}
         if (values := shape.values()) is not None:
-            forms = [_Words(("one of " if len(values) > 1 else "") + ", ".join(map(_json, values)), "", [])]
+            forms = [_Words(("one of " if len(values) > 1 else "") + ", ".join(map(encode, values)), "", [])]
         elif len(types := shape.types()) == len(TYPES):
             forms = [_Words("value of any type", "", [])]
         else:
@@ -101,12 +101,12 @@ class _Outliner:
         for key, schemas in shape.members().items():
             if not (options := self._shapes.of(schemas)):
                 continue
-            words = self.value(schemas, _json(key))
+            words = self.value(schemas, encode(key))
             if key not in required:
                 words, self.advice = words._replace(kind=f"{words.kind}, optional"), self.advice or _LEAVE_OUT
             if any(option.each("type") and "null" in option.possible_types() for option in options):
                 self.advice = _USE_NULL
-            lines += _entry(_json(key), words)
+            lines += _entry(encode(key), words)
         if not (others := [each for each in shape.each("additionalProperties") if isinstance(each, dict) and each]):
             return _Words(name, "", lines)
         words = self.value(others, label)
@@ -140,7 +140,7 @@ def _quoted(shape: Shape) -> Iterator[str]:
                 continue
             if value in (None, _SAFE_INTEGER, -_SAFE_INTEGER) or (keyword == "pattern" and has_format):
                 continue
-            if '"$ref"' in (text := value if isinstance(value, str) else _json(value)):
+            if '"$ref"' in (text := value if isinstance(value, str) else encode(value)):
                 raise _Unfit
             yield f"{keyword}: {text}"
 
@@ -156,7 +156,3 @@ def _plural(kind: str) -> str:
 
 def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text)).casefold()
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
