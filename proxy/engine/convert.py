@@ -24,7 +24,7 @@ from proxy.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-_REVISION = 1  # raise it when the output changes, so that cached files are made again
+_REVISION = 2  # raise it when the output changes, so that cached files are made again
 _FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16}
 
 
