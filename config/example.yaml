@@ -84,7 +84,7 @@ call_hold_bytes: 1024
 
 # Steer the model with grammars. Validation is on either way.
 grammar: true
-# Append the schema of response_format to the last user message.
+# Show the schema of response_format to the model, as a list of its keys in a user message: see docs/schemas.md.
 schema_in_prompt: true
 # Make every call that breaks its schema an error, not only strict and forced ones.
 strict_tools: false
