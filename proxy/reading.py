@@ -10,6 +10,8 @@ import yaml
 
 _PLACE = re.compile(r"(?P<reason>.*?)(?: - at (?:`key` in )?`\$\.?(?P<path>[^`]*)`)?", re.DOTALL)
 _MEMBER = re.compile(r"Object (?P<fault>missing required|contains unknown) field `(?P<name>.*)`", re.DOTALL)
+_HIGH, _LOW = rb"\\u[dD][89abAB][0-9a-fA-F]{2}", rb"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
+_LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 
 
 def explain(error: msgspec.ValidationError) -> tuple[str, str]:
@@ -88,6 +90,15 @@ def load_own_yaml(data: bytes) -> Any:
 def refuse_constant(constant: str) -> NoReturn:
     """For the `parse_constant` of `json.loads`, which would take `NaN` and `Infinity`."""
     raise ValueError(f"{constant} is no number")
+
+
+def without_lone_surrogates(document: bytes) -> bytes:
+    """Return JSON text with the escape of U+FFFD in place of each escape of an unpaired surrogate."""
+    mended = bytearray(document)
+    # Once the escaped backslashes are masked, each backslash that is left begins an escape.
+    for lone in _LONE_SURROGATE.finditer(document.replace(b"\\\\", b"__")):
+        mended[lone.start() : lone.end()] = rb"\ufffd"
+    return bytes(mended)
 
 
 def is_deeper_than(levels: int, value: Any) -> bool:
