@@ -55,6 +55,7 @@ class Judge:
         self._surplus = False
         # Some models write the JSON at once, in the reasoning that the prompt opened. None once this one has not.
         self._suspect: list[str] | None = [] if contract.answer and starts_in_reasoning else None
+        self._initial = ""  # its first character that is not white space
 
     def passes_at_once(self, events: list[Event]) -> bool:
         """Takes a batch that is nothing but text, as most are, with no need to `feed` it."""
@@ -96,8 +97,8 @@ class Judge:
         if isinstance(event, Repaired | Progress):
             return False
         if isinstance(event, Reasoning):
-            beginning = next((text for text in self._suspect if text.strip()), event.text).lstrip()
-            if beginning[:1] in ("", "{", "["):
+            self._initial = self._initial or event.text.lstrip()[:1]
+            if self._initial in ("", "{", "["):
                 self._suspect.append(event.text)
                 return True
         text, self._suspect = "".join(self._suspect), None

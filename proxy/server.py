@@ -5,12 +5,13 @@ import gc
 import logging
 import resource
 import signal
+import sys
 from contextlib import AsyncExitStack, closing, suppress
 
 import uvloop
 from aiohttp import web
 
-from proxy import metrics
+from proxy import metrics, workers
 from proxy.api import TRAFFIC, create_app, read_defaults
 from proxy.backends import Backend, Pool, Server, Services
 from proxy.engine import Launch, Supervisor, plan_launch
@@ -22,12 +23,15 @@ from proxy.settings import Settings
 log = logging.getLogger(__name__)
 
 _AFTER_CTRL_C = 5.0  # seconds for open requests to finish
+_SWITCH_INTERVAL = 0.0005  # seconds for which a thread at work on a large request can keep each token waiting
 _BACKLOG = 4096  # connections; a burst that fills the queue must get its 429, not a time-out
 
 
 def serve(settings: Settings) -> None:
     launch = plan_launch(settings) if settings.starts_engine else None  # may download, so Ctrl-C must still work
     _allow_many_files()
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    workers.warm_up()
     with suppress(asyncio.CancelledError):
         uvloop.run(_serve(settings, launch))
 

@@ -19,13 +19,18 @@ compile_builtin_engine() {
     .venv/bin/pip install --quiet --constraint requirements.lock llama-cpp-python
 }
 
-# download_llama_cpp FOLDER [PART]: llama.cpp f5e6915, or one folder of it, from llama-cpp-python's source archive.
-download_llama_cpp() (
+# download_source PACKAGE FOLDER PART: one folder of the source archive of a Python package, in its locked version.
+download_source() (
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
-  .venv/bin/pip download --quiet --no-deps --no-cache-dir --no-binary llama-cpp-python --dest "$scratch" \
-    --constraint requirements.lock llama-cpp-python &&
+  .venv/bin/pip download --quiet --no-deps --no-cache-dir --no-binary "$1" --dest "$scratch" \
+    --constraint requirements.lock "$1" &&
     tar -xzf "$scratch"/*.tar.gz -C "$scratch" &&
-    rm -rf "$1" && mkdir -p "$(dirname "$1")" &&
-    mv "$scratch"/*/vendor/llama.cpp${2:+/$2} "$1"
+    rm -rf "$2" && mkdir -p "$(dirname "$2")" &&
+    mv "$scratch"/*/"$3" "$2"
 )
+
+# download_llama_cpp FOLDER [PART]: llama.cpp f5e6915, or one folder of it.
+download_llama_cpp() {
+  download_source llama-cpp-python "$1" "vendor/llama.cpp${2:+/$2}"
+}

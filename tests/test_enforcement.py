@@ -143,7 +143,7 @@ class TestDeciding:
         with gateway("--backend", behind.url, "--no-grammar", "--retries", "0") as server, ThreadPoolExecutor() as pool:
             request = request_for(model[1]["backtracks"], **schema_format({"type": "string", "pattern": "^(a+)+$"}))
             slow = pool.submit(server.call, "/v1/chat/completions", request)
-            wait_until(psutil.Process(server.process.pid).children)
+            wait_until(lambda: len(psutil.Process(server.process.pid).children()) > 1)
             assert whole(server, request_for(model[1]["valid"], **ANSWER)).content == '{"n": 7}'
             assert not slow.done()
             status, body = slow.result()

@@ -113,9 +113,9 @@ async def test_a_remote_reference_is_never_fetched(connect, aiohttp_raw_server):
 
     url = str((await aiohttp_raw_server(serve_schema)).make_url("/schema.json"))
     client = await connect(TOKEN.replace(b"Hi", b"{}"), END)
-    for keyword, status in (("$ref", 400), ("$dynamicRef", 422)):
+    for keyword in ("$ref", "$dynamicRef"):
         response = await client.post("/chat/completions", json=request_for("Hi", **schema_format({keyword: url})))
-        assert response.status == status
+        assert response.status == 400
     assert not fetched
 
 
@@ -131,7 +131,7 @@ async def test_the_schema_is_shown_with_its_description_and_a_retry_says_what_wa
         first == '[system]s[user]Answer with a JSON object with these keys:\n- "é" (value of any type)\nA letter.\n\nu'
     )
     assert second.startswith(first + "[assistant]{}[user]")
-    assert "'é' is a required property" in second
+    assert '"é" is a required property' in second
 
 
 @pytest.mark.parametrize(

@@ -114,7 +114,7 @@ def _schema(transcript: Transcript) -> Observations:
             yield Verdict.UNKNOWN, _excuse(reply)
         elif not text and reply.reasoning:
             yield Verdict.FAULT, f"the content is empty, and the reasoning is {quoted(reply.reasoning)}"
-        elif fault := fault_in(text, SCHEMA, "2020-12"):
+        elif fault := fault_in(text, json.dumps(SCHEMA).encode(), "2020-12"):
             yield Verdict.FAULT, f"the {reply.manner} answer {quoted(text)} fails at {fault}"
         else:
             yield Verdict.OK, f"{quoted(json.dumps(json.loads(text)))} is valid"

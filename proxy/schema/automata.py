@@ -6,6 +6,7 @@ follows them with one stack, however the source was written.
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from proxy.schema.gbnf import Inexpressible, Ranges, Rules, character_class, literal
@@ -41,13 +42,20 @@ def without(ranges: Ranges, removed: Ranges) -> Ranges:
 
 
 def all_but(characters: Iterable[str]) -> Ranges:
+    return _all_but("".join(characters))
+
+
+@lru_cache(maxsize=1024)
+def _all_but(characters: str) -> Ranges:
     return without(EVERYTHING, [(ord(character), ord(character)) for character in characters])
 
 
+@lru_cache(maxsize=1024)
 def as_text(ranges: Ranges) -> list[str]:
     return [character_class(ranges)]
 
 
+@lru_cache(maxsize=1024)
 def as_json(ranges: Ranges) -> list[str]:
     """The ways in which these characters are usually written in a JSON string."""
     if ranges == EVERYTHING:

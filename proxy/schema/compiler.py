@@ -7,13 +7,14 @@ from typing import Any
 import msgspec
 
 from proxy.dialects.blocks import Calls
-from proxy.schema.document import Document, SchemaError
+from proxy.schema.document import Document
 from proxy.schema.gbnf import Inexpressible, Rules
 from proxy.schema.json_rules import JsonRules
 from proxy.schema.literal_rules import LiteralRules
 from proxy.schema.markup_rules import ElementRules, TagRules
 from proxy.schema.outline import outline
 from proxy.schema.shapes import TYPES, Shape, Shapes, types_of
+from proxy.schema.validation import SchemaError, validator_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,12 +29,14 @@ class Source:
 
 @dataclass(frozen=True, slots=True)
 class Compiled:
-    schema: Any
+    schema: bytes
     draft: str
     types: frozenset[str]
     """What the outermost value may be."""
     expression: str
     rules: str
+    shared: tuple[str, ...]
+    """Further rules, which other schemas in the same syntax have too."""
     outline: str
     """An answer's schema in words."""
     keys: frozenset[str]
@@ -46,9 +49,10 @@ class Compiled:
 
 
 def compile_schema(source: Source) -> Compiled | SchemaError:
-    """This can take any length of time: see `bounded`."""
+    """This can take any length of time: see `workers`."""
     try:
         document = Document(msgspec.json.decode(source.text))
+        validator_for(source.text, document.draft)
     except SchemaError as error:
         return error
     except Exception as error:  # a reference can lead to a place that the metaschema has not checked
@@ -81,7 +85,8 @@ def _compile(document: Document, root: Any, source: Source, rules: Rules) -> Com
     json.finish()
     words = "" if source.is_arguments else outline(document)
     keys = frozenset(key for shape in outermost for key in shape.members())
-    return Compiled(document.root, document.draft, _types(outermost), expression, str(rules), words, keys)
+    shared = tuple(rules.shared)
+    return Compiled(source.text, document.draft, _types(outermost), expression, str(rules), shared, words, keys)
 
 
 def _types(shapes: list[Shape]) -> frozenset[str]:

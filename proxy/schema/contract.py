@@ -3,19 +3,19 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
-from cachetools import LRUCache
 
+from proxy import pacing, workers
 from proxy.dialects import Dialect, Start
 from proxy.errors import RequestError
 from proxy.reading import is_deeper_than
-from proxy.schema import bounded
-from proxy.schema.compiler import Compiled, Source, compile_schema
-from proxy.schema.document import SchemaError
+from proxy.schema.cache import LONGEST, compile_each
+from proxy.schema.compiler import Compiled, Source
 from proxy.schema.gbnf import PRIMITIVES
 from proxy.schema.turn_grammar import Wanted, turn_rules
-from proxy.schema.validation import fault_in
+from proxy.schema.validation import SchemaError, fault_in
 from proxy.turn import Turn
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,6 @@ LARGEST_SCHEMA = 1 << 20  # bytes
 LARGEST_TOOLS = 4 << 20
 DEEPEST_SCHEMA = 100  # levels of JSON
 _LARGEST_GRAMMAR = 1 << 20  # characters; the arguments of tools beyond it are not steered
-
-# Seconds of CPU time for which one job may keep the other streams waiting. A child takes half a second to start,
-# which matters less for what is cached.
-_TO_COMPILE, _TO_VALIDATE = 0.02, 0.05
-_LARGEST_IN_PLACE = 32 << 10  # bytes of a schema that might compile in that time
-
-_Entry = tuple[Compiled | SchemaError, int]
-_cache: LRUCache[Source, _Entry] = LRUCache(16 << 20, getsizeof=lambda entry: entry[1])
 
 
 class Contract:
@@ -57,7 +49,7 @@ class Contract:
             size += len(compiled.rules) if compiled else 0
             steered = compiled if compiled and size <= _LARGEST_GRAMMAR else anything
             arguments.append((name, steered.expression))
-            parts.append(steered.rules)
+            parts += (steered.rules, *steered.shared)
         self._rules = dict.fromkeys(parts)
         self._anything = anything
         self._wanted = Wanted(
@@ -83,7 +75,7 @@ class Contract:
             wanted = replace(wanted, text_after_calls=True, forbids_calls=False)
         if withheld and (anything := self._anything) and not wanted.must_call:
             wanted = replace(wanted, tools=(*wanted.tools, *((name, anything.expression) for name in withheld)))
-            rules = rules | {anything.rules: None}
+            rules = rules | dict.fromkeys((anything.rules, *anything.shared))
         if not (wanted.answer or wanted.tools or (wanted.forbids_calls and dialect.has_calls)):
             return None
         return "".join((turn_rules(dialect, start, wanted), *rules, PRIMITIVES))
@@ -116,7 +108,7 @@ async def compiled_answer(turn: Turn, is_shown: bool) -> Compiled | None:
     if not turn.answer:
         return None
     source = Source(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict or not is_shown)
-    (result,), _ = await _compiled([source])
+    (result,), _ = await compile_each([source])
     return _usable(result, turn.answer.path) if turn.wants_json or isinstance(result, Compiled) else None
 
 
@@ -125,9 +117,10 @@ async def contract_for(turn: Turn, answer: Compiled | None, dialect: Dialect, al
     syntax = dialect.calls if dialect.calls and not dialect.calls.has_json_arguments else None
     offered = turn.offered_tools
     strictness = {tool.name: tool.strict or all_strict or turn.tool_choice.required for tool in offered}
-    sources = [Source(msgspec.json.encode(tool.parameters), True, strictness[tool.name], syntax) for tool in offered]
+    texts = await pacing.in_thread_if_slow(lambda: [msgspec.json.encode(tool.parameters) for tool in offered])
+    sources = [Source(text, True, strictness[tool.name], syntax) for tool, text in zip(offered, texts, strict=True)]
     sources += [Source(b"{}", True, syntax=syntax)] if offered else []
-    results, new = await _compiled(sources)
+    results, new = await compile_each(sources)
 
     anything = _usable(results.pop(), "tools") if offered else None
     tools: dict[str, Compiled | None] = {}
@@ -147,28 +140,10 @@ def _usable(result: Compiled | SchemaError, path: str) -> Compiled:
     return result
 
 
-async def _compiled(sources: Sequence[Source]) -> tuple[list[Compiled | SchemaError], list[Source]]:
-    """The results, and which sources were not in the cache."""
-    known = {source: entry[0] for source in sources if (entry := _cache.get(source))}
-    new = sorted(dict.fromkeys(source for source in sources if source not in known), key=lambda each: len(each.text))
-    in_place = 0 if new and len(new[-1].text) > _LARGEST_IN_PLACE else _TO_COMPILE
-    results = await bounded.run_each(compile_schema, [(each,) for each in new], in_place)
-    for source, result in zip(new, results, strict=True):
-        if isinstance(result, bounded.Overrun):  # not cached: the fault may lie with a schema beside this one
-            known[source] = SchemaError("", f"it could not be compiled in {bounded.LONGEST:g} seconds")
-            continue
-        known[source] = result
-        written = len(result.rules) + len(result.outline) if isinstance(result, Compiled) else 0
-        size = 1024 + 8 * len(source.text) + written
-        if size <= _cache.maxsize:
-            _cache[source] = result, size
-    return [known[source] for source in sources], new
-
-
 async def _fault(text: str, compiled: Compiled | None) -> str | None:
     if not compiled:
         return None
-    (fault,) = await bounded.run_each(fault_in, [(text, compiled.schema, compiled.draft)], _TO_VALIDATE)
-    if isinstance(fault, bounded.Overrun):
-        return f"$: it could not be checked in {bounded.LONGEST:g} seconds"
-    return fault
+    try:
+        return await workers.run(partial(fault_in, text, compiled.schema, compiled.draft), LONGEST)
+    except workers.OverrunError:
+        return f"$: it could not be checked in {LONGEST:g} seconds"

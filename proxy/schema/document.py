@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-import jsonschema
 import referencing.exceptions
 import referencing.jsonschema
-from jsonschema.exceptions import best_match
 from jsonschema_specifications import REGISTRY
 
-from proxy.schema.validation import DRAFTS, compile_pattern, shortened
+from proxy.schema.ecma import compile_pattern
+from proxy.schema.validation import DRAFTS, SchemaError, draft_of, shortened
 from proxy.turn import Json
 
 # The keywords that hold schemas: those that apply to the same value, and those that apply to its parts.
@@ -22,18 +21,9 @@ _PARTS = (
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies")
 
 
-class SchemaError(Exception):
-    """`path` leads from the schema's root, as in `.properties.a.type`."""
-
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(path, reason)
-        self.path, self.reason = path, reason
-
-
 class Document:
     def __init__(self, schema: Json | bool) -> None:
-        self.draft = _draft_of(schema)
-        # Without $schema, jsonschema keeps our validator class when a reference leads back to the root.
+        self.draft = draft_of(schema)
         self.root = {k: v for k, v in schema.items() if k != "$schema"} if isinstance(schema, dict) else schema
         self.ignores_siblings_of_ref = self.draft in ("4", "6", "7")
         self._targets: dict[int, Any] = {}
@@ -44,7 +34,7 @@ class Document:
 
     def _follow_references(self) -> None:
         """Only what can be reached counts: a fault in an unused definition harms nobody."""
-        specification = referencing.jsonschema.specification_with(DRAFTS[self.draft].META_SCHEMA["$schema"])
+        specification = referencing.jsonschema.specification_with(DRAFTS[self.draft].uri)
         waiting = [(self.root, "", REGISTRY.resolver_with_root(specification.create_resource(self.root)))]
         paths: dict[int, str] = {}
         same_value: dict[int, list[int]] = {}
@@ -73,21 +63,6 @@ class Document:
         except CycleError as cycle:
             path = max((paths[node] for node in cycle.args[1]), key=len)
             raise SchemaError(path, "it refers to itself without descending into the value") from None
-
-
-def _draft_of(schema: Json | bool) -> str:
-    """The one that it names, or else the newest under which it is a valid schema."""
-    has_name = isinstance(schema, dict) and isinstance(schema.get("$schema"), str)
-    named = jsonschema.validators.validator_for(schema, default=None) if has_name else None  # type: ignore[arg-type]
-    drafts = [draft for draft, kind in DRAFTS.items() if kind is named] or ["2020-12", "2019-09", "4"]
-    errors = []
-    for draft in drafts:
-        kind = DRAFTS[draft]
-        if not (error := best_match(kind(kind.META_SCHEMA).iter_errors(schema))):
-            return draft
-        errors.append(error)
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in errors[0].absolute_path)
-    raise SchemaError("".join(steps), shortened(errors[0].message))
 
 
 def _subschemas(schema: Json) -> Iterator[tuple[str, str, Json]]:

@@ -46,6 +46,8 @@ class Rules:
     def __init__(self, prefix: str) -> None:
         self.cost = 0
         """Roughly how many rules llama.cpp will make of these."""
+        self.shared: list[str] = []
+        """Other parts that these rules refer to. Many schemas have the same, and a grammar needs each once."""
         self._prefix = prefix
         self._bodies: dict[str, str] = {}
         self._names: dict[str, str] = {}

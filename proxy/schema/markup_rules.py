@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from proxy.dialects.blocks import Calls, Elements, Tags
 from proxy.dialects.markup import Field
@@ -69,15 +69,10 @@ class TagRules(_Pairs):
     def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules, syntax: Calls, tags: Tags) -> None:
         super().__init__(rules, shapes, json)
         self._tags = tags
-        # As in the parser, a string may hold its closer unless the call's markup goes on after that.
-        closer = tags.close.words[0]
-        following = (tags.open.words[0], *syntax.close.words[:1])
-        forbidden = dict.fromkeys(closer + gap + word for gap in USUAL_GAPS for word in following)
+        closer, quote = tags.close.words[0], tags.quote and (tags.quote.open.text, tags.quote.close.text)
         self._closer = literal(closer)
-        self._any_string = free_text(forbidden, lambda end: "" if end == closer else None).write(rules)
-        if quote := tags.quote:
-            inside = free_text({quote.close.text + closer: ""}).write(rules)
-            self._any_string = rules.choice(self._any_string, f"{literal(quote.open.text)} {inside}")
+        self._any_string, shared = _any_string(closer, (tags.open.words[0], *syntax.close.words[:1]), quote)
+        rules.shared.append(shared)
 
     def arguments(self, shape: Shape) -> str:
         return self._members(shape, self._pair, outermost=True)
@@ -113,6 +108,20 @@ class TagRules(_Pairs):
         if not (ways := self._json.alternatives(shapes, types=_NOT_STRINGS)):
             return None
         return f"gap {self._rules.choice(*ways, *filter(None, map(_IN_PYTHON.get, ways)))} gap {self._closer}"
+
+
+@lru_cache(maxsize=64)
+def _any_string(closer: str, following: tuple[str, ...], quote: tuple[str, str] | None) -> tuple[str, str]:
+    """Return the name of the rule for any string with its closer, and the rules.
+
+    As in the parser, a string may hold its closer unless one of the words `following` comes after that.
+    """
+    rules = Rules("text")
+    forbidden = dict.fromkeys(closer + gap + word for gap in USUAL_GAPS for word in following)
+    name = free_text(forbidden, lambda end: "" if end == closer else None).write(rules)
+    if quote:
+        name = rules.choice(name, f"{literal(quote[0])} {free_text({quote[1] + closer: ''}).write(rules)}")
+    return name, str(rules)
 
 
 class ElementRules(_Pairs):
