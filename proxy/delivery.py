@@ -4,8 +4,10 @@ from typing import Protocol
 
 from proxy.account import Account
 from proxy.errors import ModelOutputError
-from proxy.events import Event, Outlet
+from proxy.events import Event, Outlet, joined
 from proxy.judge import Judge
+
+_LOOSE = 256  # events; a long answer that is kept token by token takes long to put together at its end
 
 
 class Source(Protocol):
@@ -21,6 +23,7 @@ class Delivery:
         self, source: Source, judge: Judge, account: Account, most_held: int, is_held: bool, outlet: Outlet | None
     ) -> None:
         self.held: list[Event] = []
+        self._joined = 0  # how many of them have been joined with their neighbours
         self._source = source
         self._judge = judge
         self._account = account
@@ -57,6 +60,9 @@ class Delivery:
 
     def _hold(self, events: list[Event]) -> None:
         self.held += events
+        if len(self.held) > self._joined + _LOOSE:
+            self.held[self._joined :] = joined(self.held[self._joined :])
+            self._joined = len(self.held)
         if (size := self._source.written - self._delivered) > self._most_held:
             message = f"{size} characters of the answer are held back, and max_held_characters allows {self._most_held}"
             raise ModelOutputError(message, code="answer_too_long")

@@ -4,9 +4,10 @@ Calls never overlap: `CallArguments` and `CallEnded` belong to the latest `CallS
 A call with no `CallEnded` was cut off.
 """
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass
 from enum import StrEnum
+from itertools import groupby
 from typing import Any, Literal
 
 import msgspec
@@ -25,6 +26,7 @@ class Repair(StrEnum):
     HISTORY_ARGUMENTS = "history_arguments"
     HISTORY_ID = "history_id"
     HISTORY_ROLES = "history_roles"
+    LONE_SURROGATE = "lone_surrogate"
     MISSING_CLOSER = "missing_closer"
     MISSING_OPENER = "missing_opener"
     NOISY_HEADER = "noisy_header"
@@ -133,3 +135,16 @@ Outlet = Callable[[list[Event]], bool]
 """Sends events without waiting, and says whether the client has room for more."""
 Express = Callable[[list[Event]], bool]
 """Is offered each batch first, and says whether it has dealt with it."""
+
+
+def joined(events: Iterable[Event]) -> Iterator[Event]:
+    """Yield the events with each run of one kind of text as a single event."""
+    for kind, group in groupby(events, type):
+        if kind not in TEXTS:
+            yield from group
+            continue
+        run: list[Any] = list(group)
+        fields: dict[str, Any] = {"text": "".join([event.text for event in run])}
+        if kind is Content:
+            fields["logprobs"] = tuple(token for event in run for token in event.logprobs)
+        yield msgspec.structs.replace(run[0], **fields)

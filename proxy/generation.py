@@ -5,13 +5,17 @@ from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
+from proxy import pacing
 from proxy.answer import Answer
 from proxy.backends import Line, Llama, Piece
-from proxy.backends.control_text import Spelled
+from proxy.backends.tokenizer import Spelled, spelled
 from proxy.buffers import text_buffer
 from proxy.dialects import Start
 from proxy.events import Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.parse import Parser
+from proxy.prompt import Prompt
+from proxy.prompt.control_text import new_mark
+from proxy.prompt.rendering import render
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
 from proxy.steering import (
@@ -24,22 +28,15 @@ from proxy.steering import (
 )
 from proxy.turn import Json, Turn
 
+_ENDING = 256  # characters of the prompt that tell how its reasoning is to be closed
 
-class Rendering:
-    """The prompt of a turn, in which what users and tools have said stays text."""
 
-    def __init__(self, llama: Llama, turn: Turn) -> None:
-        marked, self._mark = llama.control_text.marked(with_tool_choice_in_words(turn))
-        self.prompt = fitted_to_own_grammar(llama.templates.prompter(turn).prompt(marked), turn)
-        self._llama = llama
-
-    async def spelled(self, line: Line) -> str | Spelled:
-        text = self.prompt.text
-        return (
-            await self._llama.control_text.spelled(line, text, self._mark)
-            if self._mark and self._mark in text
-            else text
-        )
+async def raw_prompt(llama: Llama, line: Line, turn: Turn) -> tuple[Prompt, str | Spelled]:
+    """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
+    mark = new_mark()
+    prompt = await render(llama.templates.prompter(turn), with_tool_choice_in_words(turn), llama.control_text, mark)
+    prompt = fitted_to_own_grammar(prompt, turn)
+    return prompt, await spelled(line, llama.control_text, prompt.text, mark) if mark in prompt.text else prompt.text
 
 
 class Generation:
@@ -50,9 +47,19 @@ class Generation:
 
     is_streamed = True
 
-    def __init__(self, llama: Llama, line: Line, turn: Turn, contract: Contract, settings: Settings) -> None:
-        self._rendering = Rendering(llama, turn)
-        prompt = self._prompt = self._rendering.prompt
+    def __init__(
+        self,
+        llama: Llama,
+        line: Line,
+        turn: Turn,
+        prompt: Prompt,
+        sent: str | Spelled,
+        contract: Contract,
+        settings: Settings,
+    ) -> None:
+        """`prompt` and `sent` are those of `raw_prompt`."""
+        self._prompt = replace(prompt, text=prompt.text[-_ENDING:])
+        self._sent = sent  # kept only while a request may need it
         self.answer = Answer(turn, contract, ends_after_calls=prompt.describes_tools)
         self.starts_in_reasoning = prompt.start is Start.REASONING
         self._llama = llama
@@ -88,26 +95,28 @@ class Generation:
     async def events(self, express: Express) -> AsyncGenerator[list[Event]]:
         """Ends with `Finished`. An empty list says only that the backend is at work."""
         first: list[Event] = list(map(Repaired, self._prompt.repairs))
-        prompt = await self._rendering.spelled(self._line)
-        if isinstance(prompt, list):
+        if isinstance(self._sent, list):
             first.append(Repaired(Repair.CONTROL_TEXT))
         if self._budget == 0 and self.starts_in_reasoning:
             self._interrupt()
         while not self._is_finished:
             interruptions, take = self._interruptions, partial(self._take, express)
-            async with aclosing(self._llama.complete(self._line, self._request(prompt), take)) as batches:
+            batches = self._llama.complete(self._line, await pacing.in_thread_if_slow(self._request), take)
+            if self._budget is None:
+                self._sent = ""
+            async with aclosing(batches):
                 async for events in batches:
                     yield first + events
                     first = []
                     if self._is_finished or self._interruptions > interruptions:
                         break
 
-    def _request(self, prompt: str | Spelled) -> Json:
+    def _request(self) -> Json:
         turn, written = self._turn, self._text.getvalue()
         steering, dialect, in_words = self._steering, self._prompt.dialect, self._prompt.describes_tools
         grammar = steering.grammar(dialect, self._start, turn.withheld_names, in_words) if steering else None
         fields = sampling_fields(turn.sampling, grammar)
-        fields["prompt"] = _continued(prompt, written)
+        fields["prompt"] = _continued(self._sent, written)
         fields["preserved_tokens"] = dialect.tokens
         if turn.max_tokens is not None:
             fields["n_predict"] = turn.max_tokens - (self._earlier.completion if self._earlier else 0)

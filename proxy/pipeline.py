@@ -8,15 +8,16 @@ from functools import partial
 
 import msgspec
 
-from proxy import metrics, steering
+from proxy import metrics, pacing, steering
 from proxy.account import Account
 from proxy.backends import Pool, Route, Service, first_up, in_order_for
 from proxy.delivery import Delivery
 from proxy.errors import BackendError, BusyError, RequestError
 from proxy.events import Batches, Event, Finished, Outlet, Repair, Repaired, Usage
-from proxy.generation import Generation, Rendering
+from proxy.generation import Generation, raw_prompt
 from proxy.judge import Judge, Violation, WithheldCall
 from proxy.relay import Relay
+from proxy.relay.outlook import Outlook, start_by_template
 from proxy.schema import Compiled, Contract, check_sizes, compiled_answer, contract_for
 from proxy.settings import Settings
 from proxy.turn import Turn
@@ -44,10 +45,12 @@ class Pipeline:
             before = account.age
             route, seat = await self.pool.seat(service, name, replicas, account.headers)
             account.queue_time = (account.queue_time or 0) + account.age - before
-            _book(account, service, route)
-            route = account.take.follow(route, service) if account.take else route
             account.seat, has_begun = seat, False
+            _book(account, service, route)
             try:
+                if not route.is_recent:  # it has waited in the queue
+                    _book(account, service, route := await route.renewed())
+                route = account.take.follow(route, service) if account.take else route
                 async with aclosing(await self._choices(route, turn, answer, streamed, account, outlet)) as batches:
                     async for batch in batches:
                         has_begun = True
@@ -69,7 +72,8 @@ class Pipeline:
         backend = first_up(in_order_for(prepared, service.replicas))
         route = await backend.route(service.backend_model or name, service.advice, account.headers)
         if llama := route.model.raw_path(prepared):
-            return await llama.count(route.raw, await Rendering(llama, self._for_raw_path(prepared)).spelled(route.raw))
+            _, sent = await raw_prompt(llama, route.raw, self._for_raw_path(prepared))
+            return await llama.count(route.raw, sent)
         unbound = replace(prepared, answer=None, tool_choice=replace(turn.tool_choice, required=False), max_tokens=1)
         async with aclosing(self.run(name, unbound, False, account)) as batches:
             async for _ in batches:
@@ -80,14 +84,15 @@ class Pipeline:
 
     async def _prepared(self, service: Service, turn: Turn) -> tuple[Turn, Compiled | None]:
         """Return the turn as any backend is to get it, and the schema of its answer."""
-        check_sizes(turn)
+        if turn.tools or turn.answer:
+            await pacing.in_thread_if_slow(partial(check_sizes, turn))
         for defaults in service.defaults:
             turn = turn.with_defaults(defaults)
         if turn.thinking.budget is None and self._settings.reasoning_budget >= 0:
             turn = replace(turn, thinking=replace(turn.thinking, budget=self._settings.reasoning_budget))
         is_shown = self._settings.schema_in_prompt
         if (answer := await compiled_answer(turn, is_shown)) and is_shown:
-            turn = steering.with_schema_in_words(turn, answer)
+            turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, answer))
         # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
         return (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)
 
@@ -129,7 +134,9 @@ class Pipeline:
         kept: list[Event] = []  # of an attempt that was not wrong, and that a stream would have delivered
         while True:
             try:
-                attempt = self._attempt(route, turn, contract, is_held, is_retry=retries > 0)
+                with account.own_work():
+                    attempt = await self._attempt(route, turn, contract, is_held, is_retry=retries > 0)
+                await route.confirm()
                 judge = Judge(turn, contract, attempt.starts_in_reasoning)
                 delivery = Delivery(attempt, judge, account, settings.max_held_characters, is_held, outlet)
                 async with aclosing(attempt.events(delivery.express)) as batches:
@@ -156,10 +163,12 @@ class Pipeline:
             except RequestError as error:
                 raise violation or error from None  # the client is not to blame for a correction that does not fit
 
-    def _attempt(self, route: Route, turn: Turn, contract: Contract, is_held: bool, is_retry: bool) -> Attempt:
+    async def _attempt(self, route: Route, turn: Turn, contract: Contract, is_held: bool, is_retry: bool) -> Attempt:
         if llama := route.model.raw_path(turn):
-            return Generation(llama, route.raw, turn, contract, self._settings)
-        return Relay(route, turn, contract, self._settings, is_held, is_retry)
+            prompt, sent = await raw_prompt(llama, route.raw, turn)
+            return Generation(llama, route.raw, turn, prompt, sent, contract, self._settings)
+        outlook = Outlook(route.model, turn, await start_by_template(route.model, turn))
+        return Relay(route, turn, outlook, contract, self._settings, is_held, is_retry)
 
 
 def _book(account: Account, service: Service, route: Route) -> None:

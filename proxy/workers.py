@@ -3,9 +3,9 @@
 A pattern can backtrack for longer than anyone will wait, in native code that holds the interpreter's lock. Only a
 process can be stopped there. Each worker is ended by the kernel when its job has used up its CPU time.
 
-There are three lanes, each a thread that feeds one process. The first is always warm. While it is busy, an express
-lane opens: it tries the newest job, briefly, and leaves it to the others if that was not enough. So slow jobs, however
-many, do not hold up a quick one. The spare lane opens when slow jobs wait. These two close when they have been idle.
+Each worker is fed by a thread. One is always warm; another starts while all are busy, and ends when it has been idle.
+The last free worker is kept for quick jobs: it tries the newest job, briefly, and leaves it to the others if that was
+not enough. So slow jobs, however many, do not hold up a quick one.
 """
 
 import asyncio
@@ -32,9 +32,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_FIRST, _EXPRESS, _SPARE = range(3)
-_BRIEF = 0.25  # seconds of CPU time, in the express lane
-_BUSY = 0.05  # seconds on one job, after which another lane is opened
+_MOST_WORKERS = 3
+_BRIEF = 0.25  # seconds of CPU time
+_BUSY = 0.05  # seconds on one job, after which another worker is started
 _IDLE = 60.0  # seconds
 _MOST_MEMORY = 2 << 30  # bytes of address space
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import proxy.schema.compiler, {__name__}; {__name__}._serve()"
@@ -100,70 +100,72 @@ class _Pool:
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._waiting: list[_Job] = []
-        self._open: set[int] = set()
+        self._size = 0
+        self._busy = 0
+        self._unhurried = 0  # of the busy workers, those whose job has its whole limit
 
     def submit(self, job: _Job) -> None:
         with self._changed:
             self._waiting.append(job)
-            self.open(_FIRST)
-            self._changed.notify_all()
+            if not self._size:
+                self.grow()
+            self._changed.notify()
 
-    def open(self, lane: int) -> None:
+    def grow(self) -> None:
+        """Start a worker, unless one is free or starting."""
         with self._changed:
-            if lane not in self._open:
-                self._open.add(lane)
-                threading.Thread(target=self._keep, args=(lane,), name=f"worker-{lane}", daemon=True).start()
+            if self._busy == self._size < _MOST_WORKERS:
+                self._size += 1
+                threading.Thread(target=self._keep_worker, name="worker", daemon=True).start()
 
-    def _reinforce(self) -> None:
-        with self._changed:
-            self.open(_EXPRESS)
-            if any(job.is_slow for job in self._waiting):
-                self.open(_SPARE)
-
-    def _keep(self, lane: int) -> None:
-        """Keep a worker in `lane` until it is no longer needed."""
+    def _keep_worker(self) -> None:
         try:
             is_needed = True
             while is_needed:
                 with closing(_Worker()) as worker:
-                    is_needed = self._feed(worker, lane)
-        except Exception:
-            log.exception("a worker process has failed")
+                    is_needed = self._feed(worker)
+        except (OSError, EOFError):
+            log.exception("a worker process could not be started")
             with self._changed:
-                self._open.discard(lane)
-                while self._waiting and _FIRST not in self._open:
-                    self._waiting.pop().settle(None, GatewayError("the gateway's worker process has failed"))
+                self._size -= 1
+                while self._waiting and not self._size:
+                    self._waiting.pop().settle(None, GatewayError("the gateway cannot start a worker process"))
 
-    def _feed(self, worker: _Worker, lane: int) -> bool:
-        """Give jobs to `worker` for as long as it lives, and return whether the lane needs another."""
-        while job := self._next(lane):
-            if worker.process.poll() is not None:  # it was killed while idle, which is not this job's doing
-                self.submit(job)
-                return True
-            if not worker.run(job, _BRIEF if lane == _EXPRESS else job.limit, self._reinforce):
-                if lane == _EXPRESS:
-                    job.is_slow = True
-                    self.submit(job)
-                else:
-                    job.settle(None, OverrunError())
-                return True
-        return False
-
-    def _next(self, lane: int) -> _Job | None:
-        """Wait for a job, or close the lane."""
-
-        def candidate() -> _Job | None:
-            self._waiting = [job for job in self._waiting if not job.future.done()]
-            if lane == _EXPRESS:
-                return next((job for job in reversed(self._waiting) if not job.is_slow), None)
-            return next(iter(self._waiting), None)
-
-        with self._changed:
-            if job := self._changed.wait_for(candidate, None if lane == _FIRST else _IDLE):
+    def _feed(self, worker: _Worker) -> bool:
+        """Give jobs to `worker` for as long as it lives, and return whether another is needed in its place."""
+        while True:
+            with self._changed:
+                if not (job := self._changed.wait_for(self._next, _IDLE)):
+                    if self._size - self._busy > 1:
+                        self._size -= 1
+                        return False
+                    continue
+                if worker.process.poll() is not None:  # it was killed while idle
+                    self._changed.notify()
+                    return True
                 self._waiting.remove(job)
-            else:
-                self._open.discard(lane)
-            return job
+                is_hurried = self._is_last_free
+                self._busy, self._unhurried = self._busy + 1, self._unhurried + (not is_hurried)
+            has_lived = worker.run(job, _BRIEF if is_hurried else job.limit, self.grow)
+            with self._changed:
+                self._busy, self._unhurried = self._busy - 1, self._unhurried - (not is_hurried)
+                if not has_lived:
+                    if is_hurried:
+                        job.is_slow = True
+                        self._waiting.append(job)
+                    else:
+                        job.settle(None, OverrunError())
+                    self._changed.notify()
+                    return True
+
+    @property
+    def _is_last_free(self) -> bool:
+        return self._unhurried == _MOST_WORKERS - 1
+
+    def _next(self) -> _Job | None:
+        self._waiting = [job for job in self._waiting if not job.future.done()]
+        quick = (job for job in reversed(self._waiting) if not job.is_slow)
+        return next(quick if self._is_last_free else iter(self._waiting), None)
 
 
 _pool = _Pool()
@@ -171,7 +173,7 @@ _pool = _Pool()
 
 def warm_up() -> None:
     """Start the first worker ahead of the first job."""
-    _pool.open(_FIRST)
+    _pool.grow()
 
 
 async def run(call: Callable[[], T], limit: float) -> T:

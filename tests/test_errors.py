@@ -141,7 +141,7 @@ async def test_the_schema_is_shown_with_its_description_and_a_retry_says_what_wa
         b"{",
         b"[]",
         b'{"a": "\xff"}',
-        b'{"a": "\\ud800"}',
+        b'{"a": "\\ud800"',
         b'{"a": ' + b"[" * 100_000,
         b'{"a": ' + b"[" * 256 + b"]" * 256 + b"}",
     ],

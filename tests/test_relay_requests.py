@@ -125,7 +125,7 @@ async def test_our_grammar_goes_where_it_is_taken_and_the_start_is_known(sent, r
 async def test_an_invalid_answer_is_tried_again_and_then_refused(connect):
     client = await connect(PLAIN, whole(content="{}"), whole(content='```json\n{"n": 1}\n```'), stream("{}"))
     assert (await outcome(client, streamed=False, **NUMBER))[0] == Answer('{"n": 1}')
-    assert "'n' is a required property" in client.backend.received[1]["messages"][-1]["content"]
+    assert '"n" is a required property' in client.backend.received[1]["messages"][-1]["content"]
     response = await client.post(CHAT, json=request_for("Hi", stream=True, **NUMBER))
     assert "invalid_answer" in (await response.text()).split("\n\n")[-2]
 

@@ -6,8 +6,9 @@ from functools import partial
 
 from aiohttp import web
 
+from proxy import pacing
 from proxy.api import chat_request, messages_request, responses_request
-from proxy.api.bodies import body_of, decoded
+from proxy.api.bodies import body_of, decoded, read_with
 from proxy.api.chat_reply import ChatReply
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
@@ -37,25 +38,27 @@ class Answers:
     async def chat(self, request: web.Request) -> web.StreamResponse:
         body = await _recorded_body(request)
         try:
-            asked = chat_request.read_request(body)
+            asked = await read_with(chat_request.read_request, body, request)
         except chat_request.SpeechRequestError:
             return await self._forwarding.with_body(request, body)
+        del body  # a long stream need not keep it
         return await self._answer(request, asked, partial(ChatReply, asked, self._settings.reasoning_format))
 
     async def messages(self, request: web.Request) -> web.StreamResponse:
-        asked = messages_request.read_request(await _recorded_body(request))
+        asked = await read_with(messages_request.read_request, await _recorded_body(request), request)
         return await self._answer(request, asked, partial(MessagesReply, self._settings.reasoning_format))
 
     async def responses(self, request: web.Request) -> web.StreamResponse:
         body = await _recorded_body(request)
-        fields = decoded(body)
+        fields = await read_with(decoded, body, request)
         if param := responses_request.stored_state_in(fields):
             _refuse_our_own(str(fields.get(param)), param)
             return await self._forwarding.to_store(request, body, _NotStoredError(param))
         if fields.get("store") is True:  # the client means to refer to it later
             with suppress(_NotStoredError):
                 return await self._forwarding.to_store(request, body, _NotStoredError("store"), only_if_known=True)
-        asked = responses_request.read_request(fields)
+        asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
+        del body, fields
         return await self._answer(request, asked, partial(ResponsesReply, asked, self._settings.reasoning_format))
 
     async def stored(self, request: web.Request) -> web.StreamResponse:
@@ -63,14 +66,14 @@ class Answers:
         return await self._forwarding.to_store(request, None, _NotStoredError(None))
 
     async def count_for_messages(self, request: web.Request) -> web.Response:
-        asked = messages_request.read_request(await body_of(request))
+        asked = await read_with(messages_request.read_request, await body_of(request), request)
         return json_response({"input_tokens": await self._count(request, asked)})
 
     async def count_for_responses(self, request: web.Request) -> web.Response:
-        fields = decoded(await body_of(request))
+        fields = await read_with(decoded, await body_of(request), request)
         if param := responses_request.stored_state_in(fields):
             raise _NotStoredError(param, "so it cannot count them")
-        asked = responses_request.read_request(fields)
+        asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
         return json_response({"object": "response.input_tokens", "input_tokens": await self._count(request, asked)})
 
     async def _count(self, request: web.Request, asked: _Asked) -> int:

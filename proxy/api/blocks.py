@@ -1,45 +1,60 @@
 """An answer as a list of blocks that never overlap, which is how Responses and Messages both see it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
 
+from proxy.buffers import text_buffer
 from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Finished, Reasoning
 from proxy.turn import Json
 
 Kind = Literal["reasoning", "text", "call"]
 Step = Literal["open", "add", "close"]
 
-_encode = msgspec.json.Encoder().encode
+TEXT, NUMBER = msgspec.Raw(b"%b"), msgspec.Raw(b"%d")
+"""In an event, these make its frame a template for the next pieces of the block."""
+
+_EVENTS: dict[Kind, type] = {"reasoning": Reasoning, "text": Content, "call": CallArguments}
+encode = msgspec.json.Encoder().encode
 
 
-@dataclass(slots=True)
 class Block:
-    index: int
-    kind: Kind
-    name: str = ""
-    """Of the tool."""
-    parts: list[str] = field(default_factory=list)
-    logprobs: list[tuple[Json, ...]] = field(default_factory=list)
-    """For each part."""
-    is_cut: bool = False
+    def __init__(self, index: int, kind: Kind, name: str) -> None:
+        self.index = index
+        self.kind = kind
+        self.name = name
+        """Of the tool."""
+        self.logprobs: list[Json] = []
+        self.last: tuple[str, tuple[Json, ...]] = "", ()
+        self.is_cut = False
+        self._text = text_buffer()
+        self.write = self._text.write
 
     @property
     def text(self) -> str:
-        return "".join(self.parts)
+        return self._text.getvalue()
 
 
 class Blocks:
-    def __init__(self, shows_reasoning: bool) -> None:
+    def __init__(self, shows_reasoning: bool, has_logprobs: bool = False) -> None:
+        self._has_logprobs = has_logprobs
         self.all: list[Block] = []
         self.finished: Finished | None = None
         self._shows_reasoning = shows_reasoning
         self._open: Block | None = None
+        self._continuation: type | None = None  # the kind of event that only adds to the open block
+
+    def extend(self, events: list[Event]) -> str:
+        """Add a lone piece of text to the open block, and return it. Any other batch, for `steps`, gives ""."""
+        if len(events) == 1 and type(event := events[0]) is self._continuation and (block := self._open):
+            text: str = event.text  # type: ignore[union-attr]
+            block.write(text)
+            return text
+        return ""
 
     def steps(self, events: list[Event]) -> Iterator[tuple[Step, Block]]:
-        """`add` is of the block's last part."""
+        """`add` is of the block's `last` piece."""
         for event in events:
             match event:
                 case Content(text, logprobs=logprobs):
@@ -60,8 +75,10 @@ class Blocks:
         if not self._open or self._open.kind != kind:
             yield from self._begin(kind)
         block = self.all[-1]
-        block.parts.append(text)
-        block.logprobs.append(logprobs)
+        block.write(text)
+        block.logprobs += logprobs
+        block.last = text, logprobs
+        self._continuation = None if self._has_logprobs else _EVENTS[kind]
         yield "add", block
 
     def _begin(self, kind: Kind, name: str = "") -> Iterator[tuple[Step, Block]]:
@@ -71,11 +88,11 @@ class Blocks:
         yield "open", self._open
 
     def _close(self, is_cut: bool = False) -> Iterator[tuple[Step, Block]]:
-        block, self._open = self._open, None
+        block, self._open, self._continuation = self._open, None, None
         if block:
             block.is_cut = is_cut
             yield "close", block
 
 
 def named_frame(event: Json) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), _encode(event))
+    return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event))

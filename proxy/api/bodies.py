@@ -1,14 +1,19 @@
 """Reading a request's body, and the checks that all the APIs share."""
 
+import asyncio
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from aiohttp import web
 
+from proxy import pacing
+from proxy.api.traffic import account_of
 from proxy.errors import RequestError, TooLargeError
-from proxy.reading import explain, is_deeper_than
+from proxy.events import Repair
+from proxy.reading import explain, is_deeper_than, without_lone_surrogates
 from proxy.turn import Json, Tool, ToolChoice
 
 log = logging.getLogger(__name__)
@@ -18,9 +23,15 @@ ToolName = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00-\x20<][
 
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 DEEPEST_BODY = 256  # levels of JSON
+DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
+_LARGEST_IN_PLACE = 2 << 20  # bytes; no timer can interrupt the decoder, so more is not even tried
 _MOST_WARNINGS = 32
 _left_out: set[str] = set()
+
+
+class _NotJsonError(RequestError):
+    pass
 
 
 def invalid(path: str, reason: str) -> RequestError:
@@ -28,17 +39,41 @@ def invalid(path: str, reason: str) -> RequestError:
 
 
 async def body_of(request: web.Request) -> bytes:
-    """A body that says it is too large is refused before any of it is read."""
-    limit = request.client_max_size
+    """A body that says it is too large is refused before any of it is read. aiohttp's `read` would keep a copy."""
+    limit, stated, size = request.client_max_size, request.content_length or 0, 0
+    parts: list[bytes] = []
     try:
-        if (request.content_length or 0) <= limit:
-            return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        pass
+        while max(stated, size) <= limit:
+            if not (part := await request.content.readany()):
+                return b"".join(parts)
+            parts.append(part)
+            size += len(part)
     except web.RequestPayloadError:
         raise RequestError("the body is not in the encoding that its headers name") from None
-    size = request.content_length if (request.content_length or 0) > limit else "more"
-    raise TooLargeError(f"the body may have {limit} bytes, and it has {size}", code="body_too_large")
+    message = f"the body may have {limit} bytes, and it has {stated if stated > limit else 'more'}"
+    raise TooLargeError(message, code="body_too_large")
+
+
+async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Request) -> T:
+    """Return what `reader` makes of the body.
+
+    JavaScript cuts strings inside an emoji. Half of one in a tool's result would fail every later turn, so it is
+    replaced by U+FFFD.
+    """
+
+    async def read(document: bytes) -> T:
+        is_large = len(document) > _LARGEST_IN_PLACE
+        return await (asyncio.to_thread if is_large else pacing.in_thread_if_slow)(partial(reader, document))
+
+    try:
+        return await read(body)
+    except _NotJsonError:
+        if (coding := request.headers.get("Content-Encoding", "identity").lower()) not in ("identity", *DECODED):
+            raise RequestError(f"Content-Encoding: {coding[:64]} is none of {', '.join(DECODED)}") from None
+        if (mended := await asyncio.to_thread(without_lone_surrogates, body)) == body:
+            raise
+    account_of(request).repairs[Repair.LONE_SURROGATE] += 1
+    return await read(mended)
 
 
 def decoded(body: bytes) -> Json:
@@ -50,7 +85,7 @@ def decoded(body: bytes) -> Json:
     except RecursionError:
         fields = None
     except ValueError as error:
-        raise RequestError(f"the body cannot be read as JSON: {error}") from None
+        raise _NotJsonError(f"the body cannot be read as JSON in UTF-8: {error}") from None
     if fields is None or is_deeper_than(DEEPEST_BODY, fields):
         raise RequestError(f"the body is nested more than {DEEPEST_BODY} levels deep")
     return {name: value for name, value in fields.items() if value is not None}

@@ -79,23 +79,21 @@ class ChatReply:
         self._choices = [_Choice(index, reasoning_format) for index in range(request.turn.choices)]
         self._repeats_frames = request.turn.top_logprobs is None and reasoning_format != "none"
         self._last: tuple[int, type] | None = None
-        self._around: tuple[bytes, bytes, bytes] | None = None
+        self._template = b""
 
     def frames(self, index: int, events: list[Event]) -> bytes:
         """Most events are a piece of text like the one before, and their frames differ in that text alone."""
-        frames = []
-        for event in events:
-            if not (self._repeats_frames and isinstance(event, TEXTS)):
-                self._last = None
-            elif self._last != (index, type(event)):
-                self._last, self._around = (index, type(event)), None
-            else:
-                if not (around := self._around):
-                    around = self._around = self._frames(index, [type(event)(_HOLE)]).rpartition(_encode(_HOLE))
-                frames.append(around[0] + _encode(event.text) + around[2])
-                continue
-            frames.append(self._frames(index, [event]))
-        return b"".join(frames) if events else self._frames(index, events)
+        if len(events) != 1:
+            return b"".join([self.frames(index, [event]) for event in events]) if events else self._frames(index, [])
+        event = events[0]
+        if self._template and self._last == (index, type(event)):
+            return self._template % _encode(event.text)  # type: ignore[union-attr]
+        frames, is_like_last = self._frames(index, events), self._last == (index, type(event))
+        self._last, self._template = (index, type(event)), b""
+        if is_like_last and self._repeats_frames and isinstance(event, TEXTS):
+            before, _, after = self._frames(index, [type(event)(_HOLE)]).replace(b"%", b"%%").rpartition(_encode(_HOLE))
+            self._template = before + b"%b" + after
+        return frames
 
     def _frames(self, index: int, events: list[Event]) -> bytes:
         frames = []

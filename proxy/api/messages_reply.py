@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from proxy.api.blocks import Block, Blocks, Step, named_frame
+from proxy.api.blocks import TEXT, Block, Blocks, Step, encode, named_frame
 from proxy.api.errors import anthropic_envelope
 from proxy.api.replies import new_id
 from proxy.errors import GatewayError
@@ -26,8 +26,11 @@ class MessagesReply:
         self._head: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
         self._blocks = Blocks(reasoning_format != "none")
         self._begun = False
+        self._template = b""
 
     def frames(self, index: int, events: list[Event]) -> bytes:
+        if text := self._blocks.extend(events):
+            return self._template % encode(text)
         frames = []
         if not self._begun:  # the counts are not known yet, and clients take them from the last delta
             self._begun = True
@@ -39,7 +42,13 @@ class MessagesReply:
             }
             frames.append(named_frame({"type": "message_start", "message": message}))
         for step, block in self._blocks.steps(events):
+            if step == "add":
+                frames.append(self._template % encode(block.last[0]))
+                continue
             frames += (named_frame(event | {"index": block.index}) for event in _events(step, block))
+            kind, field = _DELTAS[block.kind]
+            delta = {"type": "content_block_delta", "delta": {"type": kind, field: TEXT}, "index": block.index}
+            self._template = named_frame(delta)
         return b"".join(frames)
 
     def keep_alive(self) -> bytes:
@@ -68,10 +77,7 @@ class MessagesReply:
 
 
 def _events(step: Step, block: Block) -> Iterator[Json]:
-    if step == "add":
-        kind, field = _DELTAS[block.kind]
-        yield {"type": "content_block_delta", "delta": {"type": kind, field: block.parts[-1]}}
-    elif step == "open":
+    if step == "open":
         yield {"type": "content_block_start", "content_block": _content(block, "")}
     else:
         if block.kind == "reasoning":

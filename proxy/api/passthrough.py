@@ -11,6 +11,7 @@ import msgspec
 from aiohttp import web
 from multidict import CIMultiDict
 
+from proxy.api.bodies import DECODED
 from proxy.api.traffic import account_of
 from proxy.backends import Backend
 from proxy.backends.headers import end_to_end
@@ -19,7 +20,6 @@ from proxy.errors import BackendError, NotFoundError, RequestError
 from proxy.turn import Json
 
 _FOR_EVER = math.inf  # an event stream of a backend's admin pages may be silent for days
-_DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 _HANDSHAKE = ("sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions", "sec-websocket-protocol")
 _ABNORMAL = (0, 1005, 1006, 1015)  # close codes that must not be sent
 
@@ -49,7 +49,7 @@ async def pass_through(
     if request.headers.get("Upgrade", "").lower() == "websocket":
         return await _websocket(request, backend, target, headers)
 
-    if body is not None or headers.get("Content-Encoding", "").lower() in _DECODED:
+    if body is not None or headers.get("Content-Encoding", "").lower() in DECODED:
         headers = end_to_end(headers, ("content-encoding", "content-length"))
     if is_props := request.path.rstrip("/").endswith("/props"):
         headers.popall("Accept-Encoding", None)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from proxy.api.blocks import Block, Blocks, Step, named_frame
+from proxy.api.blocks import NUMBER, TEXT, Block, Blocks, Step, encode, named_frame
 from proxy.api.errors import envelope
 from proxy.api.replies import new_id
 from proxy.api.responses_input import FREE_TEXT, sealed
@@ -38,9 +38,10 @@ _ITEMS = {
 class ResponsesReply:
     def __init__(self, request: ResponsesRequest, reasoning_format: ReasoningFormat, model: str) -> None:
         self._request = request
-        self._blocks = Blocks(reasoning_format != "none")
+        self._blocks = Blocks(reasoning_format != "none", request.turn.top_logprobs is not None)
         self._numbers = count()
         self._begun = False
+        self._template = b""
         self._output: list[Json] = []
         self._head: Json = {"id": new_id(OUR_IDS), "object": "response", "created_at": int(time.time()), "model": model}
         self._head |= {name: request.fields.get(name, usual) for name, usual in _ECHOED.items()}
@@ -49,6 +50,8 @@ class ResponsesReply:
         self._head |= {"text": text | {"format": text.get("format") or {"type": "text"}}, "store": False}
 
     def frames(self, index: int, events: list[Event]) -> bytes:
+        if text := self._blocks.extend(events):
+            return self._template and self._template % (next(self._numbers), encode(text))
         return self._framed(self._events(events))
 
     def keep_alive(self) -> bytes:
@@ -99,9 +102,10 @@ class ResponsesReply:
 
         if step == "add":
             if field != "input":  # free text is known only when its JSON is complete
-                logprobs = {"logprobs": block.logprobs[-1]} if block.kind == "text" else {}
-                yield f"{stem}.delta", place | {"delta": block.parts[-1]} | logprobs
+                yield f"{stem}.delta", place | _delta(block, *block.last)
         elif step == "open":
+            head = {"type": f"response.{stem}.delta", "sequence_number": NUMBER}
+            self._template = b"" if field == "input" else named_frame(head | place | _delta(block, TEXT, ()))
             yield "output_item.added", {"output_index": block.index, "item": item}
             if block.kind != "call":
                 yield "content_part.added", place | {"part": _part(block)}
@@ -152,11 +156,14 @@ class ResponsesReply:
         return self._response("incomplete" if reason else "completed") | details
 
 
+def _delta(block: Block, text: object, logprobs: tuple[Json, ...]) -> Json:
+    return {"delta": text} | ({"logprobs": logprobs} if block.kind == "text" else {})
+
+
 def _part(block: Block) -> Json:
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": block.text}
-    logprobs = [token for tokens in block.logprobs for token in tokens]
-    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": logprobs}
+    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": block.logprobs}
 
 
 def _usage(usage: Usage) -> Json:

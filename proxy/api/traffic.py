@@ -7,7 +7,7 @@ import uuid
 from contextlib import suppress
 from typing import Protocol
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 
 from proxy import metrics
@@ -81,7 +81,8 @@ class Traffic:
     async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
         if account := request.get(_ACCOUNT):
             response.headers["X-Request-Id"] = account.id
-        if self.is_draining and response.status != 101:
+        is_ended_by_closing = request.version < HttpVersion11 and response.content_length is None
+        if (self.is_draining or is_ended_by_closing) and response.status != 101:
             response.headers["Connection"] = "close"
             response.force_close()
 

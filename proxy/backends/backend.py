@@ -6,8 +6,8 @@ model write goes there with its own client's credentials.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 from urllib.parse import quote
@@ -22,10 +22,12 @@ from proxy.backends.server import START_PATIENCE, Line, Server
 from proxy.errors import BackendError, BackendSilentError, BackendUnavailableError, GatewayError
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 _LIFETIME = 1.0  # seconds; a backend cannot restart with another model and load it in much less
 _MOST_MODELS = 64
 _HEALTH_PATIENCE = 5.0
+_BUSY_PATIENCE = 2.0
 _LIVELY = 5.0  # seconds for which a token shows that the backend is well
 _HEALTH_PATHS = ("/health", "/readyz", "/v1/models")
 
@@ -40,6 +42,20 @@ class Route:
     chat: Line
     name: str
     """What the backend is to call the model. It may be empty."""
+    found: float = field(default_factory=time.monotonic)
+
+    @property
+    def is_recent(self) -> bool:
+        return time.monotonic() - self.found <= _LIFETIME
+
+    async def renewed(self) -> "Route":
+        """Return the route to the model that the backend runs now."""
+        return await self.backend.route(self.name, self.model.advice, self.chat.headers)
+
+    async def confirm(self) -> None:
+        """Raise BackendUnavailableError if the model has changed, since a prompt for the old one would mislead it."""
+        if not self.is_recent and (await self.renewed()).model.props != self.model.props:
+            raise BackendUnavailableError("the backend has changed its model during the request")
 
 
 @dataclass(slots=True)
@@ -86,9 +102,10 @@ class Backend:
         async with known.turn():
             if self._outages != self.server.outages:  # it may have come back with other defaults
                 self._outages, known.value = self.server.outages, None
-            # A busy server may be slow to answer, and llama-cpp-python's would break off the open stream.
-            if not known.value or (known.is_stale and not self.server.streams):
-                if not (known.value and await is_still(known.value, line)):
+            if not known.value or (known.is_stale and not self._would_interrupt()):
+                if known.value is None or not await self._unless_busy(is_still(known.value, line), True):
+                    if known.value:
+                        self.server.reuse.forget()
                     known.value = await identify(line)
                     self._models.clear()
                 known.checked = time.monotonic()
@@ -100,14 +117,32 @@ class Backend:
         raw, props_path = _way_to(name, identity.kind, chat)
         known = self._models.setdefault(("" if identity.kind is Kind.LLAMA_SERVER else name, advice), _Known())
         async with known.turn():
-            if not known.value or (props_path and known.is_stale and not self.server.streams):
-                props = await _props(raw, props_path) if props_path else identity.props
+            if not known.value or (props_path and known.is_stale):
+                props = identity.props
+                if props_path:
+                    asking = _props(raw, props_path)
+                    props = await (self._unless_busy(asking, known.value.props) if known.value else asking)
                 props = props if props and props.chat_template else None
                 if not known.value or props != known.value.props:
                     listed = await _name_of(name, identity, chat)
                     known.value = await study(raw, listed, identity, props, advice, self.has_chat_route)
                 known.checked = time.monotonic()
             return Route(self, known.value, raw, chat, name)
+
+    async def _unless_busy(self, lookup: Awaitable[R], as_before: R) -> R:
+        """Return the result of `lookup`, or `as_before` from a server that is too busy writing to answer it.
+
+        An open stream does not show that nothing has changed: in a rolling update it is the old server's.
+        """
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_BUSY_PATIENCE if self.server.streams else None):
+                return await lookup
+        return as_before
+
+    def _would_interrupt(self) -> bool:
+        """llama-cpp-python's server breaks off its open stream at any other request."""
+        identity = self._identity.value
+        return self.server.streams > 0 and identity is not None and identity.kind is Kind.LLAMA_CPP_PYTHON
 
     def blame(self, error: GatewayError) -> None:
         """A request failed. If that speaks against the backend, it is passed over until a check finds it well."""
@@ -126,9 +161,8 @@ class Backend:
         self.is_up = True
 
     def _is_writing(self) -> bool:
-        identity, server = self._identity.value, self.server
-        is_interruptible = identity is not None and identity.kind is Kind.LLAMA_CPP_PYTHON
-        return server.streams > 0 and (is_interruptible or time.monotonic() - server.heard < _LIVELY)
+        server = self.server
+        return self._would_interrupt() or (server.streams > 0 and time.monotonic() - server.heard < _LIVELY)
 
     async def _ask_health(self) -> None:
         """Needs no credentials: a server that asks for them is up."""

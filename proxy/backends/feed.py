@@ -16,6 +16,7 @@ from proxy.errors import GatewayError
 T = TypeVar("T")
 R = TypeVar("R")
 
+_TO_END = 0.01  # seconds
 _LARGEST_AT_ONCE = 16 << 10  # bytes; more is left to the task, so that a flood cannot keep the loop to itself
 
 
@@ -32,7 +33,7 @@ class Decoder(Protocol[T]):
 
 
 class Feed(asyncio.Protocol, Generic[T, R]):
-    """Stands between the connection and aiohttp's protocol, which still reads the HTTP."""
+    """Stands between the connection and aiohttp's protocol, which reads all HTTP but a single whole chunk."""
 
     def __init__(
         self,
@@ -47,24 +48,42 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         self._take = take
         self._copy = copy
         self._waiter: asyncio.Future[R | None] | None = None
-        if transport := response.connection and response.connection.transport:  # a short body has ended already
-            inner = transport.get_protocol()
-            assert isinstance(inner, asyncio.Protocol)
-            self._inner = inner
-            transport.set_protocol(self)
+        self._is_between_chunks = False
+        self.transport = response.connection.transport if response.connection else None
+        """None where a short body has ended already."""
 
-    async def results(self) -> AsyncGenerator[R]:
-        """Those of `take` that are not None. Raises the decoder's failure after them."""
+    async def results(self, lingers: bool) -> AsyncGenerator[R]:
+        """Those of `take` that are not None. Raises the decoder's failure after them.
+
+        If it `lingers`, it waits a moment for the body to end after its last event, so that the connection can be kept.
+        """
         decoder, ending = self._decoder, asyncio.create_task(self._wake_at_end())
+        self._attach()
         try:
             while not decoder.is_over:
                 if (result := await self._next()) is not None:
                     yield result
         finally:
             self._waiter = None
-            ending.cancel()
+            self._detach()
+            try:
+                if lingers and decoder.is_over and not (decoder.failure or self._content.is_eof()):
+                    await asyncio.wait([ending], timeout=_TO_END)
+            finally:
+                ending.cancel()
         if decoder.failure:
             raise decoder.failure
+
+    def _attach(self) -> None:
+        if self.transport and not self.transport.is_closing():
+            inner = self.transport.get_protocol()
+            assert isinstance(inner, asyncio.Protocol)
+            self._inner = inner
+            self.transport.set_protocol(self)
+
+    def _detach(self) -> None:
+        if self.transport and not self.transport.is_closing() and self.transport.get_protocol() is self:
+            self.transport.set_protocol(self._inner)
 
     async def _next(self) -> R | None:
         content, decoder = self._content, self._decoder
@@ -82,19 +101,33 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         return self._take(items) if (items := self._decoder.feed(data)) else None
 
     def data_received(self, data: bytes) -> None:
-        self._inner.data_received(data)
-        if not (waiter := self._waiter) or waiter.done():
+        waiter, content = self._waiter, self._content
+        if not waiter or waiter.done() or len(data) > _LARGEST_AT_ONCE:
+            self._pass_on(data)
+            if waiter and not waiter.done():
+                waiter.set_result(None)
             return
-        if len(data) > _LARGEST_AT_ONCE:
-            waiter.set_result(None)
-            return
+        body = data[data.find(b"\n") + 1 : -2]
+        is_one_chunk = body and data == b"%x\r\n%b\r\n" % (len(body), body)
         try:
-            result = self._work_off(data) if (data := self._content.read_nowait()) else None
+            if is_one_chunk and self._is_between_chunks:  # aiohttp's parser would end in the state that it is in
+                content.total_bytes += len(body)
+            else:
+                self._pass_on(data)
+                expected, body = body, content.read_nowait()
+                self._is_between_chunks = bool(is_one_chunk) and body == expected
+            result = self._work_off(body) if body else None
         except Exception as error:
             waiter.set_exception(error)
             return
         if result is not None or self._decoder.is_over:
             waiter.set_result(result)
+
+    def _pass_on(self, data: bytes) -> None:
+        self._is_between_chunks = False
+        self._inner.data_received(data)
+        if self._content.is_eof():  # the connection is back in the pool, and may have its next stream at once
+            self._detach()
 
     async def _wake_at_end(self) -> None:
         if not self._content.exception():

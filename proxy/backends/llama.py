@@ -10,18 +10,18 @@ import msgspec
 
 from proxy.backends.advice import Advice
 from proxy.backends.completion import FIXED_FIELDS, Piece, PieceDecoder
-from proxy.backends.control_text import ControlText, Ids, Pieces, Spelled
 from proxy.backends.discovery import Props
 from proxy.backends.server import Line
 from proxy.backends.templates import Templates
-from proxy.errors import BackendError, GatewayError, RequestError
+from proxy.backends.tokenizer import Ids, Pieces, Spelled, learn_control_text
+from proxy.errors import BackendError, GatewayError
+from proxy.prompt.control_text import ControlText
 from proxy.prompt.habits import QUESTION
-from proxy.turn import Json, Message, Turn
+from proxy.turn import Json
 
 R = TypeVar("R")
 
 _TOKEN_LIKE = re.compile(r"<[^<>\s]+>")
-_SAMPLE = Turn((Message("system", "a"), Message("user", "b"), Message("assistant", "c"), Message("user", "d")))
 
 
 class _Rendering(msgspec.Struct):
@@ -47,11 +47,9 @@ class Llama:
         templates = Templates(props, advice, adds_bos, rendering.prompt if rendering else "")
 
         source = advice.template or props.chat_template
-        texts = [source, props.chat_template_tool_use, props.bos_token, props.eos_token]
-        with suppress(RequestError):  # a template may put its tokens together from parts
-            texts.append(templates.chat.prompt(_SAMPLE).text)
+        texts = [source, props.chat_template_tool_use, props.bos_token]
         maybe_end = frozenset(_TOKEN_LIKE.findall(source)) | ({props.eos_token} - {""})
-        return cls(templates, await ControlText.learned(line, " ".join(texts)), maybe_end)
+        return cls(templates, await learn_control_text(line, templates.chat, texts, props.eos_token), maybe_end)
 
     async def count(self, line: Line, prompt: str | Spelled) -> int:
         if not (found := await line.look_up("/tokenize", Ids, {"content": prompt, "add_special": True})):

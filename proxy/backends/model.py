@@ -11,6 +11,7 @@ from proxy.backends.server import Line
 from proxy.backends.templates import Templates
 from proxy.errors import BackendError, RequestError
 from proxy.prompt import TemplateError
+from proxy.prompt.control_text import ControlText
 from proxy.turn import Turn
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,8 @@ class Model:
     """Where they can be read and believed."""
     has_chat_route: bool
     memory: Memory
+    control_text: ControlText | None = None
+    """Where its tokens are known."""
 
     @property
     def slots(self) -> int:
@@ -59,6 +62,7 @@ async def study(
     elif advice.template:
         templates = Templates(Props(), advice)
 
+    control_text = llama.control_text if llama else None
     if relay == "never" and not llama:
         reason = f"the model's chat template cannot be used: {doubt}" if props else f"it is {identity.kind}"
         raise BackendError(f"the backend has no raw path, since {reason}")
@@ -72,4 +76,5 @@ async def study(
     # Before a server with many models, any name is studied, so a client could fill the log.
     level = logging.INFO if props or name in identity.names else logging.DEBUG
     log.log(level, "model %r on %s: %s path, dialect %s", name, identity.kind, path, known)
-    return Model(name, identity, advice, props, llama, templates, has_chat_route, Memory(splits=props is not None))
+    memory = Memory(splits=props is not None)
+    return Model(name, identity, advice, props, llama, templates, has_chat_route, memory, control_text)

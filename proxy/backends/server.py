@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import aclosing, asynccontextmanager, closing, contextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,6 +17,7 @@ from yarl import URL
 from proxy.backends.failures import error_in_body
 from proxy.backends.feed import Decoder, Feed
 from proxy.backends.headers import CREDENTIALS, end_to_end
+from proxy.backends.reuse import IDLE, Reuse
 from proxy.backends.watchdog import Watchdog
 from proxy.errors import BackendError, BackendSilentError, BackendUnavailableError, NotFoundError, UnauthorizedError
 
@@ -47,31 +48,41 @@ def fixed_address(url: str) -> Address:
     return address
 
 
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),  # or one client's login would serve the next
+        timeout=ONLY_TO_CONNECT,
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+    )
+
+
 class Server:
     def __init__(self, address: Address, api_key: str | None, silence: float, is_managed: bool = False) -> None:
         self.address = address
         self.api_key = api_key
         self.streams = 0
-        """The answers that are awaited. While there is one, the server has not restarted."""
+        """The answers that are awaited."""
         self.heard = 0.0
         """When one of them last brought something."""
         self.outages = 0
+        self.reuse = Reuse()
         self.silence = silence
         self._is_managed = is_managed
 
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
-            # Up to b9222, llama-server hangs up after a stream without saying so, and a pooled connection then fails.
-            connector=aiohttp.TCPConnector(force_close=True, limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),  # or one client's login would serve the next
-            timeout=ONLY_TO_CONNECT,
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        )
+        return _session(aiohttp.TCPConnector(force_close=True, limit=0))
+
+    @cached_property
+    def _kept_http(self) -> aiohttp.ClientSession:
+        """It is for streams alone. A look at the server takes a new connection, which leads to its successor."""
+        return _session(aiohttp.TCPConnector(keepalive_timeout=IDLE, limit=0))
 
     async def close(self) -> None:
         await self._http.close()
+        await self._kept_http.close()
 
     def headers_for(self, client: MultiMapping[str], without: tuple[str, ...] = ()) -> CIMultiDict[str]:
         if not self.api_key:
@@ -94,16 +105,23 @@ class Server:
 
     @asynccontextmanager
     async def request(
-        self, method: str, target: str, silence: float, patience: float = START_PATIENCE, **options: Any
+        self,
+        method: str,
+        target: str,
+        silence: float,
+        patience: float = START_PATIENCE,
+        keeps: bool = False,
+        **options: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """There is no limit but on `silence`: a request may wait for a slot, and an answer be of any length."""
         with self.blamed():
-            async with await self._send(method, target, silence, patience, options) as response:
+            async with await self._send(method, target, silence, patience, keeps, options) as response:
+                del options  # a long stream need not keep its request's body
                 with closing(Watchdog(response, silence, self.hear)):
                     yield response
 
     async def _send(
-        self, method: str, target: str, silence: float, patience: float, options: dict[str, Any]
+        self, method: str, target: str, silence: float, patience: float, keeps: bool, options: dict[str, Any]
     ) -> aiohttp.ClientResponse:
         """A managed engine's port closes a moment before its supervisor learns that it has died."""
         deadline = time.monotonic() + (min(patience, _SUPERVISOR_PATIENCE) if self._is_managed else 0)
@@ -111,11 +129,16 @@ class Server:
             url = await self.url(target, patience)
             try:
                 async with asyncio.timeout(None if silence == math.inf else silence):
-                    return await self._http.request(method, url, allow_redirects=False, **options)
+                    http = self._kept_http if keeps else self._http
+                    return await http.request(method, url, allow_redirects=False, **options)
             except aiohttp.ClientConnectorError:
                 if time.monotonic() >= deadline:
                     raise
-            await asyncio.sleep(_SUPERVISOR_PATIENCE / 100)
+                await asyncio.sleep(_SUPERVISOR_PATIENCE / 100)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
+                if not (keeps and self.reuse.is_established):
+                    raise
+                keeps = False  # the server may have closed a kept connection just as the request set out
 
     def hear(self) -> None:
         self.heard = time.monotonic()
@@ -135,6 +158,7 @@ class Server:
             yield
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             self.outages += 1
+            self.reuse.forget()
             reason = error.strerror if isinstance(error, aiohttp.ClientConnectorError) else "timed out"
             raise BackendUnavailableError(f"the backend cannot be reached: {reason}") from None
         except TimeoutError:
@@ -169,35 +193,37 @@ class Line:
     def to(self, prefix: str = "", model: str | None = None) -> "Line":
         return replace(self, prefix=prefix, model=model)
 
-    @asynccontextmanager
-    async def open(
-        self, path: str, body: Any, silence: float, patience: float = START_PATIENCE
-    ) -> AsyncIterator[aiohttp.ClientResponse]:
+    def open(
+        self, path: str, body: Any, silence: float, patience: float = START_PATIENCE, keeps: bool = False
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         """GET, or POST `body`. The response may have any status."""
         if body is not None and self.model is not None:
             body = body | {"model": self.model}
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
-        sending = self.server.request(method, self.prefix + path, silence, patience, data=data, headers=self.headers)
-        async with sending as response:
-            yield response
+        target = self.prefix + path
+        return self.server.request(method, target, silence, patience, keeps, data=data, headers=self.headers)
 
     async def stream(
         self, path: str, body: Any, decoder: Decoder[T], take: Callable[[list[T]], R | None]
     ) -> AsyncGenerator[R]:
         """See `Feed`. Closing the result cancels generation."""
-        with self.server.streaming():
-            async with self.open(path, body, self.server.silence) as response:
+        server, keeps, began = self.server, self.server.reuse.ask(), time.monotonic()
+        with server.streaming():
+            async with self.open(path, body, server.silence, keeps=keeps) as response:
                 heard = self.listener(path, body, response.status) if self.listener else None
+                del body
                 await self.check(response, heard)
-                self.server.hear()
+                server.hear()
                 feed = Feed(response, decoder, take, heard.add if heard else None)
                 try:
-                    async with aclosing(feed.results()) as results:
+                    async with aclosing(feed.results(lingers=keeps)) as results:
                         async for result in results:
                             yield result
                 finally:
                     if heard:
                         heard.is_broken = bool(response.content.exception())
+                    if keeps and feed.transport and response.content.is_eof():
+                        server.reuse.note_end(feed.transport, began)
 
     async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
         """None where the server has no such route, or one that answers in another shape."""

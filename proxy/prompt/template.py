@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import jinja2.ext
@@ -65,13 +66,23 @@ class ChatTemplate:
     def __init__(self, source: str, bos: str = "", eos: str = "") -> None:
         self.source = source
         self.bos = bos
+        self._eos = eos
         try:
             self._template = _JINJA.from_string(source, {"bos_token": bos, "eos_token": eos})
         except jinja2.TemplateSyntaxError as error:
             raise TemplateError(f"line {error.lineno}: {error.message}") from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process gets the source, and compiles it once."""
+        return _compiled, (self.source, self.bos, self._eos)
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json] | None, variables: Mapping[str, Any]) -> str:
         try:
             return self._template.render({**variables, "add_generation_prompt": True}, messages=messages, tools=tools)
         except Exception as error:  # a template is a program, and fails in every way that Python can
             raise TemplateError(str(error)) from None
+
+
+@lru_cache(maxsize=16)
+def _compiled(source: str, bos: str, eos: str) -> ChatTemplate:
+    return ChatTemplate(source, bos, eos)

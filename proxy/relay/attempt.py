@@ -5,11 +5,15 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import partial
 
+import msgspec
+
+from proxy import pacing
 from proxy.answer import Answer
 from proxy.backends import Kind, Model, Route
 from proxy.dialects import Dialect, Start, shipped
 from proxy.errors import GatewayError
 from proxy.events import Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.prompt.control_text import WORD_JOINER
 from proxy.relay import forcing
 from proxy.relay.body import chat_body
 from proxy.relay.history import has_late_system, learn_from_refusal
@@ -33,7 +37,14 @@ class Relay:
     starts_in_reasoning = True  # for all that is known
 
     def __init__(
-        self, route: Route, turn: Turn, contract: Contract, settings: Settings, is_held: bool, is_retry: bool
+        self,
+        route: Route,
+        turn: Turn,
+        outlook: Outlook,
+        contract: Contract,
+        settings: Settings,
+        is_held: bool,
+        is_retry: bool,
     ) -> None:
         self.answer = Answer(turn, contract)
         self.usage = Usage()
@@ -45,9 +56,10 @@ class Relay:
         self._settings = settings
         self._is_held = is_held
         self._is_retry = is_retry
-        self._outlook = Outlook(route.model, turn)
+        self._outlook = outlook
         self._reports = not is_held and wants_progress(turn)
         self._has_reasoned = False  # whether the client has the reasoning of a stream that was lost
+        self._is_marked = False  # whether the request has word joiners of ours
 
     @staticmethod
     def dialect() -> Dialect:
@@ -65,6 +77,10 @@ class Relay:
         if self._turn.sampling.get("grammar"):  # it can make any model write anything
             self._outlook.learn_nothing()
         turn, grammar = self._steered()
+        if control_text := self._route.model.control_text:
+            marked = await pacing.in_thread_if_slow(partial(control_text.marked, turn, WORD_JOINER, only_borders=True))
+            if marked != turn:
+                turn, self._is_marked = marked, True
         while True:
             is_risky = has_late_system(turn, self._route.model)  # now, since another request may learn meanwhile
             try:
@@ -82,8 +98,13 @@ class Relay:
             mender = Mender(self._outlook, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
             # Stop strings end a stream early, so it is not put together first.
             gathered: list[Delta] | None = [] if is_whole and not turn.stop else None
-            body, take = self._body(turn, grammar, is_whole, mender), partial(self._take, mender, gathered, express)
-            async with aclosing(self._route.chat.stream("/v1/chat/completions", body, DeltaDecoder(), take)) as batches:
+            if self._is_marked:
+                mender.note(Repair.CONTROL_TEXT)
+            take = partial(self._take, mender, gathered, express)
+            body = await pacing.in_thread_if_slow(partial(self._body, turn, grammar, is_whole, mender))
+            batches = self._route.chat.stream("/v1/chat/completions", body, DeltaDecoder(), take)
+            del body  # a long stream need not keep it
+            async with aclosing(batches):
                 async for events in batches:
                     yield events
                     if mender.is_over or answer.stopped:
@@ -147,6 +168,8 @@ class Relay:
     ) -> list[Event] | None:
         for delta in deltas:
             self.written += delta.size
+            if self._is_marked:
+                _unmark(delta)
         # LocalAI sends the role before it has loaded the model, and an error then should keep its status.
         if not self.written and all(delta == _ROLE for delta in deltas):
             return None
@@ -170,6 +193,18 @@ class Relay:
                 fields = progress_fields(self._turn, delta.prompt_progress, delta.timings)
                 events += [Progress(fields)] if fields else []
         return self.answer.feed(_without_reasoning(events) if self._has_reasoned else events)
+
+
+def _unmark(delta: Delta) -> None:
+    """Take out the word joiners that the model has copied from its prompt."""
+
+    def plain(text: str) -> str:
+        return text.replace(WORD_JOINER, "")
+
+    delta.reasoning, delta.content = plain(delta.reasoning), plain(delta.content)
+    delta.calls = [
+        msgspec.structs.replace(each, name=plain(each.name), arguments=plain(each.arguments)) for each in delta.calls
+    ]
 
 
 def _without_reasoning(events: list[Event]) -> list[Event]:

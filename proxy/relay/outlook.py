@@ -6,13 +6,22 @@ from dataclasses import replace
 from proxy.backends import Kind, Model
 from proxy.dialects import Dialect, Start, shipped
 from proxy.errors import RequestError
+from proxy.prompt.rendering import render
 from proxy.relay.sniffer import Telltales, telltales_of
 from proxy.relay.wire import Field
 from proxy.turn import Turn
 
 
+async def start_by_template(model: Model, turn: Turn) -> Start | None:
+    """Return the state in which the prompt will leave the model, where its template is known."""
+    if model.templates:
+        with suppress(RequestError):  # the backend's own rendering decides
+            return (await render(model.templates.prompter(turn), turn)).start
+    return None
+
+
 class Outlook:
-    def __init__(self, model: Model, turn: Turn) -> None:
+    def __init__(self, model: Model, turn: Turn, by_template: Start | None = None) -> None:
         self.model = model
         self.is_localai = model.identity.kind is Kind.LOCALAI
         self.has_tools = bool(turn.offered_tools)
@@ -22,12 +31,9 @@ class Outlook:
         self.dialect = model.advice.dialect
         """The model's own, where it is known."""
         self._thinking = turn.thinking.enabled
-        self._stated: Start | None = None
+        self._stated = by_template
         if model.templates:
-            prompter = model.templates.prompter(turn)
-            self.dialect = prompter.dialect
-            with suppress(RequestError):  # the backend's own rendering decides
-                self._stated = prompter.prompt(turn).start
+            self.dialect = model.templates.prompter(turn).dialect
         match model.advice.settings.starts_in_reasoning:
             case "yes":
                 self._stated = None if self._thinking is False else Start.REASONING

@@ -1,0 +1,121 @@
+"""Keeping text that spells one of the template's tokens from becoming that token, and so from opening a turn.
+
+Before the template is rendered, a mark is put after the first character of each such spelling. The prompt is then
+tokenized in parts that end at the marks, which no tokenizer can join again, however its vocabulary flags the token.
+"""
+
+import json
+import re
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from proxy.turn import Call, Message, Tool, Turn
+
+WORD_JOINER = "\u2060"
+"""The mark for a chat route, which takes no token ids. It has no width, and means nothing."""
+
+_USUAL = r"<[|｜][^<>\s]{1,64}[|｜]>"  # nearly every vocabulary has more of these than its template uses
+_NEVER = "(?!)"
+_OWN_RESULTS = ("<tool_response>", "</tool_response>")
+
+
+def new_mark() -> str:
+    """Return a mark that no text holds. It is digits, which no filter of a template changes."""
+    return str(10**30 + secrets.randbelow(10**30))
+
+
+class _Spellings:
+    def __init__(self, spellings: Collection[str], others: str = _NEVER) -> None:
+        known = "|".join([*map(re.escape, sorted(spellings, key=len, reverse=True)), others])
+        self.whole = re.compile(f"({known})")
+        self._search = re.compile(known.removesuffix(f"|{_NEVER}")).search
+        self._first_character = re.compile(f"(?={known}).")  # spellings can overlap
+
+    def in_text(self, text: str, mark: str) -> str:
+        return self._first_character.sub(rf"\g<0>{mark}", text) if text and self._search(text) else text
+
+    def in_value(self, value: Any, mark: str) -> Any:
+        """Mark the strings and keys of a JSON value. One that has no spelling is returned itself."""
+
+        def marked(part: Any) -> Any:
+            if isinstance(part, dict):
+                return {self.in_text(key, mark): marked(each) for key, each in part.items()}
+            if isinstance(part, list):
+                return list(map(marked, part))
+            return self.in_text(part, mark) if isinstance(part, str) else part
+
+        return marked(value) if self._search(msgspec.json.encode(value).decode().replace('\\"', '"')) else value
+
+    def in_json(self, text: str, mark: str) -> str:
+        """Mark a call's arguments, in which a spelling may be escaped."""
+        try:
+            value = msgspec.json.decode(text) if "\\" in text else None
+            if (marked := self.in_value(value, mark)) is not value:
+                return json.dumps(marked, ensure_ascii=False)
+        except (ValueError, RecursionError):
+            pass  # it is then shown as text
+        return self.in_text(text, mark)
+
+
+class ControlText:
+    """Knows one model's `tokens` of markup, and the `borders` among them, which stand between two messages.
+
+    What comes from users and tools is kept from all of them. System and assistant text is kept only from the borders,
+    since it may show a call or switch thinking on purpose. A last assistant message is continued as it is.
+    """
+
+    def __init__(self, tokens: Collection[str] = (), borders: Collection[str] = ()) -> None:
+        self._tokens = _Spellings(tokens, _USUAL)
+        self._around_results = _Spellings(set(tokens).difference(_OWN_RESULTS), _USUAL)
+        self._borders = _Spellings(borders)
+
+    def split(self, prompt: str) -> list[str]:
+        """Return the stretches between the prompt's real tokens, with each of those tokens between two."""
+        return self._tokens.whole.split(prompt)
+
+    def marked(self, turn: Turn, mark: str, only_borders: bool = False) -> Turn:
+        """Return the turn with `mark` in each spelling. It equals `turn` if there is none."""
+        foreign = self._borders if only_borders else self._tokens
+
+        def text(value: str) -> str:
+            return foreign.in_text(value, mark)
+
+        def tool(given: Tool) -> Tool:
+            fields = [given.name, given.description, given.parameters]
+            name, description, parameters = marked = foreign.in_value(fields, mark)
+            return given if marked is fields else Tool(name, description, parameters, given.strict, given.path)
+
+        def call(given: Call) -> Call:
+            return Call(text(given.id), text(given.name), foreign.in_json(given.arguments, mark))
+
+        def message(given: Message) -> Message:
+            spellings = foreign if given.role in ("user", "tool") else self._borders
+            if spellings is self._tokens and not turn.tools and _is_own_result(given):
+                spellings = self._around_results
+            content, media = spellings.in_text(given.content, mark), given.media
+            if media and content is not given.content:
+                media = tuple(
+                    replace(each, position=len(spellings.in_text(given.content[: each.position], mark)))
+                    for each in media
+                )
+            reasoning, calls = self._borders.in_text(given.reasoning, mark), tuple(map(call, given.calls))
+            return Message(given.role, content, reasoning, calls, text(given.call_id), text(given.name), media)
+
+        end, choice = len(turn.messages) - bool(turn.begun_answer), turn.tool_choice
+        return replace(
+            turn,
+            messages=(*map(message, turn.messages[:end]), *turn.messages[end:]),
+            tools=tuple(map(tool, turn.tools)),
+            tool_choice=replace(choice, names=frozenset(map(text, choice.names))) if choice.names else choice,
+            template_variables=self._borders.in_value(turn.template_variables, mark),
+        )
+
+
+def _is_own_result(message: Message) -> bool:
+    """Tell a client that runs tools by prompt, and sends their results as the template itself would write them."""
+    opener, closer = _OWN_RESULTS
+    return message.role == "user" and message.content.startswith(opener) and message.content.endswith(closer)
