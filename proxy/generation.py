@@ -34,8 +34,8 @@ _ENDING = 256  # characters of the prompt that tell how its reasoning is to be c
 async def raw_prompt(llama: Llama, line: Line, turn: Turn) -> tuple[Prompt, str | Spelled]:
     """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
     mark = new_mark()
-    prompt = await render(llama.templates.prompter(turn), with_tool_choice_in_words(turn), llama.control_text, mark)
-    prompt = fitted_to_own_grammar(prompt, turn)
+    marked = await pacing.in_thread_if_slow(lambda: llama.control_text.marked(with_tool_choice_in_words(turn), mark))
+    prompt = fitted_to_own_grammar(await render(llama.templates.prompter(turn), marked), turn)
     return prompt, await spelled(line, llama.control_text, prompt.text, mark) if mark in prompt.text else prompt.text
 
 

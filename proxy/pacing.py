@@ -11,6 +11,7 @@ import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
@@ -18,14 +19,20 @@ from proxy import workers
 
 T = TypeVar("T")
 
-_IN_PLACE = 0.02  # seconds of CPU time
+_IN_PLACE = 0.03  # seconds of CPU time
 _NOTICEABLE = 0.002  # seconds, after which the loop gets a turn before the request's next step
 
 _is_timing = False
+_is_large = ContextVar("is_large", default=False)
 
 
 class _Interrupted(BaseException):
     """Not an Exception, so that no step catches it."""
+
+
+def note_large_request() -> None:
+    """Have the further steps of this task's request run elsewhere at once."""
+    _is_large.set(True)
 
 
 async def in_thread_if_slow(step: Callable[[], T]) -> T:
@@ -40,7 +47,8 @@ async def in_worker_if_slow(step: Callable[[], T], limit: float) -> T:
 
 async def _paced(step: Callable[[], T], elsewhere: Callable[[Callable[[], T]], Awaitable[T]]) -> T:
     start = time.monotonic()
-    if not (finished := _in_place(step)):
+    if _is_large.get() or not (finished := _in_place(step)):
+        note_large_request()
         return await elsewhere(step)
     if time.monotonic() - start > _NOTICEABLE:
         await asyncio.sleep(0)

@@ -157,6 +157,6 @@ def test_compiled_schemas_are_cached_up_to_a_bound():
 
     first = compiled(0)
     assert compiled(0) is first
-    for number in range(1, 20):
+    for number in range(1, 36):
         compiled(number)
     assert compiled(0) is not first

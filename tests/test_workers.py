@@ -71,6 +71,8 @@ async def test_only_a_slow_step_leaves_the_loop():
     here = os.getpid(), threading.get_ident()
     assert await pacing.in_thread_if_slow(threading.get_ident) == here[1]
     assert await pacing.in_worker_if_slow(os.getpid, 1) == here[0]
+    assert (await asyncio.create_task(pacing.in_worker_if_slow(busy, 60)))[0] != here[0]
+    assert await pacing.in_thread_if_slow(threading.get_ident) == here[1]
     process, thread = await pacing.in_thread_if_slow(busy)
     assert (process, thread == here[1]) == (here[0], False)
-    assert (await pacing.in_worker_if_slow(busy, 60))[0] != here[0]
+    assert await pacing.in_thread_if_slow(threading.get_ident) != here[1]  # the same request's next step

@@ -10,11 +10,13 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.servers import Server, free_port, gateway, serving
+from tests.support.servers import TRUESTREAM, Gateway, Server, free_port, serving
 from tests.support.tools import ROOT
 
-NAMES = "direct", "bare relay", "nginx", "LiteLLM", "truestream", "its relay path"
-DIRECT, BARE, NGINX, LITELLM, OURS, RELAYING = NAMES
+NAMES = "direct", "bare relay", "nginx", "LiteLLM", "truestream", "its relay path", "its Responses", "its Messages"
+DIRECT, BARE, NGINX, LITELLM, OURS, RELAYING, RESPONSES, MESSAGES = NAMES
+CPU_LIMITS = {OURS: 1.1, RELAYING: 1.35, RESPONSES: 1.35, MESSAGES: 1.35}
+"""For each token, over the bare relay's."""
 MODEL = "bench"
 
 _NGINX = """daemon off; user {user} {group}; pid nginx.pid; worker_processes 1; events {{ worker_connections 2048; }}
@@ -27,6 +29,23 @@ http {{
     }}
 }}"""
 
+_program = TRUESTREAM
+
+
+def gateway(*flags: str):
+    return serving([*_program, "serve", *flags], kind=Gateway, cwd=ROOT)
+
+
+@contextmanager
+def profiling(folder: Path) -> Iterator[None]:
+    """Each gateway that is started meanwhile leaves its profile in `folder`."""
+    global _program
+    _program = sys.executable, "-m", "bench.speed.profiled", folder
+    try:
+        yield
+    finally:
+        _program = TRUESTREAM
+
 
 @contextmanager
 def contenders_before(backend: Server, names: tuple[str, ...]) -> Iterator[dict[str, Server]]:
@@ -38,7 +57,7 @@ def contenders_before(backend: Server, names: tuple[str, ...]) -> Iterator[dict[
             NGINX: _nginx,
             LITELLM: _litellm,
         }
-        starts[OURS] = lambda url, _: gateway("--backend", url)
+        starts |= dict.fromkeys((OURS, RESPONSES, MESSAGES), lambda url, _: gateway("--backend", url))
         starts[RELAYING] = lambda url, _: gateway("--backend", url, "--relay", "always")
         yield {
             name: backend if name == DIRECT else stack.enter_context(starts[name](backend.url, folder))
@@ -81,7 +100,12 @@ def cpu_seconds(server: Server) -> float:
 
 
 def resident_bytes(server: Server) -> int:
-    return sum(each.memory_info().rss for each in _family(server))
+    return sum(each.memory_info().rss for each in _family(server)) - workers_bytes(server)
+
+
+def workers_bytes(server: Server) -> int:
+    """The resident memory of the gateway's worker processes."""
+    return sum(each.memory_info().rss for each in _family(server)[1:]) if isinstance(server, Gateway) else 0
 
 
 def _family(server: Server) -> list[psutil.Process]:

@@ -8,10 +8,20 @@ from contextlib import asynccontextmanager, suppress
 
 import uvloop
 
-from bench.speed.contenders import BARE, DIRECT, LITELLM, OURS, contenders_before, cpu_seconds, resident_bytes
+from bench.speed.contenders import DIRECT, LITELLM, OURS, contenders_before, cpu_seconds, resident_bytes
 from bench.speed.replayer import Script, replayer
-from bench.speed.results import Samples, Target, in_rounds
-from bench.speed.workloads import CALL, TEXT, WORKLOADS, call_deltas, prose, qwens_call, request_for, tokens_of
+from bench.speed.results import Samples, Target, cpu_targets, in_rounds
+from bench.speed.workloads import (
+    CALL,
+    TEXT,
+    WORKLOADS,
+    call_deltas,
+    in_api_of,
+    prose,
+    qwens_call,
+    request_for,
+    tokens_of,
+)
 from tests.support.servers import Server
 
 _PAUSES = {16: 1 / 50, 256: 1 / 20}  # seconds between two tokens, by the number of streams
@@ -25,13 +35,13 @@ _MEMORY = "more memory for each stream, KB"
 class Stream(asyncio.Protocol):
     """A client that only counts."""
 
-    def __init__(self, request: dict) -> None:
+    def __init__(self, path: str, body: bytes) -> None:
         self.events = 0
         self.arrivals: list[float] = []
-        self._body = json.dumps(request).encode()
+        self._path, self._body = path, body
 
     def connection_made(self, transport: asyncio.Transport) -> None:
-        head = "POST /v1/chat/completions HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\n"
+        head = f"POST {self._path} HTTP/1.1\r\nHost: bench\r\nContent-Type: application/json\r\n"
         transport.write(f"{head}Content-Length: {len(self._body)}\r\n\r\n".encode() + self._body)
 
     def data_received(self, data: bytes) -> None:
@@ -40,10 +50,12 @@ class Stream(asyncio.Protocol):
 
 
 @asynccontextmanager
-async def open_streams(server: Server, request: dict, count: int) -> AsyncIterator[list[Stream]]:
+async def open_streams(server: Server, request: dict, count: int, name: str = OURS) -> AsyncIterator[list[Stream]]:
     """Once each has had some tokens."""
     connect = asyncio.get_running_loop().create_connection
-    opened = [await connect(lambda: Stream(request), "127.0.0.1", server.port) for _ in range(count)]
+    path, fields = in_api_of(name, request)
+    body = json.dumps(fields).encode()
+    opened = [await connect(lambda: Stream(path, body), "127.0.0.1", server.port) for _ in range(count)]
     try:
         async with asyncio.timeout(_PATIENCE):
             while min(len(stream.arrivals) for _, stream in opened) < 5:  # noqa: ASYNC110
@@ -69,9 +81,7 @@ def many_streams(names: tuple[str, ...], rounds: int) -> Iterator[Target]:
                 with suppress(TimeoutError):
                     uvloop.run(_measure(samples, LITELLM, servers[LITELLM], requests[TEXT], count))
         samples.print(f"{count} streams of {1 / pause:g} tokens a second")
-        for workload in WORKLOADS:
-            ratio = samples.ratio(f"CPU per token of {workload}, µs", OURS, BARE)
-            yield Target(f"CPU per token over the bare relay's: {workload}, {count} streams", ratio, 1.5)
+        yield from cpu_targets(samples, WORKLOADS, f"{count} streams")
     yield Target(f"more memory for each of {count} streams", samples.of(_MEMORY, OURS), 200, "KB")
 
 
@@ -86,10 +96,10 @@ async def _measure(samples: Samples, name: str, server: Server, request: dict, c
     workload = CALL if "tools" in request else TEXT
     is_first = name not in (measured for _, measured in samples)
     if is_first:  # what is loaded on first use is no stream's
-        async with open_streams(server, request, 1):
+        async with open_streams(server, request, 1, name):
             pass
     at_rest = resident_bytes(server)
-    async with open_streams(server, request, count) as streams:
+    async with open_streams(server, request, count, name) as streams:
         before = cpu_seconds(server), time.perf_counter(), sum(stream.events for stream in streams)
         await asyncio.sleep(_STRETCH)
         after = cpu_seconds(server), time.perf_counter(), sum(stream.events for stream in streams)

@@ -13,14 +13,14 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 
-from bench.speed.contenders import cpu_seconds
+from bench.speed.contenders import cpu_seconds, gateway
 from bench.speed.replayer import Script, replayer
 from bench.speed.results import Samples, Target, print_table
 from bench.speed.workloads import SAVE, call_deltas, prose, request_for, tokens_of
 from proxy.dialects import Dialect, Start, shipped
 from tests.support.families import spelled
 from tests.support.grammars import schema_format
-from tests.support.servers import Server, gateway
+from tests.support.servers import Server
 
 _EMPTY, _SHORT, _LONG = 20, 10_000, 1_000_000  # characters
 _LINES = schema_format({"type": "array", "items": {"type": "string"}})

@@ -1,9 +1,10 @@
-"""What happens before the first token: an agent's long request, and a schema that has not been seen."""
+"""What happens before the first token: an agent's request, a long history, and a schema that has not been seen."""
 
 import asyncio
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack
 from functools import partial
 from itertools import pairwise
 
@@ -11,7 +12,7 @@ import msgspec
 import uvloop
 from jinja2.sandbox import SandboxedEnvironment
 
-from bench.speed.contenders import BARE, OURS, contenders_before, cpu_seconds
+from bench.speed.contenders import BARE, OURS, RELAYING, contenders_before, cpu_seconds, gateway, resident_bytes
 from bench.speed.crowd import open_streams
 from bench.speed.replayer import Script, replayer
 from bench.speed.results import Samples, Target, in_rounds
@@ -19,9 +20,12 @@ from bench.speed.workloads import prose, request_for, tokens_of
 from tests.support import tools
 from tests.support.chat import tool, user
 from tests.support.grammars import schema_format
-from tests.support.servers import Server, gateway
+from tests.support.servers import Server
 
 _CPU, _FLOOR = "CPU for one request, ms", "decoding and rendering"
+_WAIT, _STALL, _HELD = "its own answer", "another stream's longest stall", "memory for each open stream, KB"
+_HISTORIES = ("google-gemma-4-31B-it.jinja", 500), ("deepseek-ai-DeepSeek-V3.2.jinja", 500), (tools.QWEN35, 5000)
+_OPEN = 24  # streams
 _REQUESTS = 20  # in one sample
 _PAUSE = 0.005  # seconds
 _LONGEST_STALL = 50  # ms; one token's time, at 20 a second
@@ -56,23 +60,73 @@ def agents_request(_: tuple[str, ...], rounds: int) -> Iterator[Target]:
 
 
 def cold_schemas(_: tuple[str, ...], rounds: int) -> Iterator[Target]:
+    def requests(cue: str, number: int) -> dict[str, dict]:
+        return {
+            "50 tools": request_for(cue, tools=_tools(f"r{number}")),
+            "a schema of 20 KB": request_for(cue, **schema_format(_schema(f"s{number}", 20))),
+            "a schema of 200 KB": request_for(cue, **schema_format(_schema(f"l{number}", 200))),
+        }
+
+    samples = _stalls(tools.QWEN35, requests, rounds)
+    samples.print("Seen for the first time, ms")
+    yield Target("a first request with 50 new tools", samples.of("50 tools", _WAIT), 150, "ms")
+    yield Target("another stream's longest stall, beside a new schema", _worst(samples), _LONGEST_STALL, "ms")
+
+
+def long_histories(_: tuple[str, ...], rounds: int) -> Iterator[Target]:
+    for template, steps in _HISTORIES:
+        label = f"{2 * steps + 1:,} messages, {template.removesuffix('.jinja')}"
+        samples = _stalls(template, lambda cue, _, at=label, size=steps: {at: _tool_loop(cue, size)}, rounds)
+        samples.print("A long history, ms")
+        yield Target(f"another stream's longest stall, beside {label}", _worst(samples), _LONGEST_STALL, "ms")
+
+
+def agents_memory(_: tuple[str, ...], __: int) -> Iterator[Target]:
+    """What the allocator keeps of the work on a request is used again, so the first streams are not counted."""
+
+    async def growth(server: Server, request: dict) -> float:
+        async with AsyncExitStack() as stack:
+            sizes = []
+            for _ in range(2):
+                for _ in range(_OPEN):
+                    await stack.enter_async_context(open_streams(server, request, 1))
+                sizes.append(resident_bytes(server))
+            return (sizes[1] - sizes[0]) / _OPEN
+
+    samples, text = Samples(), tokens_of(prose(40_000))
+    with replayer() as behind, contenders_before(behind, (BARE, OURS, RELAYING)) as servers:
+        request = _conversation(behind.learn(Script(text, [{"content": token} for token in text], pause=0.02)))
+        for name, server in servers.items():
+            samples[_HELD, name].append(uvloop.run(growth(server, request)) / 1e3)
+    size = len(json.dumps(request)) / 1e3
+    samples.print(f"An agent's request of {size:.0f} KB")
+    yield Target("an open stream's memory over its request's size", samples.of(_HELD, OURS) / size, 2.5)
+
+
+def _stalls(template: str, requests: Callable[[str, int], dict[str, dict]], rounds: int) -> Samples:
     samples = Samples()
-    with replayer() as behind, gateway("--backend", behind.url) as server:
+    with replayer(tools.template(template)) as behind, gateway("--backend", behind.url) as server:
         bystander = request_for(behind.learn(Script(tokens_of(prose(100_000)), pause=_PAUSE)))
         cue = behind.learn(Script(["</think>", "{}"]))
         for number in range(rounds):
-            cold = {
-                "50 tools": {"tools": _tools(f"r{number}")},
-                "a schema of 20 KB": schema_format(_schema(f"s{number}", 20)),
-                "a schema of 200 KB": schema_format(_schema(f"l{number}", 200)),
-            }
-            for label, fields in cold.items():
-                stall, wait = uvloop.run(_beside(server, bystander, json.dumps(request_for(cue, **fields)).encode()))
-                samples[label, "its own answer"].append(wait * 1e3)
-                samples[label, "another stream's longest stall"].append(stall * 1e3)
-    samples.print("Seen for the first time, ms")
-    worst = max(samples.of(label, "another stream's longest stall") for label in cold)
-    yield Target("another stream's longest stall, beside a cold schema", worst, _LONGEST_STALL, "ms")
+            for label, request in requests(cue, number).items():
+                stall, wait = uvloop.run(_beside(server, bystander, json.dumps(request).encode()))
+                samples[label, _WAIT].append(wait * 1e3)
+                samples[label, _STALL].append(stall * 1e3)
+    return samples
+
+
+def _worst(samples: Samples) -> float:
+    return max(samples.of(label, measure) for label, measure in samples if measure == _STALL)
+
+
+def _tool_loop(cue: str, steps: int) -> dict:
+    messages = user(cue)
+    for number in range(steps):
+        call = {"id": f"call{number:05}", "function": {"name": "look", "arguments": json.dumps({"at": number})}}
+        result = {"role": "tool", "tool_call_id": call["id"], "content": "A line.\n" * 25}
+        messages += [{"role": "assistant", "tool_calls": [call]}, result]
+    return request_for(cue, messages=messages, tools=[tool("look")])
 
 
 async def _beside(server: Server, bystander: dict, body: bytes) -> tuple[float, float]:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from bench.speed.contenders import BARE, CPU_LIMITS, OURS
+
 
 class Samples(defaultdict):
     """By measure and contender."""
@@ -31,6 +33,7 @@ class Target:
     figure: float
     limit: float
     unit: str = "times"
+    contender: str = OURS
 
     @property
     def is_met(self) -> bool:
@@ -40,6 +43,14 @@ class Target:
     def row(self) -> list[str]:
         verdict = "met" if self.is_met else "MISSED"
         return [self.name, f"{self.figure:.2f} {self.unit}", f"{self.limit:g} {self.unit}", verdict]
+
+
+def cpu_targets(samples: Samples, workloads: Iterable[str], streams: str) -> Iterator[Target]:
+    for name, limit in CPU_LIMITS.items():
+        for workload in workloads:
+            if (measure := f"CPU per token of {workload}, µs", name) in samples:
+                label = f"CPU per token over the bare relay's: {name}, {workload}, {streams}"
+                yield Target(label, samples.ratio(measure, name, BARE), limit, contender=name)
 
 
 def in_rounds(names: Iterable[str], rounds: int) -> Iterator[str]:

@@ -4,7 +4,7 @@ import json
 import random
 from itertools import cycle
 
-from bench.speed.contenders import MODEL
+from bench.speed.contenders import MESSAGES, MODEL, RESPONSES
 from tests.support.chat import tool, user
 
 TEXT, CALL = WORKLOADS = "text", "call"
@@ -44,3 +44,16 @@ def call_deltas(text: str) -> list[dict]:
 def request_for(cue: str, workload: str = TEXT, **fields) -> dict:
     usual = {"model": MODEL, "messages": user(cue), "temperature": 0, "stream": True}
     return usual | ({"tools": SAVE} if workload == CALL else {}) | fields
+
+
+def in_api_of(name: str, request: dict) -> tuple[str, dict]:
+    """The path and the body with which a contender is asked."""
+    functions = [each["function"] for each in request.get("tools", ())]
+    usual = {key: request[key] for key in ("model", "temperature", "stream")}
+    if name == RESPONSES:
+        tools = [{"type": "function", "strict": False} | each for each in functions]
+        return "/v1/responses", usual | {"input": request["messages"], "tools": tools}
+    if name == MESSAGES:
+        tools = [{"name": each["name"], "input_schema": each["parameters"]} for each in functions]
+        return "/v1/messages", usual | {"messages": request["messages"], "tools": tools, "max_tokens": 100_000}
+    return "/v1/chat/completions", request

@@ -25,7 +25,7 @@ NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 DEEPEST_BODY = 256  # levels of JSON
 DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
-_LARGEST_IN_PLACE = 2 << 20  # bytes; no timer can interrupt the decoder, so more is not even tried
+_LARGEST_IN_PLACE = 1 << 20  # bytes
 _MOST_WARNINGS = 32
 _left_out: set[str] = set()
 
@@ -60,20 +60,17 @@ async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Requ
     JavaScript cuts strings inside an emoji. Half of one in a tool's result would fail every later turn, so it is
     replaced by U+FFFD.
     """
-
-    async def read(document: bytes) -> T:
-        is_large = len(document) > _LARGEST_IN_PLACE
-        return await (asyncio.to_thread if is_large else pacing.in_thread_if_slow)(partial(reader, document))
-
+    if len(body) > _LARGEST_IN_PLACE:
+        pacing.note_large_request()
     try:
-        return await read(body)
+        return await pacing.in_thread_if_slow(partial(reader, body))
     except _NotJsonError:
         if (coding := request.headers.get("Content-Encoding", "identity").lower()) not in ("identity", *DECODED):
             raise RequestError(f"Content-Encoding: {coding[:64]} is none of {', '.join(DECODED)}") from None
         if (mended := await asyncio.to_thread(without_lone_surrogates, body)) == body:
             raise
     account_of(request).repairs[Repair.LONE_SURROGATE] += 1
-    return await read(mended)
+    return await pacing.in_thread_if_slow(partial(reader, mended))
 
 
 def decoded(body: bytes) -> Json:

@@ -8,6 +8,7 @@ import json
 import re
 import secrets
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -52,12 +53,9 @@ class _Spellings:
 
     def in_json(self, text: str, mark: str) -> str:
         """Mark a call's arguments, in which a spelling may be escaped."""
-        try:
-            value = msgspec.json.decode(text) if "\\" in text else None
-            if (marked := self.in_value(value, mark)) is not value:
+        with suppress(ValueError, RecursionError):  # it is then shown as text
+            if "\\" in text and (marked := self.in_value(value := msgspec.json.decode(text), mark)) is not value:
                 return json.dumps(marked, ensure_ascii=False)
-        except (ValueError, RecursionError):
-            pass  # it is then shown as text
         return self.in_text(text, mark)
 
 
@@ -78,7 +76,7 @@ class ControlText:
         return self._tokens.whole.split(prompt)
 
     def marked(self, turn: Turn, mark: str, only_borders: bool = False) -> Turn:
-        """Return the turn with `mark` in each spelling. It equals `turn` if there is none."""
+        """Return the turn with `mark` in each spelling, or `turn` itself if there is none."""
         foreign = self._borders if only_borders else self._tokens
 
         def text(value: str) -> str:
@@ -90,7 +88,8 @@ class ControlText:
             return given if marked is fields else Tool(name, description, parameters, given.strict, given.path)
 
         def call(given: Call) -> Call:
-            return Call(text(given.id), text(given.name), foreign.in_json(given.arguments, mark))
+            fields = text(given.id), text(given.name), foreign.in_json(given.arguments, mark)
+            return given if fields == (given.id, given.name, given.arguments) else Call(*fields)
 
         def message(given: Message) -> Message:
             spellings = foreign if given.role in ("user", "tool") else self._borders
@@ -103,16 +102,19 @@ class ControlText:
                     for each in media
                 )
             reasoning, calls = self._borders.in_text(given.reasoning, mark), tuple(map(call, given.calls))
-            return Message(given.role, content, reasoning, calls, text(given.call_id), text(given.name), media)
+            fields = content, reasoning, calls, text(given.call_id), text(given.name)
+            is_same = fields == (given.content, given.reasoning, given.calls, given.call_id, given.name)
+            return given if is_same else Message(given.role, *fields, media)
 
         end, choice = len(turn.messages) - bool(turn.begun_answer), turn.tool_choice
-        return replace(
+        result = replace(
             turn,
             messages=(*map(message, turn.messages[:end]), *turn.messages[end:]),
             tools=tuple(map(tool, turn.tools)),
             tool_choice=replace(choice, names=frozenset(map(text, choice.names))) if choice.names else choice,
             template_variables=self._borders.in_value(turn.template_variables, mark),
         )
+        return turn if result == turn else result
 
 
 def _is_own_result(message: Message) -> bool:

@@ -5,23 +5,18 @@ from functools import partial
 
 from proxy import pacing, workers
 from proxy.errors import RequestError
-from proxy.prompt.control_text import ControlText
 from proxy.prompt.prompter import Prompt, Prompter
 from proxy.turn import Turn
 
 _LONGEST = 120.0  # seconds of CPU time
 
 
-async def render(prompter: Prompter, turn: Turn, control_text: ControlText | None = None, mark: str = "") -> Prompt:
-    """Return the prompt, with `mark` where `control_text` puts it. Raises RequestError."""
+async def render(prompter: Prompter, turn: Turn) -> Prompt:
+    """Return the prompt of `turn`. Raises RequestError."""
     try:
-        prompt = await pacing.in_worker_if_slow(partial(_render, prompter, turn, control_text, mark), _LONGEST)
+        prompt = await pacing.in_worker_if_slow(partial(prompter.prompt, turn), _LONGEST)
     except workers.OverrunError:
         reason = f"the model's chat template cannot render them in {_LONGEST:g} seconds and 2 GiB"
         raise RequestError(f"messages: {reason}", param="messages", code="context_length_exceeded") from None
     dialect = prompter.dialect_for(turn)  # a worker returns a copy, and caches know a dialect by its identity
     return prompt if prompt.dialect is dialect else replace(prompt, dialect=dialect)
-
-
-def _render(prompter: Prompter, turn: Turn, control_text: ControlText | None, mark: str) -> Prompt:
-    return prompter.prompt(control_text.marked(turn, mark) if control_text else turn)

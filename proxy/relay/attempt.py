@@ -79,7 +79,7 @@ class Relay:
         turn, grammar = self._steered()
         if control_text := self._route.model.control_text:
             marked = await pacing.in_thread_if_slow(partial(control_text.marked, turn, WORD_JOINER, only_borders=True))
-            if marked != turn:
+            if marked is not turn:
                 turn, self._is_marked = marked, True
         while True:
             is_risky = has_late_system(turn, self._route.model)  # now, since another request may learn meanwhile

@@ -1,7 +1,9 @@
 """Compiled schemas: each is compiled once, in a worker, for all the requests that wait for it."""
 
 import asyncio
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from cachetools import LRUCache
@@ -48,7 +50,10 @@ async def _compile(source: Source) -> Result:
         result = await workers.run(partial(compile_schema, source), LONGEST)
     except workers.OverrunError:
         result = _TOO_SLOW
-    written = sum(map(len, (result.rules, result.outline, *result.shared))) if isinstance(result, Compiled) else 0
-    if (size := 1024 + 2 * len(source.text) + written) <= _cache.maxsize:
+    written = 0
+    if isinstance(result, Compiled):  # each result has brought its own copy of the shared rules
+        result = replace(result, schema=source.text, shared=tuple(map(sys.intern, result.shared)))
+        written = len(result.rules) + len(result.outline)
+    if (size := 1024 + len(source.text) + written) <= _cache.maxsize:
         _cache[source] = result, size
     return result
