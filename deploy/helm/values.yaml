@@ -66,7 +66,7 @@ drainSeconds: 300
 resources:
   requests:
     cpu: "100m"
-    memory: "128Mi"
+    memory: "192Mi"
 
 # podSecurityContext and securityContext meet the restricted Pod Security Standard.
 podSecurityContext:

@@ -1,5 +1,6 @@
 """The raw path's side of llama-server's protocol, which the built-in engine speaks too."""
 
+import asyncio
 import re
 from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
@@ -44,7 +45,7 @@ class Llama:
         with suppress(GatewayError):  # old builds refuse some templates
             question = {"messages": [QUESTION], "tool_choice": "none"}
             rendering = await line.look_up("/apply-template", _Rendering, question)
-        templates = Templates(props, advice, adds_bos, rendering.prompt if rendering else "")
+        templates = await asyncio.to_thread(Templates, props, advice, adds_bos, rendering.prompt if rendering else "")
 
         source = advice.template or props.chat_template
         texts = [source, props.chat_template_tool_use, props.bos_token]

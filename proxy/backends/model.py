@@ -1,5 +1,6 @@
 """What the gateway knows of one model behind a backend, and which path its requests take."""
 
+import asyncio
 import logging
 from dataclasses import dataclass
 
@@ -60,7 +61,7 @@ async def study(
         except TemplateError as error:
             doubt = f"it is not valid Jinja2: {error}"
     elif advice.template:
-        templates = Templates(Props(), advice)
+        templates = await asyncio.to_thread(Templates, Props(), advice)
 
     control_text = llama.control_text if llama else None
     if relay == "never" and not llama:
