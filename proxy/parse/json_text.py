@@ -18,7 +18,12 @@ _NO_RUN = re.compile(r"(?!)")
 
 
 def encode(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return with_surrogates_escaped(json.dumps(value, ensure_ascii=False))
+
+
+def with_surrogates_escaped(text: str) -> str:
+    """Return JSON text that UTF-8 can hold: a lone surrogate that was decoded from an escape becomes one again."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def escape(text: str) -> str:
@@ -79,7 +84,7 @@ def _given_arguments(reader: Reader, draft: Draft) -> Step[None]:
         if not (isinstance(value, str) and isinstance(decode(value), dict)):
             raise Malformed
         draft.repairs.add(Repair.ENCODED_ARGUMENTS)
-        draft.arguments(value.strip().encode(errors="backslashreplace").decode())  # a lone surrogate stays an escape
+        draft.arguments(with_surrogates_escaped(value.strip()))
 
 
 def move_to(reader: Reader, words: Collection[str]) -> Step[str]:

@@ -1,99 +1,47 @@
 """What chat routes send, in every spelling, as deltas of one shape. A whole reply is one delta."""
 
 import json
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
 from proxy.backends.failures import ended_early, error_from, error_in_body
 from proxy.backends.server import LONGEST_BODY, too_long
 from proxy.backends.sse import EventDecoder
 from proxy.errors import BackendError, GatewayError
 from proxy.events import Usage
+from proxy.reading import without_lone_surrogates
+from proxy.relay.delta import Delta, Field, Fragment
+from proxy.relay.halves import Halves
 from proxy.turn import Json
 
-Field = Literal["reasoning", "content"]
+__all__ = ["Delta", "DeltaDecoder", "Field", "Fragment", "deltas_of"]
 
 
-class Fragment(Struct, frozen=True):
-    """Some of a call."""
-
-    index: int | None
-    id: str
-    name: str
-    arguments: str
-    was_object: bool = False
-
-    @classmethod
-    def of(cls, index: int, name: str, arguments: Any) -> "Fragment":
-        return cls(index, f"text{index}", name, json.dumps(arguments, ensure_ascii=False))
+class _Wire(Struct, gc=False):
+    """Several are made for each token, and none is ever part of a cycle."""
 
 
-class Delta(Struct):
-    reasoning: str = ""
-    content: str = ""
-    calls: Sequence[Fragment] = ()
-    has_role: bool = False
-    finish: str = ""
-    usage: Usage | None = None
-    """None for counts of zero too, which is how LocalAI says that it has none."""
-    timings: Json | None = None
-    prompt_progress: Json | None = None
-    logprobs: Sequence[Json] = ()
-    tool_was_run: str = ""
-    """The name of a tool that the backend has run itself, through MCP."""
-    is_whole: bool = False
-
-    @property
-    def has_text(self) -> bool:
-        return bool(self.reasoning or self.content)
-
-    @property
-    def size(self) -> int:
-        size = len(self.reasoning) + len(self.content)
-        for fragment in self.calls:
-            size += len(fragment.arguments) + 1
-        return size
-
-    @classmethod
-    def joined(cls, deltas: Sequence["Delta"]) -> "Delta":
-        """A stream as the whole reply that it adds up to."""
-
-        def last(name: str) -> Any:
-            return next(filter(None, (getattr(delta, name) for delta in reversed(deltas))), None)
-
-        return cls(
-            "".join(delta.reasoning for delta in deltas),
-            "".join(delta.content for delta in deltas),
-            [fragment for delta in deltas for fragment in delta.calls],
-            finish=last("finish") or "",
-            usage=last("usage"),
-            timings=last("timings"),
-            logprobs=[token for delta in deltas if delta.content for token in delta.logprobs],
-            is_whole=True,
-        )
-
-
-class _Function(Struct):
+class _Function(_Wire):
     name: str | None = None
     arguments: Raw = Raw()
 
 
-class _Call(Struct):
+class _Call(_Wire):
     index: int | None = None
     id: str | int | None = None
     function: _Function | None = None
 
 
-class _Part(Struct):
+class _Part(_Wire):
     type: str = "text"
     text: str | None = None
     thinking: Any = None
 
 
-class _Message(Struct):
+class _Message(_Wire):
     role: str | None = None
     content: str | list[_Part] | None = None
     refusal: str | None = None
@@ -103,30 +51,30 @@ class _Message(Struct):
     function_call: _Function | None = None
 
 
-class _Logprobs(Struct):
+class _Logprobs(_Wire):
     content: list[Json] | None = None
 
 
-class _Choice(Struct):
+class _Choice(_Wire):
     delta: _Message | None = None
     message: _Message | None = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
 
 
-class _Details(Struct):
+class _Details(_Wire):
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
-class _Usage(Struct):
+class _Usage(_Wire):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
 
 
-class _Chunk(Struct):
+class _Chunk(_Wire):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     timings: Json | None = None
@@ -138,7 +86,8 @@ class _Chunk(Struct):
 
 
 _decode = msgspec.json.Decoder(_Chunk).decode
-_NO_CHOICE, _NO_MESSAGE = _Choice(), _Message()
+_decode_text = msgspec.json.Decoder(str | None).decode
+_NO_CHOICE, _NO_MESSAGE, _NO_FUNCTION, _NO_DETAILS = _Choice(), _Message(), _Function(), _Details()
 
 
 class DeltaDecoder:
@@ -150,18 +99,9 @@ class DeltaDecoder:
         self.failure: GatewayError | None = None
         self._events: EventDecoder | None = None  # once the body is seen to be a stream
         self._body = bytearray()
+        self._halves = Halves()
 
-    def feed(self, data: bytes) -> list[Delta]:
-        return self._decoded(data, is_last=False)
-
-    def finish(self) -> list[Delta]:
-        deltas = self._decoded(b"", is_last=True)
-        if not (self.is_over or self.is_complete):
-            self.failure = ended_early()
-        self.is_over = True
-        return deltas
-
-    def _decoded(self, data: bytes, is_last: bool) -> list[Delta]:
+    def feed(self, data: bytes, is_last: bool = False) -> list[Delta]:
         deltas: list[Delta] = []
         try:
             if not self._events:
@@ -173,15 +113,40 @@ class DeltaDecoder:
             for event, is_error in self._events.finish() if is_last else self._events.feed(data):
                 if is_error:
                     raise error_in_body(event)
-                for document in _documents(event):
-                    if document == b"[DONE]":
-                        self.is_over = True
-                        return deltas
-                    deltas.append(delta := _read(document))
-                    self.is_complete = self.is_complete or bool(delta.finish)
+                try:
+                    delta = None if self._halves.held else _delta(_decode(event), event)
+                except (ValueError, RecursionError):
+                    delta = None
+                if delta:
+                    deltas.append(delta)
+                    if delta.finish:
+                        self.is_complete = True
+                    continue
+                self._read_unusual(event, deltas)
+                if self.is_over:
+                    break
         except GatewayError as error:
             self.is_over, self.failure = True, error
+        if (self.is_over or is_last) and self._halves.held:
+            deltas.append(self._halves.mend(Delta(), is_last=True))
         return deltas
+
+    def finish(self) -> list[Delta]:
+        deltas = self.feed(b"", is_last=True)
+        if not (self.is_over or self.is_complete):
+            self.failure = ended_early()
+        self.is_over = True
+        return deltas
+
+    def _read_unusual(self, event: bytes, deltas: list[Delta]) -> None:
+        """Add the deltas of an event that is not simply one chunk of whole characters."""
+        for document in _documents(event):
+            if document == b"[DONE]":
+                self.is_over = True
+                return
+            delta = _read(document, keeps_halves=True)
+            deltas.append(self._halves.mend(delta, is_last=bool(delta.finish)))
+            self.is_complete = self.is_complete or bool(delta.finish)
 
     def _gathers(self, data: bytes) -> bool:
         """Whether the body is a whole reply, or may yet be."""
@@ -203,33 +168,57 @@ def _documents(event: bytes) -> list[bytes]:
     event = event.strip()
     if b"\n" in event:
         try:
-            msgspec.json.decode(event, type=Raw)
+            msgspec.json.decode(_legible(event), type=Raw)
         except (ValueError, RecursionError):
             return [line.strip() for line in event.split(b"\n") if line.strip()]
     return [event] if event else []
 
 
 def _whole(body: bytes) -> Delta:
-    delta = _read(body)
+    delta = _read(body, keeps_halves=False)
     if not delta.is_whole:
         raise BackendError("the backend's reply holds no answer")
     return delta
 
 
-def _read(document: bytes) -> Delta:
+def _legible(document: bytes) -> bytes:
+    """Return `document` with U+FFFD for each part of a character, since msgspec refuses those."""
+    return without_lone_surrogates(document.decode(errors="replace").encode())
+
+
+def _read(document: bytes, keeps_halves: bool) -> Delta:
+    """With `keeps_halves`, parts of characters in the text and in arguments are surrogates, for `Halves` to join."""
     try:
-        try:
-            return _delta(_decode(document), document)
-        except UnicodeDecodeError:
-            return _delta(_decode(document.decode(errors="replace")), document)
+        legible = _legible(document)
+        delta = _delta(_decode(legible), legible)
+        if keeps_halves and legible != document:
+            _restore_halves(delta, json.loads(document.decode(errors="surrogateescape")))
     except (ValueError, RecursionError) as error:
         raise BackendError(f"the backend sent something unreadable: {error}") from None
+    return delta
+
+
+def _restore_halves(delta: Delta, chunk: Json) -> None:
+    """Give `delta` its texts as Python's own decoder has read them into `chunk`."""
+    choice = chunk["choices"][0] if chunk.get("choices") else {}
+    message = choice.get("delta") or {}
+    functions = [call.get("function") or {} for call in message.pop("tool_calls", None) or ()]
+    functions = functions or [message.get("function_call") or {}]
+    message.pop("function_call", None)
+    if message:
+        texts = _delta(_Chunk([_Choice(msgspec.convert(message, _Message))]), b"")
+        delta.reasoning, delta.content = texts.reasoning, texts.content
+    calls = list(delta.calls)
+    for at, function in enumerate(functions):
+        if calls and isinstance(arguments := function.get("arguments"), str):
+            calls[at] = replace(calls[at], arguments=arguments)
+    delta.calls = calls
 
 
 def _delta(chunk: _Chunk, document: bytes) -> Delta:
     if chunk.error:
         raise error_from(chunk.error)
-    if "error" in (chunk.object, chunk.type):  # vLLM's flat form
+    if chunk.object == "error" or chunk.type == "error":  # vLLM's flat form
         raise error_in_body(document)
     choice = chunk.choices[0] if chunk.choices else _NO_CHOICE
     if choice.finish_reason in ("error", "abort"):
@@ -237,19 +226,20 @@ def _delta(chunk: _Chunk, document: bytes) -> Delta:
     message = choice.delta or choice.message or _NO_MESSAGE
     is_whole = message is choice.message
 
-    reasoning = message.reasoning_content or (message.reasoning if isinstance(message.reasoning, str) else "")
+    reasoning = message.reasoning_content or (message.reasoning if type(message.reasoning) is str else "")
     content = message.content or message.refusal or ""
-    if isinstance(content, list):
+    if not isinstance(content, str):
         reasoning = reasoning or "".join(map(_thought_in, content))
         content = "".join(part.text or "" for part in content if part.type in ("text", "output_text"))
     calls = message.tool_calls or ([_Call(0, None, message.function_call)] if message.function_call else ())
+    counts = chunk.usage
     return Delta(
         reasoning,
         content,
-        [_fragment(call, at if is_whole else call.index) for at, call in enumerate(calls)] if calls else (),
+        _fragments(calls, is_whole) if calls else (),
         message.role is not None,
         choice.finish_reason or "",
-        _usage(chunk.usage) if chunk.usage else None,
+        _usage(counts) if counts and (counts.prompt_tokens or counts.completion_tokens) else None,
         chunk.timings,
         chunk.prompt_progress,
         (choice.logprobs and choice.logprobs.content) or (),
@@ -264,16 +254,19 @@ def _thought_in(part: _Part) -> str:
     return str(part.thinking or part.text or "") if part.type in ("thinking", "reasoning") else ""
 
 
-def _fragment(call: _Call, index: int | None) -> Fragment:
-    function = call.function or _Function()
-    written = bytes(function.arguments)  # an object is kept as it was written, with its numbers and its order
-    is_text = written[:1] in (b'"', b"n", b"")
-    arguments = (msgspec.json.decode(written or b"null") or "") if is_text else written.decode()
-    return Fragment(index, str(call.id or ""), function.name or "", arguments, not is_text)
+def _fragments(calls: list[_Call], is_whole: bool) -> list[Fragment]:
+    fragments: list[Fragment] = []
+    for call in calls:
+        function = call.function or _NO_FUNCTION
+        written = bytes(function.arguments)  # an object is kept as it was written, with its numbers and its order
+        is_text = written[:1] in (b'"', b"n", b"")
+        arguments = (_decode_text(written or b"null") or "") if is_text else written.decode()
+        index = len(fragments) if is_whole else call.index
+        fragments.append(Fragment(index, str(call.id or ""), function.name or "", arguments, not is_text))
+    return fragments
 
 
-def _usage(counts: _Usage) -> Usage | None:
-    cached = (counts.prompt_tokens_details or _Details()).cached_tokens
-    reasoning = (counts.completion_tokens_details or _Details()).reasoning_tokens
-    usage = Usage(counts.prompt_tokens or 0, cached or 0, counts.completion_tokens or 0, reasoning or 0)
-    return usage if usage.prompt or usage.completion else None
+def _usage(counts: _Usage) -> Usage:
+    cached = (counts.prompt_tokens_details or _NO_DETAILS).cached_tokens
+    reasoning = (counts.completion_tokens_details or _NO_DETAILS).reasoning_tokens
+    return Usage(counts.prompt_tokens or 0, cached or 0, counts.completion_tokens or 0, reasoning or 0)
