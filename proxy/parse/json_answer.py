@@ -11,7 +11,7 @@ from proxy.parse.reader import CutOff, Malformed, Reader, Step
 
 _PROSE = re.compile(r"[^{}\[\]]+")
 _REST = re.compile(r".+", re.DOTALL)
-_FENCE = re.compile(r"```[\w-]*[ \t]*\n(.*?)\s*```", re.DOTALL)
+_FENCE = re.compile(r"```[\w-]*+[ \t]*+\n(.*?)```", re.DOTALL)
 _AFTER = {"{": '"}', "[": '"{[]-0123456789tfn'}  # what tells JSON from a bracket in prose
 _TYPES = {"{": "object", "[": "array"}
 

@@ -13,7 +13,7 @@ from proxy.reading import refuse_constant
 
 _SCALAR = re.compile(r"[-+.\dEaeflnrstu]+")
 _BETWEEN_STRINGS = re.compile(r"[-+.\dEaeflnrstu,: \t\r\n]+")
-_IN_STRING = re.compile(r'[^"\\\x00-\x1f]+')
+_IN_STRING = re.compile(r'(?:[^"\\\x00-\x1f]+|\\.)++', re.DOTALL)
 _NO_RUN = re.compile(r"(?!)")
 
 

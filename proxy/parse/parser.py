@@ -10,7 +10,7 @@
 from contextlib import suppress
 
 from proxy.dialects import Dialect, Start
-from proxy.events import Event
+from proxy.events import Content, Event, Reasoning
 from proxy.parse.calls import Tools
 from proxy.parse.channels import Messages
 from proxy.parse.output import Output
@@ -37,6 +37,10 @@ class Parser:
     def thinking(self) -> bool:
         """Whether the model is in its reasoning, at a point where a closer could be put in."""
         return self._output.thinking and not self._reader.unread.strip()
+
+    def stops(self, kind: type[Content | Reasoning]) -> frozenset[str] | None:
+        """Return the characters without which any further text would come out at once as `kind`, or else None."""
+        return self._reader.stops_for(self._output.content if kind is Content else self._output.reasoning)
 
     def feed(self, text: str) -> list[Event]:
         if self._reader.feed(text):

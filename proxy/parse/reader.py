@@ -10,11 +10,11 @@ so each character is read a bounded number of times.
 import io
 import re
 from collections.abc import Callable, Collection, Generator, Sequence
-from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from proxy.buffers import text_buffer
 from proxy.dialects.markup import Field, Marker
+from proxy.parse.search import search_for
 
 T = TypeVar("T")
 Step = Generator[None, None, T]
@@ -45,37 +45,6 @@ class Filled(NamedTuple):
     end: int
 
 
-class _Search(NamedTuple):
-    whole: re.Pattern[str]
-    whole_or_begun: re.Pattern[str]
-    """Also the beginning of a marker, at the end of the text."""
-    harmless: re.Pattern[str]
-    """Text in which no marker begins."""
-    spellings: dict[str, Marker]
-
-
-@lru_cache(maxsize=256)
-def _search(markers: tuple[Marker, ...]) -> _Search:
-    spellings = {
-        marker.lead[skipped:] + word: marker
-        for marker in markers
-        for word in marker.words
-        for skipped in range(len(marker.lead) + 1)
-    }
-    whole = [re.escape(spelling) for spelling in sorted(spellings, key=len, reverse=True)]
-    beginnings = {spelling[:size] for spelling in spellings for size in range(1, len(spelling))}
-    begun = [re.escape(beginning) + r"\Z()" for beginning in sorted(beginnings)]
-    initials = re.escape("".join(sorted({spelling[0] for spelling in spellings})))
-    patterns = "|".join(whole) or "(?!)", "|".join(begun + whole) or "(?!)", f"[^{initials}]+" if initials else "(?s).+"
-    return _Search(re.compile(patterns[0]), re.compile(patterns[1]), re.compile(patterns[2]), spellings)
-
-
-def position_of(marker: Marker, text: str) -> int:
-    """Where `marker` first begins in `text`, with the white space that it owns; the length of `text` if nowhere."""
-    match = _search((marker,)).whole.search(text)
-    return match.start() if match else len(text)
-
-
 class Reader:
     def __init__(self) -> None:
         self.ended = False
@@ -84,14 +53,17 @@ class Reader:
         self._text = ""
         self._position = 0
         self._dropped = 0
-        self._passing: tuple[Callable[[str], object], Sink] | None = None  # while a parser waits with all text read
+        # While a parser waits with all text read: a test for what it would only pass on, where to, and `until`'s stops.
+        self._passing: tuple[Callable[[str], object], Sink, frozenset[str] | None] | None = None
         self._tape: io.StringIO | None = None
         self._tape_start = 0
+        self._taped = 0  # the position up to which the text is on the tape, or came before it
 
     def feed(self, text: str) -> bool:
         """Whether the parser has to be resumed. Not for text that it would only pass to a sink, as most is."""
         if self._tape:
-            self._tape.write(text)
+            self._tape.write(self._text[self._taped : self._position])
+            self._taped = 0
         self._dropped += self._position
         if self._passing and self._passing[0](text):
             self._text, self._position = text, len(text)
@@ -100,6 +72,10 @@ class Reader:
         self._text = self._text[self._position :] + text
         self._position, self._passing = 0, None
         return True
+
+    def stops_for(self, sink: Sink) -> frozenset[str] | None:
+        """Return the characters without which any further text would go straight to `sink`, or None if it would not."""
+        return self._passing[2] if self._passing and self._passing[1] == sink else None
 
     def end(self, cut: bool) -> None:
         self.ended, self.cut = True, cut
@@ -122,17 +98,17 @@ class Reader:
 
     def until(self, markers: tuple[Marker, ...], sink: Sink) -> Step[tuple[Marker, int] | None]:
         """Pass text to `sink` up to the next marker. Return that marker, unconsumed, and its length."""
-        whole, whole_or_begun, harmless, spellings = _search(markers)
+        whole, whole_or_begun, harmless, spellings, initials, beginnings = search_for(markers)
         while True:
             match = (whole if self.ended else whole_or_begun).search(self._text, self._position)
             start, self._position = self._position, match.start() if match else len(self._text)
             if start < self._position:
                 sink(self._text[start : self._position])
-            if match and match.lastindex is None:
+            if match and (self.ended or match.end() < len(self._text) or match[0] not in beginnings):
                 return spellings[match[0]], len(match[0])
             if self.ended:
                 return None
-            self._passing = None if match else (harmless.fullmatch, sink)
+            self._passing = None if match else (harmless.fullmatch, sink, initials)
             yield
 
     def run(self, characters: re.Pattern[str], sink: Sink) -> Step[str]:
@@ -142,7 +118,7 @@ class Reader:
                 sink(self.take(len(match[0])))
             if self._position < len(self._text) or self.ended:
                 return self._text[self._position : self._position + 1]
-            self._passing = characters.fullmatch, sink
+            self._passing = characters.fullmatch, sink, None
             yield
 
     def skip(self, size: int, trail: str = "") -> Step[None]:
@@ -178,11 +154,17 @@ class Reader:
 
     def look(self, words: Collection[str], at: int = 0) -> Step[Found | None]:
         """The longest of `words` that comes next."""
-        while not self.ended and self._runs_out_in(words, at):
+        while True:
+            text, start, longest, may_grow = self._text, self._after_gap(at), None, False
+            left = len(text) - start
+            for word in words:
+                if len(word) > left:
+                    may_grow = may_grow or word.startswith(text[start:])
+                elif text.startswith(word, start) and (longest is None or len(word) > len(longest)):
+                    longest = word
+            if self.ended or not may_grow:
+                return None if longest is None else Found(longest, start + len(longest) - self._position)
             yield
-        start = self._after_gap(at)
-        word = max((word for word in words if self._text.startswith(word, start)), key=len, default=None)
-        return None if word is None else Found(word, start + len(word) - self._position)
 
     def look_past(self, words: Collection[str], at: int = 0) -> Step[int]:
         """The end of a run of `words`, which may be empty."""
@@ -268,21 +250,20 @@ class Reader:
     # Recording, so that what turns out not to be a call can be given back as text
 
     def record(self) -> None:
-        self._tape, self._tape_start = text_buffer(), self._dropped
-        self._tape.write(self._text)
+        self._tape, self._tape_start, self._taped = text_buffer(), self.offset, self._position
 
     def stop_recording(self, since: int | None = None) -> str:
         """Return what was consumed from the offset `since` on."""
         tape, self._tape = self._tape, None
-        return (
-            tape.getvalue()[since - self._tape_start : self.offset - self._tape_start]
-            if tape and since is not None
-            else ""
-        )
+        if not tape or since is None:
+            return ""
+        return (tape.getvalue() + self._text[self._taped : self._position])[since - self._tape_start :]
 
     def give_back(self, text: str) -> None:
         """Make the text that was consumed last unread again."""
-        if text:
+        if len(text) <= self._position:
+            self._position -= len(text)
+        else:
             self._dropped = self.offset - len(text)
             self._text = text + self.unread
             self._position = 0

@@ -18,9 +18,11 @@ from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import Header, Headers
 from proxy.parse.output import Output
 from proxy.parse.prose import Place, Prose
-from proxy.parse.reader import CutOff, Reader, Step, position_of
+from proxy.parse.reader import CutOff, Reader, Step
+from proxy.parse.search import position_of
 
 _OPENING_QUOTE = re.compile(r"""[\s(]?([`"'])""")
+_MOST_OVERRUNS = 8  # of values that reasoning leaves open; all text after each of them is read once more
 
 
 class Regions:
@@ -33,6 +35,7 @@ class Regions:
         self._triggers = dialect.triggers if tools else ()
         self._headers = Headers(reader, dialect, tools)
         self._prose = Prose()
+        self._overruns = 0
         output.prose = self._prose if self._triggers else None
 
     def turn(self, start: Start) -> Step[None]:
@@ -115,7 +118,7 @@ class Regions:
         start, held, complete = reader.offset, Output(reader), False
         reader.record()
         with suppress(CutOff):
-            if header := (yield from self._headers.first()):
+            if self._overruns < _MOST_OVERRUNS and (header := (yield from self._headers.first())):
                 calls = CallReader(reader, held, self._dialect, self._tools, hold=None)
                 complete = yield from calls.run(header)
                 is_sound = complete and (_is_own(header) or calls.has_required_arguments)
@@ -127,7 +130,9 @@ class Regions:
         text = self._not_a_call(start, start + trigger_size)
         # A value that was left open may have run past the end of the reasoning.
         end = len(text) if complete else max(trigger_size, position_of(closer, text))
-        reader.give_back(text[end:])
+        if end < len(text):
+            self._overruns += 1
+            reader.give_back(text[end:])
         output.reasoning(text[:end])
 
     # Content
