@@ -1,26 +1,17 @@
 """A healthy answer comes through the relay unchanged, and a doubled one as if it had been healthy."""
 
 import json
-from functools import cache
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy import dialects
-from proxy.backends.advice import read_advice
-from proxy.backends.discovery import Identity, Kind
-from proxy.backends.memory import Memory
-from proxy.backends.model import Model
 from proxy.backends.sse import EventDecoder
 from proxy.events import CallArguments, CallEnded, CallStarted, Content, Reasoning, Repaired
-from proxy.relay.mender import Mender
-from proxy.relay.outlook import Outlook
-from proxy.relay.wire import Delta, Fragment
-from proxy.settings import Handling
-from proxy.turn import AnswerSchema, Message, Tool, Turn
+from proxy.relay.delta import Delta, Fragment
+from proxy.turn import AnswerSchema, Tool
+from tests.support.mending import LOCALAI, PLAIN, mended, texts
 from tests.support.parsing import joined
 
-PLAIN, LOCALAI = Identity(Kind.PLAIN), Identity(Kind.LOCALAI, version="v4.1.3")
 # Much of it looks like a fault: repeats, white space, and the beginnings of markup and of calls.
 TOKENS = [*'[]{}*1"<>`é晴 \n', "ha", "\n\n", "think", "</", "<tool_call>", "<|", '{"name"', '"get"', "to=", "```"]
 tokens = st.lists(st.sampled_from(TOKENS), min_size=1, max_size=12).filter(
@@ -31,23 +22,6 @@ values = st.recursive(
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text('{["a', max_size=2), inner, max_size=2),
     max_leaves=6,
 )
-
-
-@cache
-def advice():
-    return read_advice(Handling(), dialects.shipped())
-
-
-def mended(identity, deltas, finish="stop", hold=8, **fields):
-    model = Model("m", identity, advice(), None, None, None, True, Memory(splits=False))
-    turn = Turn((Message("user", "Hi"),), **fields)
-    mender = Mender(Outlook(model, turn), turn, False, hold)
-    events = [event for delta in [Delta(has_role=True), *deltas, Delta(finish=finish)] for event in mender.feed(delta)]
-    return joined(events + mender.finish())
-
-
-def texts(reasoning, content):
-    return [*(Delta(reasoning=text) for text in reasoning), *(Delta(content=text) for text in content)]
 
 
 def cut(data, text):

@@ -7,6 +7,7 @@ ourselves when a model that has always begun in reasoning does not.
 from proxy.errors import ModelOutputError
 from proxy.events import CallStarted, Content, Event, Reasoning, Repair, Repaired
 from proxy.relay.outlook import Outlook
+from proxy.relay.shortcut import Kind
 
 
 class Labels:
@@ -25,11 +26,12 @@ class Labels:
         self._holds = evidence > 0 or is_whole
         self._is_known_fault = evidence > 0 or (is_whole and outlook.model.identity.is_localai_before(4, 4, 0))
         self._reasoning: list[str] = []
+        self._blank: list[Event] = []  # content that must not overtake the reasoning that is held
         self._has_answer = False
 
     def feed(self, events: list[Event]) -> list[Event]:
         if self._has_answer:
-            self.has_content = self.has_content or any(isinstance(event, Content) for event in events)
+            self.has_content = self.has_content or Content in map(type, events)
             return events
         passed: list[Event] = []
         for position, event in enumerate(events):
@@ -41,6 +43,8 @@ class Labels:
                 if self._reasoning:
                     self._outlook.traits.mislabels = False
                 return passed + self._release() + self.feed(events[position:])
+            elif isinstance(event, Content) and self._reasoning and self._holds and not self._relabels:
+                self._blank.append(event)
             else:
                 passed.append(event)
         return passed
@@ -60,7 +64,11 @@ class Labels:
             outlook.traits.mislabels = True
             if not self._is_known_fault:
                 return self._release()
-        return [Repaired(Repair.ANSWER_IN_REASONING), *([] if self._relabels else [Content(text)])]
+        return [Repaired(Repair.ANSWER_IN_REASONING), *([] if self._relabels else [Content(text), *self._blank])]
+
+    def passes(self, kind: Kind) -> bool:
+        """Whether more text of this kind would go out as it comes."""
+        return self.has_content if kind is Content else self._has_answer or not self._holds
 
     def start_over(self) -> list[Event]:
         """The backend has begun another attempt, so what there is so far is not the answer."""
@@ -68,4 +76,5 @@ class Labels:
 
     def _release(self) -> list[Event]:
         text, self._reasoning = "".join(self._reasoning), []
-        return [Reasoning(text)] if text and self._holds and not self._relabels else []
+        blank, self._blank = self._blank, []
+        return [Reasoning(text), *blank] if text and self._holds and not self._relabels else []

@@ -4,22 +4,25 @@
 2. `first_token`: copies of the first token.
 3. `repeats`: text that is sent again.
 4. `reparser`: markup in the wrong field.
-5. `calls`: the backend's calls, and `repeats` once more for their JSON in the text.
-6. `labels`: an answer that came as reasoning.
-"""
+5. `echoes`: the JSON of a call in the text too.
+6. `calls`: the backend's calls.
+7. `labels`: an answer that came as reasoning.
 
-from itertools import takewhile
+Most tokens take a `shortcut` past steps 3 to 7.
+"""
 
 from proxy.dialects.markup import squeezed
 from proxy.events import Content, Event, Reasoning, Repair, Repaired
 from proxy.relay.calls import NO_ACTION, Calls
-from proxy.relay.first_token import Copies, JsonCopies, may_be_json
+from proxy.relay.delta import Delta, Field, Fragment
+from proxy.relay.echoes import Echoes
+from proxy.relay.first_token import Copies, JsonCopies
 from proxy.relay.labels import Labels
 from proxy.relay.outlook import Outlook
 from proxy.relay.reparser import Reparser
-from proxy.relay.repeats import Echo, Resends, calls_in
+from proxy.relay.repeats import Resends
+from proxy.relay.shortcut import NO_STOPS, Kind, Shortcut, union
 from proxy.relay.tally import Tally
-from proxy.relay.wire import Delta, Fragment
 from proxy.turn import Turn
 
 
@@ -40,11 +43,11 @@ class Mender:
         self._resends = Resends(self._is_localai_stream, self.note)
         self._reparser = Reparser(outlook, turn, hold, self.note)
         self._calls = Calls(names, hold, self._is_localai_stream, is_localai and is_whole, self.note)
-        self._names = [*names, NO_ACTION] if is_localai else names
         self._expects_json = bool(turn.answer)
-        self._echoes = {Reasoning: Echo(self._names), Content: Echo(self._names)} if names else {}
+        self._echoes = Echoes({*names, NO_ACTION} if is_localai else set(names), self.note) if names else None
         self._deferred: list[Event] = []  # until the call that is live has ended
         self._labels = Labels(outlook, is_whole, self._expects_json)
+        self._shortcut: Shortcut | None = None
 
     def note(self, repair: Repair) -> None:
         """Each kind counts once for an answer."""
@@ -54,51 +57,87 @@ class Mender:
 
     def feed(self, delta: Delta) -> list[Event]:
         events: list[Event] = []
-        if self._is_localai_stream and self.tally.starts_over(delta):
+        if self._is_localai_stream and delta.reasoning and self.tally.starts_over(delta):
             self.note(Repair.RESTARTED_ANSWER)
             if self.tally.is_cut:
                 self.is_over = True
                 return []
+            self._catch_up()
             self._copies = Copies(self._outlook.is_doubled, self.note)
             events = self._labels.start_over()
-        if self._copies.is_copy(delta):
+        if not self._copies.is_over and self._copies.is_copy(delta):
             return events
         self.tally.count(delta)
-        self._resends.mend(delta)
+        if self._shortcut:
+            if not self._unreported and (passed := self._shortcut.take(delta)):
+                return passed
+            self._catch_up()
+        events += self._mended(delta)
+        if events and not delta.calls:
+            self._shortcut = self._shortcut_like(delta, events[-1])
+        return self._reported(events) if self._unreported else events
+
+    def finish(self) -> list[Event]:
+        self._catch_up()
+        cut, rest = self.tally.is_cut, self._resends.finish()
+        self._copies.finish()
+        self._doubt_the_fault()
+        content = "".join(self._resends.sent["content"]) + rest.content
         if self._json_copies:
-            delta.content = self._json_copies.feed(delta.content)
-        found = self._without_echoes(self._reparser.feed(delta))
-        if self._calls.is_live:
-            self._deferred, found = self._deferred + found, []
+            rest.content = self._json_copies.feed(rest.content) + self._json_copies.finish(cut)
+        found = self._reparser.feed(rest) + self._reparser.finish(cut, content)
+        if echoes := self._echoes:
+            found = echoes.feed(found) + self._beyond_calls(echoes, cut)
+            if self._is_localai_stream and squeezed(content) in ("{", '{"') and not cut:
+                self.is_lost = not self._calls.made(cut)
+                found = [each for each in found if not isinstance(each, Content)]
+        if self.is_lost:
+            self.note(Repair.LOST_ANSWER)
+            return self._reported(found + self._labels.start_over())
+
+        found = self._deferred + found
+        has_content = self._labels.has_content or any(isinstance(each, Content) and each.text.strip() for each in found)
+        was_live = self._calls.live
+        calls = self._calls.finish(cut, self._reparser.calls, has_content)
+        events = self._labels.feed(calls + found if was_live else found + calls)
+        events += self._labels.finish(self.tally.is_surely_whole, self._reparser.assumed_reasoning)
+        return self._reported(events)
+
+    def _mended(self, delta: Delta) -> list[Event]:
+        found: list[Event] = []
+        if delta.reasoning or delta.content or self._is_localai_stream:
+            self._resends.mend(delta)
+            if self._json_copies:
+                delta.content = self._json_copies.feed(delta.content)
+            found = self._reparser.feed(delta)
+            if self._echoes:
+                found = self._echoes.feed(found)
+            if self._calls.live or self._deferred:
+                self._deferred += found
+                found = []
         for fragment in delta.calls:
             found += self._calls.feed(fragment)
         if delta.tool_was_run:
             self._calls.forget(delta.tool_was_run)
-        return self._reported(events + self._labels.feed(found))
+        return self._labels.feed(found)
 
-    def finish(self) -> list[Event]:
-        cut, rest = self.tally.is_cut, self._resends.finish()
-        self._copies.finish()
-        self._doubt_the_fault()
-        if self._json_copies:
-            rest.content = self._json_copies.feed(rest.content) + self._json_copies.finish(cut)
-        content = "".join(self._resends.sent["content"])
-        found = self._without_echoes(self._reparser.feed(rest) + self._reparser.finish(cut, content))
-        for kind, echo in self._echoes.items():
-            is_whole_answer = kind is Content and not (self._expects_json or echo.has_passed_text)
-            found += [kind(text)] if (text := self._beyond_calls(echo.release(), is_whole_answer)) else []
-        if self._is_localai_stream and self._echoes and squeezed(content) in ("{", '{"') and not cut:
-            self.is_lost, found = not self._calls.names, [each for each in found if not isinstance(each, Content)]
-            if self.is_lost:
-                self.note(Repair.LOST_ANSWER)
-                return self._reported(found + self._labels.start_over())
+    def _shortcut_like(self, delta: Delta, event: Event) -> Shortcut | None:
+        """Return a shortcut for more text like that of `delta`, which has just come out as `event`."""
+        field: Field = "content" if delta.content else "reasoning"
+        kind: Kind = Content if isinstance(event, Content) else Reasoning
+        if not (isinstance(event, kind) and self._labels.passes(kind)) or self._calls.live or self._deferred:
+            return None
+        if field == "content" and self._json_copies and not self._json_copies.is_over:
+            return None
+        echoes = self._echoes.stops(kind) if self._echoes else NO_STOPS
+        stops = union(self._resends.stops(), self._reparser.stops(field, kind), echoes)
+        return None if stops is None else Shortcut(field, kind, stops)
 
-        has_content = self._labels.has_content or any(isinstance(event, Content) for event in found)
-        was_live = self._calls.is_live
-        calls = self._calls.finish(cut, self._reparser.calls, has_content)
-        events = self._labels.feed(calls + self._deferred + found if was_live else self._deferred + found + calls)
-        events += self._labels.finish(self.tally.is_surely_whole, self._reparser.assumed_reasoning)
-        return self._reported(events)
+    def _catch_up(self) -> None:
+        """Show the steps the text that has bypassed them. Their events are dropped, as the client has that text."""
+        shortcut, self._shortcut = self._shortcut, None
+        if shortcut and (taken := shortcut.taken()):
+            self._mended(taken)
 
     def _doubt_the_fault(self) -> None:
         """An empty slot before plain content is what a backend sends once it has been upgraded."""
@@ -106,40 +145,19 @@ class Mender:
         if traits.doubles and self._copies.slot_was_empty and sent["content"] and not sent["reasoning"]:
             traits.doubles, traits.probed = None, False
 
-    def _without_echoes(self, events: list[Event]) -> list[Event]:
-        if not self._echoes:
-            return events
-        passed: list[Event] = []
-        for event in events:
-            if isinstance(event, Content) and (thought := self._echoes[Reasoning].release()):
-                passed.append(Reasoning(thought))
-            if not isinstance(event, Content | Reasoning):
-                passed.append(event)
-            elif text := self._echoes[type(event)].feed(event.text):
-                passed.append(type(event)(text))
-        return passed
-
-    def _beyond_calls(self, held: str, is_whole_answer: bool) -> str:
-        """`held` began like the JSON of a call. Return what is left of it once the calls are taken out.
+    def _beyond_calls(self, echoes: Echoes, cut: bool) -> list[Event]:
+        """Return the text that was held for looking like the JSON of a call, less the calls that were made.
 
         It is a call of its own only as the whole answer: then the backend has hidden the control token before it.
         """
-        made, found = self._calls.names | {name for name, _ in self._reparser.calls}, list(calls_in(held))
-        if not made:
-            is_complete = all(name in self._names and isinstance(arguments, dict) for name, arguments, _ in found)
-            if not (found and is_whole_answer and is_complete and not held[found[-1][2] :].strip()):
-                return held
-            self.note(Repair.LEAKED_CALL)
-            for number, (name, arguments, _) in enumerate(found):
+        if not echoes.end():
+            return []
+        made = self._reparser.calls + [(call.name, call.text or "{}") for call in self._calls.made(cut)]
+        if not (made or self._expects_json):
+            for number, (name, arguments) in enumerate(echoes.take_whole_answer()):
+                self.note(Repair.LEAKED_CALL)
                 self._calls.feed(Fragment.of(number, name, arguments))
-            return ""
-        echoes = takewhile(lambda call: call[0] in made and call[1] is not None, found)
-        end = max((end for _, _, end in echoes), default=0)
-        if not found and not held.rstrip().endswith("}") and may_be_json(held):
-            end = len(held)  # LocalAI stops sending the text once its parser has seen the name
-        if end:
-            self.note(Repair.REPEATED_TEXT)
-        return held[end:].lstrip() if end else held
+        return echoes.release(made)
 
     def _reported(self, events: list[Event]) -> list[Event]:
         if self._unreported:

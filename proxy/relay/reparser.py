@@ -5,12 +5,13 @@ from collections.abc import Iterable
 from proxy.dialects import Start
 from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair
 from proxy.parse import Parser
+from proxy.relay.delta import Delta, Field
 from proxy.relay.first_token import Note
 from proxy.relay.outlook import Outlook
 from proxy.relay.repeats import OneReasoning
+from proxy.relay.shortcut import Kind, Stops, union
 from proxy.relay.sniffer import Sniffer
 from proxy.relay.thoughts import Thoughts
-from proxy.relay.wire import Delta, Field
 from proxy.turn import Turn
 
 
@@ -50,6 +51,15 @@ class Reparser:
         if not (self._was_split or self.assumed_reasoning):
             self._learn_from(content)
         return events
+
+    def stops(self, field: Field, kind: Kind) -> Stops:
+        if kind is Content:
+            return self._parser.stops(kind) if self._parser and field == "content" and not self._thoughts else None
+        if not (self._thoughts and self._once.passes(field)):
+            return None
+        if field == "reasoning":
+            return self._thoughts.stops()
+        return union(self._parser.stops(kind), self._thoughts.stops()) if self._parser else None
 
     def _parser_for(self, first: Delta) -> Parser | Sniffer:
         outlook = self._outlook

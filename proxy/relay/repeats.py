@@ -1,17 +1,17 @@
 """Text that a backend sends twice."""
 
-import json
 import re
-from collections.abc import Collection, Iterator
-from contextlib import suppress
-from typing import Any
 
 from proxy.dialects.markup import squeezed
 from proxy.events import Repair
+from proxy.relay.delta import Delta, Field
 from proxy.relay.first_token import Note
-from proxy.relay.wire import Delta, Field
+from proxy.relay.shortcut import NO_STOPS, Stops
 
 _BEGUN_TAG = re.compile(r"</?[a-z_:]{0,16}\Z")
+_REST_OF_TAG = re.compile(r"[a-z_:]{0,16}>")
+_REASONING_TAGS = ("think", "thinking", "thought", "reasoning", "seed:think")
+_TAG_STOPS = frozenset("<")
 
 
 class Resends:
@@ -26,6 +26,8 @@ class Resends:
         self._takes_tags_back = takes_tags_back
         self._note = note
         self._held: dict[Field, str] = {"reasoning": "", "content": ""}
+        self._measured: dict[Field, tuple[int, int]] = {"reasoning": (0, 0), "content": (0, 0)}
+        self._resent: str | None = ""  # beside the latest call; None once new text has come there
 
     def mend(self, delta: Delta) -> None:
         if delta.calls and delta.content and self._is_all_so_far(delta.content):
@@ -43,19 +45,38 @@ class Resends:
         if delta.content:
             self.sent["content"].append(delta.content)
 
+    def stops(self) -> Stops:
+        if not self._takes_tags_back:
+            return NO_STOPS
+        return None if self._held["reasoning"] or self._held["content"] else _TAG_STOPS
+
     def finish(self) -> Delta:
         return Delta(self._held["reasoning"], self._held["content"])
 
     def _is_all_so_far(self, text: str) -> bool:
-        """LocalAI's own record of the content may lack the tags, or have the doubled token."""
-        so_far = squeezed("".join(self.sent["content"]))
-        return bool(so_far) and (self._takes_tags_back or squeezed(text) == so_far)
+        if text == self._resent:
+            return True
+        if self._resent is None or not self._size_of("content"):
+            return False
+        so_far, again = squeezed("".join(self.sent["content"])), squeezed(text)
+        # LocalAI's own record of the content may lack the tags, or have the doubled token.
+        is_alike = len(again) > 1 and so_far[0] in ("<", again[0]) and again[len(again) // 2 :] in so_far
+        self._resent = text if again == so_far or (self._takes_tags_back and is_alike) else None
+        return self._resent is not None
+
+    def _size_of(self, field: Field) -> int:
+        """Count the characters that were sent, apart from white space. Each is counted only once."""
+        pieces, size = self._measured[field]
+        size += len(squeezed("".join(self.sent[field][pieces:])))
+        self._measured[field] = len(self.sent[field]), size
+        return size
 
     def _settled(self, field: Field, text: str, is_last: bool) -> str:
-        held = self._held[field]
-        if text and len(held) > 2:
+        if not ((held := self._held[field]) or "<" in text):
+            return text
+        if _may_be_taken_back(held, text) and 0 < self._size_of(field) <= len(text):
             before = "".join(self.sent[field]).strip()
-            if before and text.lstrip().startswith(before):
+            if text.lstrip().startswith(before):
                 self._note(Repair.REPEATED_TEXT)
                 held, text = "", text.lstrip()[len(before) :]
         text = held + text
@@ -64,14 +85,20 @@ class Resends:
         return text[: begun.start()] if begun else text
 
 
+def _may_be_taken_back(begun: str, following: str) -> bool:
+    """Whether `begun` is the beginning of a tag that LocalAI removes, and `following` does not complete it."""
+    is_known = len(begun) > 2 and any(tag.startswith(begun.lstrip("</")) for tag in _REASONING_TAGS)
+    return is_known and not _REST_OF_TAG.match(following)
+
+
 class OneReasoning:
     """Reasoning that comes both in its own field and between tags in the content goes out once."""
 
     def __init__(self, note: Note) -> None:
         self._note = note
         self._source: Field | None = None
-        self._said: list[str] = []
-        self._unmatched: str | None = None  # of what was said, without white space
+        self._said: list[str] = []  # since the other source last spoke
+        self._unmatched = bytearray()  # of what was said before that, without white space
         self._held: list[str] | None = []
 
     def feed(self, source: Field, text: str) -> str:
@@ -79,68 +106,22 @@ class OneReasoning:
         if self._held is None:
             return text
         if source == self._source:
-            if self._unmatched is None:
-                self._said.append(text)
-            else:
-                self._unmatched += squeezed(text)
+            self._said.append(text)
             return text
 
-        unmatched = squeezed("".join(self._said)) if self._unmatched is None else self._unmatched
-        if unmatched.startswith(echo := squeezed(text)):
-            self._unmatched = unmatched[len(echo) :]
+        self._unmatched += squeezed("".join(self._said)).encode()
+        self._said.clear()
+        if self._unmatched.startswith(echo := squeezed(text).encode()):
+            del self._unmatched[: len(echo)]
             self._held.append(text)
             return ""
         held, self._held = "".join(self._held), None
         return held + text
 
+    def passes(self, source: Field) -> bool:
+        """Whether more reasoning from `source` would go out as it comes."""
+        return source == self._source or self._held is None
+
     def finish(self) -> None:
         if self._held and squeezed("".join(self._held)):
             self._note(Repair.REPEATED_TEXT)
-
-
-class Echo:
-    """Holds one field's text where it looks like the JSON of a call, which the backend may be about to report too."""
-
-    def __init__(self, names: Collection[str]) -> None:
-        self.has_passed_text = False
-        openings = ['{"arguments":', *(f'{{"{key}":{json.dumps(name)}' for name in names for key in _NAME_KEYS)]
-        self._openings = tuple(bracket + opening for opening in openings for bracket in ("", "["))
-        self._held: list[str] = []
-        self._is_sure = False
-        self._at_line_start = True
-
-    def feed(self, text: str) -> str:
-        if self._is_sure:
-            self._held.append(text)
-            return ""
-        if self._held or (self._at_line_start and text.lstrip()[:1] in ("{", "[")) or text.startswith('{"'):
-            text = self.release() + text
-            beginning = squeezed(text[:1024])
-            self._is_sure = beginning.startswith(self._openings)
-            if self._is_sure or (len(text) < 1024 and any(each.startswith(beginning) for each in self._openings)):
-                self._held.append(text)
-                return ""
-        self.has_passed_text = self.has_passed_text or not text.isspace()
-        if kept := text.rstrip(" "):
-            self._at_line_start = kept.endswith("\n")
-        return text
-
-    def release(self) -> str:
-        text, self._held, self._is_sure = "".join(self._held), [], False
-        return text
-
-
-_NAME_KEYS = ("name", "function")
-
-
-def calls_in(text: str) -> Iterator[tuple[str, Any, int]]:
-    """The name, the arguments and the end of each call with which `text` begins, as bare JSON."""
-    decoder, end = json.JSONDecoder(strict=False), 0
-    with suppress(ValueError, RecursionError):
-        while True:
-            value, end = decoder.raw_decode(text, len(text) - len(text[end:].lstrip()))
-            for call in value if isinstance(value, list) else [value]:
-                name = next((call[key] for key in _NAME_KEYS if key in call), None) if isinstance(call, dict) else None
-                if not isinstance(name, str):
-                    return
-                yield name, call.get("arguments", call.get("parameters")), end

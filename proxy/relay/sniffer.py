@@ -1,6 +1,7 @@
 """Parsing the text of a model whose dialect is not known, by the markup that gives a dialect away."""
 
 import json
+from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -13,9 +14,10 @@ from proxy.events import CallBroken, CallStarted, Content, Event
 from proxy.parse import Parser
 from proxy.parse.calls import Tools
 from proxy.parse.reader import Reader, Step
+from proxy.relay.shortcut import NO_STOPS, Kind, Stops, union
 
 _COMMONEST = "think"
-_LONGEST_OPENING = 256
+_LONGEST_GAP = 256  # of white space, before the markup that opens an answer
 
 
 class Telltales:
@@ -29,16 +31,21 @@ class Telltales:
         self.openers = {word: dialect for dialect in backwards for word in dialect.telltale_openers}
         self.closers = {word: dialect for dialect in backwards for word in dialect.telltale_closers}
         self._calls = {dialect: _call_markers(dialect) for dialect in self.dialects}
+        self._with_call_opener: dict[str, list[Dialect]] = {}
         self.calls = tuple(marker for markers in self._calls.values() for marker in markers)
         self.ends_of_reasoning = tuple(
             dialect.reasoning.close for dialect in set(self.closers.values()) if dialect.reasoning
         )
 
     def with_call_opener(self, word: str) -> list[Dialect]:
+        """Return the dialects whose calls may begin with `word`, which is a word of some marker."""
+
         def opens(marker: Marker) -> bool:
             return word.startswith(marker.words)
 
-        return [dialect for dialect, markers in self._calls.items() if any(map(opens, markers))]
+        if word not in self._with_call_opener:
+            self._with_call_opener[word] = [each for each, markers in self._calls.items() if any(map(opens, markers))]
+        return self._with_call_opener[word]
 
     def unopened(self, text: str, is_quoted: Callable[[str], bool]) -> Dialect | None:
         """The dialect of reasoning that `text` closes and never opened. A closer that is only mentioned is none."""
@@ -96,14 +103,22 @@ class Sniffer:
             events += self._with_calls(self._parser.finish(cut))
         return events + (self._calls.finish(cut) if self._calls else [])
 
+    def stops(self, kind: Kind) -> Stops:
+        if self._opening is not None or not (self._parser or kind is Content):
+            return None
+        own = self._parser.stops(kind) if self._parser else NO_STOPS
+        return union(own, self._calls.stops()) if self._calls and kind is Content else own
+
     def _may_become_markup(self, text: str) -> bool:
         head, words = text.lstrip(), (*self._telltales.openers, *self._telltales.closers)
-        return len(text) < _LONGEST_OPENING and any(word.startswith(head) and word != head for word in words)
+        is_near = len(text) - len(head) <= _LONGEST_GAP
+        return is_near and any(word.startswith(head) and word != head for word in words)
 
     def _decide(self, text: str) -> None:
         self._opening = None
         known = self._telltales.closers | self._telltales.openers
-        if word := max(filter(text.lstrip().startswith, known), key=len, default=None):
+        head = text[:_LONGEST_GAP].lstrip() + text[_LONGEST_GAP:]
+        if word := max(filter(head.startswith, known), key=len, default=None):
             dialect = known[word]
             self._parser = Parser(dialect, Start.UNPROMPTED, self._tools if dialect.channels else {}, self._hold)
 
@@ -117,32 +132,48 @@ class _Trial:
     """One dialect's reading of the content. It is brought up to date only when one of its openers appears."""
 
     def __init__(self, parser: Parser) -> None:
-        self.events: list[Event] = []
-        self.read = 0
-        """How much of the content it has found to be just that."""
+        self.events: deque[Event] = deque()
+        """Those that no verdict has passed over."""
+        self.passed: list[Event] = []
+        """Those that the latest verdict has."""
         self._parser = parser
         self._fed = 0
         self._is_finished = False
 
-    def catch_up(self, pieces: Sequence[str], cut: bool | None, sent: int) -> None:
-        """Its events leave out the content up to `sent`. `cut` is None until the text has ended."""
-        events = self._parser.feed("".join(pieces[self._fed :]))
-        self._fed = len(pieces)
+    def catch_up(self, pieces: Sequence[str], cut: bool | None) -> None:
+        """`cut` is None until the text has ended."""
+        if self._fed < len(pieces):
+            self.events += self._parser.feed("".join(pieces[self._fed :]))
+            self._fed = len(pieces)
         if cut is not None and not self._is_finished:
-            events += self._parser.finish(cut)
+            self.events += self._parser.finish(cut)
             self._is_finished = True
-        earlier, self.events = self.events, []
-        for event in earlier + events:
+
+    def finds_call(self, opener_end: int) -> bool | None:
+        """Whether a call comes before the opener turns out to be text, or None if neither has happened yet."""
+        while self.events:
+            event = self.events[0]
+            if isinstance(event, CallStarted):
+                return True
+            if isinstance(event, Content) and event.offset + len(event.text) >= opener_end:
+                return False
+            self.passed.append(self.events.popleft())
+        return None
+
+    def drain(self, sent: int) -> list[Event]:
+        """Return its events without the content up to the offset `sent`."""
+        events: list[Event] = []
+        for event in (*self.passed, *self.events):
             if not isinstance(event, Content):
-                self.events.append(event)
-            elif (end := event.offset + len(event.text)) > sent:
-                skipped = max(sent - event.offset, 0)
-                self.events.append(Content(event.text[skipped:], event.offset + skipped))
-                self.read = end
+                events.append(event)
+            elif (skipped := max(sent - event.offset, 0)) < len(event.text):
+                events.append(Content(event.text[skipped:], event.offset + skipped))
+        self.passed, self.events = [], deque()
+        return events
 
 
 class _CallSniffer:
-    """At an opener, each dialect that has it reads on. The first to find a call has the rest of the answer."""
+    """At an opener, the dialects that have it read on, in turn. The first to find a call has the rest of the answer."""
 
     def __init__(self, telltales: Telltales, tools: Tools, hold: int | None) -> None:
         self._telltales = telltales
@@ -165,6 +196,9 @@ class _CallSniffer:
         self._cut = cut
         return self._go_on()
 
+    def stops(self) -> Stops:
+        return self._reader.stops_for(self._send) if self._is_watching else None
+
     def _go_on(self) -> list[Event]:
         if self._is_watching:
             self._catch_up()
@@ -173,8 +207,9 @@ class _CallSniffer:
         return events
 
     def _catch_up(self) -> None:
-        self._reader.feed("".join(self._pieces[self._watched :]))
-        self._watched = len(self._pieces)
+        if self._watched < len(self._pieces):
+            self._reader.feed("".join(self._pieces[self._watched :]))
+            self._watched = len(self._pieces)
         if self._cut is not None:
             self._reader.end(self._cut)
 
@@ -186,48 +221,40 @@ class _CallSniffer:
         while found := (yield from reader.until(self._telltales.calls, self._send)):
             self._is_watching = False
             size = found[1]
-            dialects = self._telltales.with_call_opener(reader.unread[:size].strip())
-            for dialect in set(dialects) - self._trials.keys():
-                self._trials[dialect] = _Trial(Parser(dialect, Start.MID_ANSWER, self._tools, self._hold))
-            if winner := (yield from self._race([self._trials[dialect] for dialect in dialects], reader.offset + size)):
+            dialects = self._telltales.with_call_opener(reader.peek(size).strip())
+            if winner := (yield from self._try(dialects, reader.offset + size)):
                 yield from self._follow(winner)
                 return
             self._send(reader.take(size))
             self._is_watching = True
             self._catch_up()
 
-    def _race(self, trials: list[_Trial], opener_end: int) -> Step[_Trial | None]:
-        while trials:
-            for trial in trials:
-                trial.catch_up(self._pieces, self._cut, self._reader.offset)
-            for trial in trials:
-                if _calls_before(trial.events, opener_end):
-                    return trial
-            for trial in trials:
-                if trial.read >= opener_end and trial.events and isinstance(trial.events[0], CallBroken):
-                    self._events.append(trial.events.pop(0))  # for a strict tool, that is an error
-            if (trials := [trial for trial in trials if trial.read < opener_end]) and self._cut is not None:
-                return trials[0]  # the token limit fell inside a call
-            if trials:
+    def _try(self, dialects: list[Dialect], opener_end: int) -> Step[_Trial | None]:
+        """Each has its turn only once those before it have failed, so that it does not matter which is quickest."""
+        undecided, broken = None, list[Event]()
+        for dialect in dialects:
+            if dialect not in self._trials:
+                self._trials[dialect] = _Trial(Parser(dialect, Start.MID_ANSWER, self._tools, self._hold))
+            trial = self._trials[dialect]
+            trial.catch_up(self._pieces, self._cut)
+            while (verdict := trial.finds_call(opener_end)) is None and self._cut is None:
                 yield
-        return None
+                trial.catch_up(self._pieces, self._cut)
+            if verdict:
+                return trial
+            if verdict is None:  # the token limit fell inside a call
+                undecided = undecided or trial
+            else:
+                broken += (event for event in trial.passed if isinstance(event, CallBroken))
+                trial.passed.clear()
+        self._events += broken  # for a strict tool, that is an error
+        return undecided
 
     def _follow(self, winner: _Trial) -> Step[None]:
         while True:
-            self._events += winner.events
-            winner.events = []
+            self._events += winner.drain(self._reader.offset)
             yield
-            winner.catch_up(self._pieces, self._cut, self._reader.offset)
-
-
-def _calls_before(events: list[Event], opener_end: int) -> bool:
-    """Whether a call comes before the opener turns out to be text."""
-    for event in events:
-        if isinstance(event, CallStarted):
-            return True
-        if isinstance(event, Content) and event.offset + len(event.text) >= opener_end:
-            break
-    return False
+            winner.catch_up(self._pieces, self._cut)
 
 
 def _is_json(text: str) -> bool:

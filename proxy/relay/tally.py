@@ -1,7 +1,7 @@
 """How much a backend has written, and why it stopped. LocalAI says `stop` at the token limit until v4.5.6."""
 
 from proxy.events import Usage
-from proxy.relay.wire import Delta
+from proxy.relay.delta import Delta
 from proxy.turn import Json
 
 _AT_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length", "limit")
@@ -61,7 +61,7 @@ class Tally:
         self.reported = delta.finish or self.reported
         self.timings = delta.timings or self.timings
         self._usage = delta.usage or self._usage
-        if delta.has_text:
+        if delta.content or delta.reasoning:
             self._first = self._first or delta.reasoning
             self._texts += 1
             self._has_content = self._has_content or bool(delta.content)

@@ -5,6 +5,7 @@ from proxy.events import CallEnded, Content, Event, Reasoning, Repair, Repaired
 from proxy.parse import Parser
 from proxy.parse.calls import Tools
 from proxy.parse.reader import Reader, Step
+from proxy.relay.shortcut import Stops
 from proxy.relay.sniffer import Telltales
 
 
@@ -48,6 +49,12 @@ class Thoughts:
             return [*events, Repaired(Repair.ANSWER_IN_REASONING), *readings[0]]
         return [*events, Reasoning(text)]
 
+    def stops(self) -> Stops:
+        return self._reader.stops_for(self._send)
+
+    def _send(self, text: str) -> None:
+        self._events.append(Reasoning(text))
+
     def _go_on(self) -> list[Event]:
         next(self._steps, None)
         events, self._events = self._events, []
@@ -61,5 +68,5 @@ class Thoughts:
             self._events.append(Repaired(Repair.DOUBLED_OPENER))
             yield from reader.skip(opener.end, region.open.trail)
         markers = telltales.ends_of_reasoning + (telltales.calls if self._tools else ())
-        if found := (yield from reader.until(markers, lambda text: self._events.append(Reasoning(text)))):
-            self._held, self._marker = [reader.unread], reader.unread[: found[1]].strip()
+        if found := (yield from reader.until(markers, self._send)):
+            self._held, self._marker = [reader.unread], reader.peek(found[1]).strip()

@@ -1,0 +1,45 @@
+"""Driving the relay's mender."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from proxy import dialects
+from proxy.backends.advice import read_advice
+from proxy.backends.discovery import Identity, Kind
+from proxy.backends.memory import Memory
+from proxy.backends.model import Model
+from proxy.relay.delta import Delta
+from proxy.relay.mender import Mender
+from proxy.relay.outlook import Outlook
+from proxy.settings import Handling
+from proxy.turn import Message, Turn
+from tests.support.parsing import joined
+
+PLAIN, LOCALAI = Identity(Kind.PLAIN), Identity(Kind.LOCALAI, version="v4.1.3")
+
+
+@cache
+def advice(**settings):
+    return read_advice(Handling(**settings), dialects.shipped())
+
+
+def mender_for(identity, hold=8, settings=None, build=Mender, **fields):
+    model = Model("m", identity, advice(**settings or {}), None, None, None, True, Memory(splits=False))
+    turn = Turn((Message("user", "Hi"),), **fields)
+    return build(Outlook(model, turn), turn, False, hold)
+
+
+def steps(identity, deltas, finish="stop", **options):
+    """The events after each delta, and those at the end."""
+    mender = mender_for(identity, **options)
+    deltas = [Delta(has_role=True), *map(replace, deltas), Delta(finish=finish)]
+    return [*map(mender.feed, deltas), mender.finish()]
+
+
+def mended(identity, deltas, finish="stop", **options):
+    return joined(event for events in steps(identity, deltas, finish, **options) for event in events)
+
+
+def texts(reasoning, content):
+    return [*(Delta(reasoning=text) for text in reasoning), *(Delta(content=text) for text in content)]
