@@ -18,6 +18,8 @@ class Answer:
         self._json = JsonAnswer(contract.answer.types) if contract.answer and not turn.begun_answer else None
         self._content = text_buffer() if contract.is_binding else None  # kept only where it may be refused
         self._called = False
+        self.passes_text = not (self.logprobs or self._stops or self._after_calls or self._json or self._content)
+        """Whether a piece of text would come out as it is, so that it need not be fed."""
 
     @property
     def content(self) -> str:

@@ -11,7 +11,7 @@ from proxy.backends import Line, Llama, Piece
 from proxy.backends.tokenizer import Spelled, spelled
 from proxy.buffers import text_buffer
 from proxy.dialects import Start
-from proxy.events import Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.events import CallEnded, Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.parse import Parser
 from proxy.prompt import Prompt
 from proxy.prompt.control_text import new_mark
@@ -73,6 +73,7 @@ class Generation:
         tools = {tool.name: tool.parameters for tool in turn.tools}
         self._parser = Parser(prompt.dialect, prompt.start, tools, limit_of(settings.call_hold_bytes))
         self._reports = wants_progress(turn)
+        self._is_plain = self.answer.passes_text and self._budget is None and not self._reports
         self._latest = Piece()
         self._text = text_buffer()  # kept only while a second request may need it
         self.written = 0
@@ -127,6 +128,20 @@ class Generation:
         return fields
 
     def _take(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
+        """Do what `_take_any` does, by a shorter way for one token of an answer that needs only parsing."""
+        if not (self._is_plain and len(pieces) == 1 and (text := (piece := pieces[0]).content) and not piece.stop):
+            return self._take_any(express, pieces)
+        self._latest = piece
+        self.written += len(text)
+        events = self._parser.feed(text)
+        kind = type(events[0]) if events else None
+        if kind is Reasoning:
+            self._reasoned = piece.tokens_predicted
+        if len(events) > 1 or kind is CallEnded:
+            events = self.answer.feed(events)
+        return None if express(events) else events
+
+    def _take_any(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
         events: list[Event] = []
         for piece in pieces:
             self._latest = piece

@@ -53,14 +53,19 @@ class Judge:
         self._arguments = text_buffer()
         self._calls = 0
         self._surplus = False
+        self._unjudged = (Reasoning,) if contract.answer else (Content, Reasoning)
         # Some models write the JSON at once, in the reasoning that the prompt opened. None once this one has not.
         self._suspect: list[str] | None = [] if contract.answer and starts_in_reasoning else None
         self._initial = ""  # its first character that is not white space
 
     def passes_at_once(self, events: list[Event]) -> bool:
         """Takes a batch that is nothing but text, as most are, with no need to `feed` it."""
-        if self._suspect is not None or self._surplus or not _TEXTS.issuperset(map(type, events)):
+        if self._suspect is not None or self._surplus:
             return not events
+        if len(events) == 1 and type(events[0]) in self._unjudged:
+            return True
+        if not _TEXTS.issuperset(map(type, events)):
+            return False
         for event in events:
             self._keep(event)
         return True

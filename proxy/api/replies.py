@@ -65,13 +65,14 @@ class _Stream:
         self._is_writing = False
         self._transport = request.transport
         self._is_chunked = False
+        self._write_timer: asyncio.TimerHandle | None = None
 
     @cached_property
     def _reply(self) -> Reply:
         return self._new_reply()
 
     async def send(self, batches: Batches) -> web.StreamResponse:
-        watching = asyncio.create_task(self._watch())
+        keeping = asyncio.create_task(self._keep_alive())
         try:
             try:
                 async for index, events in batches:
@@ -88,7 +89,9 @@ class _Stream:
         except ConnectionError:
             self._account.was_abandoned = True
         finally:
-            watching.cancel()
+            keeping.cancel()
+            if self._write_timer:
+                self._write_timer.cancel()
         return self._response
 
     def send_at_once(self, events: list[Event]) -> bool:
@@ -108,20 +111,28 @@ class _Stream:
         if not self._response.prepared:
             await self._response.prepare(self._request)
             self._is_chunked = "Transfer-Encoding" in self._response.headers  # not to a client of HTTP/1.0
+        if not self._write_timer:
+            self._write_timer = asyncio.get_running_loop().call_later(_TICK, self._check_client)
         await self._response.write(frames)
         self._is_writing = False
 
-    async def _watch(self) -> None:
+    def _check_client(self) -> None:
+        """Look after a write that waits for the client to read."""
+        self._write_timer = None
+        if not self._is_writing:
+            return
+        waited = time.monotonic() - self._last_write
+        if waited > self._settings.silence_timeout and self._transport:
+            self._transport.abort()
+            return
+        if waited > _TICK and self._account.seat:
+            self._account.seat.leave()  # llama-server writes on regardless, and others need not wait for this client
+        self._write_timer = asyncio.get_running_loop().call_later(_TICK / 4, self._check_client)
+
+    async def _keep_alive(self) -> None:
         interval = self._settings.keep_alive
         with suppress(ConnectionError):
-            while True:
-                await asyncio.sleep(min(interval / 4 or _TICK, _TICK))
-                quiet = time.monotonic() - self._last_write
-                if not self._is_writing:
-                    if interval and quiet >= interval:
-                        await self._write(self._reply.keep_alive())
-                elif quiet > self._settings.silence_timeout and self._request.transport:
-                    self._request.transport.abort()
-                elif quiet > _TICK and self._account.seat:
-                    # The client is not reading. llama-server writes on regardless, and others need not wait for it.
-                    self._account.seat.leave()
+            while interval:
+                await asyncio.sleep(max(self._last_write + interval - time.monotonic(), interval / 4))
+                if not self._is_writing and time.monotonic() - self._last_write >= interval:
+                    await self._write(self._reply.keep_alive())

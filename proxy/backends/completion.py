@@ -58,6 +58,16 @@ class PieceDecoder:
         self._held: Piece | None = None
 
     def feed(self, data: bytes) -> list[Piece]:
+        if self._events.is_between and not self._held and data[:6] == b"data: " and data[-2:] == b"\n\n":
+            try:  # nearly every token comes as one event by itself
+                piece = _decode_piece(data[6:])
+            except (ValueError, RecursionError):
+                return self._decoded(data)
+            if not (piece.stop or piece.content in self._maybe_end) and piece.error is None:
+                return [piece]
+        return self._decoded(data)
+
+    def _decoded(self, data: bytes) -> list[Piece]:
         pieces: list[Piece] = []
         try:
             for event, is_error in self._events.feed(data):

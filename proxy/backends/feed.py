@@ -49,6 +49,7 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         self._copy = copy
         self._waiter: asyncio.Future[R | None] | None = None
         self._is_between_chunks = False
+        self._is_flooded = False
         self.transport = response.connection.transport if response.connection else None
         """None where a short body has ended already."""
 
@@ -87,10 +88,14 @@ class Feed(asyncio.Protocol, Generic[T, R]):
 
     async def _next(self) -> R | None:
         content, decoder = self._content, self._decoder
+        if self._is_flooded:
+            await asyncio.sleep(0)
         is_cut_short = decoder.is_complete and isinstance(content.exception(), aiohttp.ClientPayloadError)
         if is_cut_short or content.at_eof():
             return self._take(items) if (items := decoder.finish()) else None
-        if data := content.read_nowait():
+        data = content.read_nowait(_LARGEST_AT_ONCE)
+        self._is_flooded = len(data) == _LARGEST_AT_ONCE
+        if data:
             return self._work_off(data)
         self._waiter = asyncio.get_running_loop().create_future()
         return await self._waiter

@@ -16,11 +16,12 @@ class EventDecoder:
         self._data: list[bytes] = []
         self._is_error = False
         self._after_return = False
-        self._is_between = True
+        self.is_between = True
+        """Whether nothing of the next event has come yet."""
 
     def feed(self, data: bytes) -> list[tuple[bytes, bool]]:
         is_one_line = data.find(b"\n") == len(data) - 2 and data.endswith(b"\n\n") and b"\r" not in data
-        if is_one_line and self._is_between and data.startswith(b"data: "):  # as nearly every token comes
+        if is_one_line and self.is_between and data.startswith(b"data: "):  # as nearly every token comes
             return [(data[6:-2], False)]
 
         if self._after_return:
@@ -44,7 +45,7 @@ class EventDecoder:
             if self._data:
                 events.append((b"\n".join(self._data), self._is_error))
             self._data, self._is_error, self._size = [], False, len(rest)
-        self._is_between = not (self._begun or self._data or self._is_error or self._after_return)
+        self.is_between = not (self._begun or self._data or self._is_error or self._after_return)
         return events
 
     def finish(self) -> list[tuple[bytes, bool]]:

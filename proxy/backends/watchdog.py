@@ -30,7 +30,10 @@ class Watchdog:
         self._timer.cancel()
 
     def _wait(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(min(self._silence / 4, _LONGEST_TICK), self._look)
+        tick = min(self._silence / 4, _LONGEST_TICK)
+        # All watchdogs look at the same moments, since waking the process costs more than a look.
+        delay = 1.5 * tick - (time.monotonic() + tick / 2) % tick
+        self._timer = asyncio.get_running_loop().call_later(delay, self._look)
 
     def _look(self) -> None:
         content, transport, now = self._content, self._transport, time.monotonic()
