@@ -14,7 +14,7 @@ from proxy.dialects import Start
 from proxy.events import CallEnded, Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.parse import Parser
 from proxy.prompt import Prompt
-from proxy.prompt.control_text import new_mark
+from proxy.prompt.control_text import MARK
 from proxy.prompt.rendering import render
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
@@ -33,10 +33,9 @@ _ENDING = 256  # characters of the prompt that tell how its reasoning is to be c
 
 async def raw_prompt(llama: Llama, line: Line, turn: Turn) -> tuple[Prompt, str | Spelled]:
     """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
-    mark = new_mark()
-    marked = await pacing.in_thread_if_slow(lambda: llama.control_text.marked(with_tool_choice_in_words(turn), mark))
+    marked = await pacing.in_thread_if_slow(lambda: llama.control_text.marked(with_tool_choice_in_words(turn), MARK))
     prompt = fitted_to_own_grammar(await render(llama.templates.prompter(turn), marked), turn)
-    return prompt, await spelled(line, llama.control_text, prompt.text, mark) if mark in prompt.text else prompt.text
+    return prompt, await spelled(line, llama.control_text, prompt.text, MARK) if MARK in prompt.text else prompt.text
 
 
 class Generation:

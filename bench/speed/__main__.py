@@ -49,7 +49,7 @@ def main(parts: tuple[str, ...], rounds: int, peers: bool, profile: bool) -> Non
 
 
 def _print_profile(part: str, name: str) -> None:
-    """Of the gateway's own process. Time that it spends waiting, or in the event loop's own code, is not shown."""
+    """Time that the gateway spends waiting, or in the event loop's own code, is not shown."""
     with tempfile.TemporaryDirectory() as folder, profiling(Path(folder)):
         with redirect_stdout(None):
             list(PARTS[part](tuple(dict.fromkeys((DIRECT, BARE, OURS, name))), 1))

@@ -1,4 +1,4 @@
-"""The gateway under Python's profiler, from when it starts to serve.
+"""The gateway under Python's profiler, from when it serves. Its workers' jobs run in place, so that they are seen.
 
 python -m bench.speed.profiled FOLDER serve ...
 """
@@ -8,17 +8,21 @@ import os
 import sys
 from pathlib import Path
 
-from proxy import cli, server
+from proxy import cli, workers
+from proxy.backends import Pool
 
 if __name__ == "__main__":
-    folder, serve = Path(sys.argv.pop(1)), server._serve
+    folder, watch = Path(sys.argv.pop(1)), Pool.watch
 
-    async def profiled(*arguments) -> None:
+    async def profiled(pool: Pool) -> None:
         with cProfile.Profile() as profile:
             try:
-                await serve(*arguments)
+                await watch(pool)
             finally:
                 profile.dump_stats(folder / str(os.getpid()))
 
-    server._serve = profiled
+    async def in_place(call, _: float):
+        return call()
+
+    Pool.watch, workers.run = profiled, in_place
     cli.main()

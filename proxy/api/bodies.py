@@ -25,7 +25,6 @@ NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 DEEPEST_BODY = 256  # levels of JSON
 DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
-_LARGEST_IN_PLACE = 1 << 20  # bytes
 _MOST_WARNINGS = 32
 _left_out: set[str] = set()
 
@@ -60,8 +59,7 @@ async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Requ
     JavaScript cuts strings inside an emoji. Half of one in a tool's result would fail every later turn, so it is
     replaced by U+FFFD.
     """
-    if len(body) > _LARGEST_IN_PLACE:
-        pacing.note_large_request()
+    pacing.note_request_size(len(body))
     try:
         return await pacing.in_thread_if_slow(partial(reader, body))
     except _NotJsonError:

@@ -16,17 +16,14 @@ import msgspec
 
 from proxy.turn import Call, Message, Tool, Turn
 
+MARK = str(10**30 + secrets.randbelow(10**30))
+"""No text holds it, and no filter of a template changes digits."""
 WORD_JOINER = "\u2060"
 """The mark for a chat route, which takes no token ids. It has no width, and means nothing."""
 
 _USUAL = r"<[|｜][^<>\s]{1,64}[|｜]>"  # nearly every vocabulary has more of these than its template uses
 _NEVER = "(?!)"
 _OWN_RESULTS = ("<tool_response>", "</tool_response>")
-
-
-def new_mark() -> str:
-    """Return a mark that no text holds. It is digits, which no filter of a template changes."""
-    return str(10**30 + secrets.randbelow(10**30))
 
 
 class _Spellings:

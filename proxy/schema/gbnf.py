@@ -6,12 +6,14 @@ A build may drop a grammar that it dislikes without a word, or die of it. So, th
 - no rule begins with itself, and chains of rules that each begin with the next are short.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 
 Ranges = Sequence[tuple[int, int]]
 """Code points, as inclusive ranges."""
 
 MOST_REPEATS = 1000
+_NOT_PLAIN = re.compile(r'[^ -~]|["\\]')
 NOTHING = '""'
 
 # In every grammar. White space and digits are bounded, so that a model cannot loop in them.
@@ -91,7 +93,7 @@ class Rules:
 def literal(text: str) -> str:
     if "\0" in text:
         raise Inexpressible
-    return '"' + "".join(c if " " <= c <= "~" and c not in '"\\' else _escaped(ord(c)) for c in text) + '"'
+    return f'"{_NOT_PLAIN.sub(lambda found: _escaped(ord(found[0])), text)}"'
 
 
 def character_class(ranges: Ranges) -> str:

@@ -71,7 +71,7 @@ class JsonRules:
             self._rules.define(name, self.alternatives(shapes, width) or [self._any("value")])
 
     def alternatives(self, shapes: list[Shape], width: int = 1, types: tuple[str, ...] = TYPES) -> list[str]:
-        width *= self._overlap(shapes)
+        width *= self._overlap(shapes) if len(shapes) > 1 else 1
         return [way for shape in shapes for way in self._of_shape(shape, width, types)]
 
     def text(self, shape: Shape, spell: Spelling) -> str | None:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from proxy.schema.document import Document
@@ -34,7 +35,7 @@ class Extras(NamedTuple):
     schemas: Schemas
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Shape:
     parts: tuple[Json, ...] = ()
 
@@ -42,13 +43,21 @@ class Shape:
         return [part[keyword] for part in self.parts if keyword in part]
 
     def types(self) -> list[str]:
-        if not (stated := [[names] if isinstance(names, str) else names for names in self.each("type")]):
-            return [name for name, keywords in _IMPLYING.items() if any(map(self.each, keywords))] or list(TYPES)
-        allowed = [{*names, "integer"} if "number" in names else set(names) for names in stated]
-        return [name for name in TYPES if all(name in names for names in allowed)]
+        return self._types
 
     def values(self) -> list[Any] | None:
         """The values that it lists, if it does."""
+        return self._values
+
+    @cached_property
+    def _types(self) -> list[str]:
+        if not (stated := [[names] if isinstance(names, str) else names for names in self.each("type")]):
+            return [name for name, keywords in _IMPLYING.items() if any(map(self.each, keywords))] or list(TYPES)
+        allowed = set.intersection(*({*names, "integer"} if "number" in names else set(names) for names in stated))
+        return [name for name in TYPES if name in allowed]
+
+    @cached_property
+    def _values(self) -> list[Any] | None:
         if not (lists := [*self.each("enum"), *([value] for value in self.each("const"))]):
             return None
         types = set(self.types() if self.each("type") else TYPES)
@@ -170,6 +179,8 @@ class Shapes:
 
 def _combined(factors: list[list[Shape]]) -> list[Shape]:
     """One shape from each list, in every way. A list that would make too many is left out."""
+    if len(factors) == 1 and len(factors[0]) <= 1:
+        return factors[0]
     shapes = [Shape()]
     for options in factors:
         if len(shapes) * len(options) <= _MOST_SHAPES:
