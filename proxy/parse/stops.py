@@ -3,18 +3,26 @@
 Stop strings are matched here because llama-server loses text that only resembles one, and matches in reasoning.
 """
 
+import re
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from proxy.events import CallEnded, Content, Event, Progress, Repair, Repaired
 
 
 class StopFilter:
-    """Ends the events at the first stop string to be completed in their content."""
+    """Ends the events at the first stop string to be completed in their content, however many there are."""
 
     def __init__(self, stops: Sequence[str]) -> None:
         self.matched: str | None = None
-        self._stops = stops
+        self._stops: list[str] = []  # sorted, less those that begin with another, which would always be first
+        for stop in sorted(stops):
+            if not (self._stops and stop.startswith(self._stops[-1])):
+                self._stops.append(stop)
+        self._longest = max(map(len, self._stops))
+        self._initials = re.compile(f"[{re.escape(''.join({stop[0] for stop in self._stops}))}]")
         self._held = Content("")
+        self._begun: list[int] = []  # the places in it at which a stop string may have begun
 
     def feed(self, events: list[Event]) -> list[Event]:
         passed: list[Event] = []
@@ -30,18 +38,25 @@ class StopFilter:
         return passed
 
     def flush(self) -> list[Event]:
-        held, self._held = self._held, Content("")
+        held, self._held, self._begun = self._held, Content(""), []
         return [held] if held.text else []
 
     def _content(self, event: Content) -> list[Event]:
-        text = self._held.text + event.text
-        offset = event.offset - len(self._held.text)
-        if matches := [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]:
+        held, stops = len(self._held.text), self._stops
+        text, offset = self._held.text + event.text, event.offset - held
+        matches, begun = [], []
+        for at in [*self._begun, *(found.start() for found in self._initials.finditer(text, held))]:
+            place = bisect_right(stops, rest := text[at : at + self._longest])
+            if place and rest.startswith(stop := stops[place - 1]):
+                matches.append((at + len(stop), at, stop))
+            elif place < len(stops) and stops[place].startswith(rest):
+                begun.append(at)
+        if matches:
             _, safe, self.matched = min(matches)
-            self._held = Content("")
+            self.flush()
         else:
-            safe = min(_beginning_of(stop, text) for stop in self._stops)
-            self._held = Content(text[safe:], offset + safe)
+            safe = begun[0] if begun else len(text)
+            self._held, self._begun = Content(text[safe:], offset + safe), [at - safe for at in begun]
         return [Content(text[:safe], offset)] if safe else []
 
 
@@ -68,11 +83,3 @@ class EndAfterCalls:
                 self.has_ended = True
                 passed.append(Repaired(Repair.TEXT_AFTER_CALLS))
         return passed
-
-
-def _beginning_of(stop: str, text: str) -> int:
-    """Where the longest end of `text` that could grow into `stop` begins."""
-    at = text.find(stop[0], max(0, len(text) - len(stop) + 1))
-    while at >= 0 and not stop.startswith(text[at:]):
-        at = text.find(stop[0], at + 1)
-    return at if at >= 0 else len(text)
