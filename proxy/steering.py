@@ -7,13 +7,12 @@ from typing import Any
 import msgspec
 
 from proxy.dialects import Start
-from proxy.errors import RequestError
 from proxy.judge import Violation
 from proxy.prompt import Prompt
+from proxy.safeguards import fields_to_send
 from proxy.schema import Compiled
 from proxy.turn import Json, Message, Turn
 
-_BANNED = -100
 # Characters. Small models answer better when the schema comes before a question. A longer text comes first, so that
 # it stays in the backend's cache when it is sent again with another schema.
 _SHORT = 1000
@@ -108,21 +107,20 @@ def progress_fields(turn: Turn, prompt_progress: Json | None, timings: Json | No
     return fields | ({"timings": timings} if timings and turn.sampling.get("timings_per_token") else {})
 
 
-def sampling_fields(asked: Mapping[str, Any], grammar: str | None) -> Json:
-    """Most builds abort when a grammar allows only tokens that are banned, so under a grammar no ban is absolute."""
+def with_slot_among(turn: Turn, slots: int) -> Turn:
+    """Wrap `id_slot` around, as new builds do. Old ones wait for ever for a slot that they do not have."""
+    slot = turn.sampling.get("id_slot")
+    if not (isinstance(slot, int | float) and 0 < slots <= slot):
+        return turn
+    return replace(turn, sampling={**turn.sampling, "id_slot": int(slot) % slots})
+
+
+def sampling_fields(asked: Mapping[str, Any], grammar: str | None, backend_steers: bool = False) -> Json:
+    """Return the client's fields with our grammar, if there is one, in a form that llama.cpp survives.
+
+    `backend_steers` says that the backend will make a grammar of its own, from tools or a schema. Raises RequestError.
+    """
     fields = dict(asked)
     if grammar:
         fields |= {"grammar": grammar, "grammar_lazy": False, "grammar_triggers": []}
-    if not fields.get("grammar"):
-        return fields
-    if fields.get("ignore_eos"):
-        raise RequestError("ignore_eos: Cannot be used with a grammar", param="ignore_eos")
-    if isinstance(bias := fields.get("logit_bias"), dict):
-        fields["logit_bias"] = {token: _softened(value) for token, value in bias.items()}
-    elif bias:
-        fields["logit_bias"] = [(token, _softened(value)) for token, value in bias]
-    return fields
-
-
-def _softened(bias: float | bool) -> float:
-    return _BANNED if bias is False else max(bias, _BANNED)
+    return fields_to_send(fields, backend_steers or bool(fields.get("grammar")))

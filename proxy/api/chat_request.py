@@ -9,6 +9,7 @@ import msgspec
 from proxy.api.bodies import NO_PARAMETERS, checked, converted, decoded, distinct, invalid
 from proxy.api.chat_body import AllowedTools, Body, Called, ChatMessage, NamedTool, Part
 from proxy.errors import RequestError
+from proxy.safeguards import checked_fields
 from proxy.sampling import Sampling
 from proxy.settings import ReasoningFormat
 from proxy.turn import (
@@ -32,7 +33,7 @@ _CHAT_FIELDS = ("metadata", "user", "store", "service_tier", "modalities", "pred
 _WITHHELD = frozenset(Body.__struct_fields__) | {
     *_CHAT_FIELDS,
     *("prompt", "echo", "post_sampling_probs", "preserved_tokens", "chat_format", "generation_prompt"),
-    *("reasoning_in_content", "parse_tool_calls", "thinking_forced_open"),
+    *("reasoning_in_content", "parse_tool_calls", "thinking_forced_open", "chat_parser"),
 }
 _NO_DEFAULTS = (
     *("messages", "model", "stream", "stream_options", "n", "logprobs", "top_logprobs", "n_probs", "reasoning_format"),
@@ -99,7 +100,7 @@ def _read(fields: Json) -> ChatRequest:
         stop=tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop)),
         choices=request.n,
         top_logprobs=_top_logprobs(request),
-        sampling={name: value for name, value in fields.items() if name not in _WITHHELD},
+        sampling=checked_fields({name: value for name, value in fields.items() if name not in _WITHHELD}),
         chat_fields={name: fields[name] for name in _CHAT_FIELDS if name in fields},
     )
     return ChatRequest(

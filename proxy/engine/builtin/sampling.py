@@ -9,7 +9,7 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from proxy.engine.builtin.llama import Llama
+from proxy.engine.builtin.llama import EngineError, Llama
 from proxy.sampling import Sampling
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])  # struct llama_token_data
@@ -44,6 +44,8 @@ class Sampler:
         if self._grammar:
             if not self._allows(token):
                 token = self._choose(logits, self._grammar, self._chain)
+                if not self._allows(token):  # accepting it would abort the process
+                    raise EngineError("the grammar and the samplers leave no token")
             llama_cpp.llama_sampler_accept(self._grammar, token)
         llama_cpp.llama_sampler_accept(self._chain, token)
         return token
