@@ -11,7 +11,7 @@ import msgspec
 
 from proxy.client_grammar import GrammarError, Trigger, check_triggers, checked_grammar
 from proxy.errors import RequestError
-from proxy.sampling import MOST_WINDOW
+from proxy.sampling import MOST_WINDOW, Sampling
 from proxy.turn import Json
 
 _MOST_SAMPLERS = 256
@@ -53,10 +53,8 @@ def fields_to_send(fields: Json, is_constrained: bool) -> Json:
     fields = dict(fields)
     if _number(fields, "n_discard") > _SMALLEST_CONTEXT:
         del fields["n_discard"]  # discarding more than there is aborts, and without the field half is discarded
-    samplers = _samplers(fields)
-    is_plain = _number(fields, "top_k") <= _SMALLEST_VOCABULARY and len(set(samplers)) == len(samplers)
-    if fields.get("backend_sampling") and not is_plain:
-        fields["backend_sampling"] = False  # its graph has a fixed size, and the CPU samples alike
+    if fields.get("backend_sampling") and not _fits_graph(fields):
+        fields["backend_sampling"] = False  # the CPU samples alike
     if not is_constrained:
         return fields
     _check_beside_grammar(fields)
@@ -103,12 +101,23 @@ def _check_triggers(fields: Json) -> None:
         check_triggers(fields["grammar"], triggers)
 
 
-def _within_grammar(fields: Json) -> Json:
-    """Return fields that mean the same, and under which a token that the grammar allows always stays possible."""
+def _fits_graph(fields: Json) -> bool:
+    """Tell whether `backend_sampling` is safe. Its graph has a fixed size, and asserts that its numbers are finite."""
+    samplers = _samplers(fields)
+    is_small = abs(_number(fields, "top_k")) <= _SMALLEST_VOCABULARY and len(set(samplers)) == len(samplers)
+    return is_small and fields.items() >= _finite(fields).items()
+
+
+def _finite(fields: Json) -> Json:
+    """Return the factors among `fields`, each within the bounds at which no logit overflows."""
     safe = {name: max(-_LARGEST, min(fields[name], _LARGEST)) for name in _FACTORS if name in fields}
     safe |= {name: _SMALLEST for name in ("temperature", "repeat_penalty") if 0 < safe.get(name, 0) < _SMALLEST}
-    if _number(fields, "dynatemp_range") > 0 and _number(fields, "min_p", 1) < _SMALLEST:
-        safe["min_p"] = _SMALLEST  # the temperature can underflow, so what is ruled out must have gone by then
+    return safe | _dynamic_temperature(fields | safe)
+
+
+def _within_grammar(fields: Json) -> Json:
+    """Return fields that mean the same, and under which a token that the grammar allows always stays possible."""
+    safe = _finite(fields)
     if isinstance(bias := fields.get("logit_bias"), dict):
         safe["logit_bias"] = {token: _softened(value) for token, value in bias.items()}
     elif bias:
@@ -118,6 +127,19 @@ def _within_grammar(fields: Json) -> Json:
     forced = (*_FORCED_TAGS, "reasoning_budget_message") if has_marker else _FORCED_TAGS
     dropped = () if fields.get("grammar_lazy") is True else forced
     return {name: value for name, value in fields.items() if name not in dropped} | safe
+
+
+def _dynamic_temperature(fields: Json) -> Json:
+    """Return the same range of temperatures, but with its lower end just above 0, where dividing by it can overflow.
+
+    That does harm only if the tokens that the grammar rules out are still there, and usually min_p has removed them.
+    """
+    middle, spread = _number(fields, "temperature", Sampling().temperature), _number(fields, "dynatemp_range")
+    is_filtered = _number(fields, "min_p", 1) >= _SMALLEST and not (fields.get("min_keep") or "samplers" in fields)
+    if is_filtered or fields.get("mirostat") or spread <= 0 or spread < middle:
+        return {}
+    half = max(middle + spread, _SMALLEST) / 2
+    return {"temperature": half * 1.0001, "dynatemp_range": half}
 
 
 def _softened(bias: float | bool) -> float:

@@ -49,7 +49,7 @@ def check_structure(grammar: Grammar) -> None:
             raise GrammarError(f"The rule {rule.name} repeats without limit something that can be empty")
     _check_continuations(grammar.root, [grammar.root], 0, beginnings)
     for rule in reachable:
-        for sequence in rule.alternatives if rule.most != 0 else ():
+        for sequence in rule.alternatives:
             _check_continuations(rule, sequence, 1, beginnings)
 
     matcher = Matcher()
@@ -75,8 +75,6 @@ def _of_item(item: Rule | Terminal, beginnings: dict[Rule, _Beginning]) -> _Begi
 
 
 def _of_rule(rule: Rule, beginnings: dict[Rule, _Beginning], nullable: set[Rule]) -> _Beginning:
-    if rule.most == 0:
-        return _NOTHING
     paths = empty_paths = depth = 0
     can_match = is_short = False
     for sequence in rule.alternatives:
@@ -138,11 +136,11 @@ def _nullable(rules: list[Rule]) -> set[Rule]:
 
 
 def _children(rule: Rule) -> Iterator[Rule]:
-    return (item for each in rule.alternatives if rule.most != 0 for item in each if isinstance(item, Rule))
+    return (item for each in rule.alternatives for item in each if isinstance(item, Rule))
 
 
 def _leftmost(rule: Rule, nullable: set[Rule]) -> Iterator[Rule]:
-    for sequence in rule.alternatives if rule.most != 0 else ():
+    for sequence in rule.alternatives:
         for item in sequence:
             if not isinstance(item, Rule):
                 break

@@ -106,7 +106,8 @@ class _Parser:
         root = self._rule("root")
         if missing := next((rule for rule in self._named.values() if not rule.alternatives), None):
             raise GrammarError(f"The rule {missing.name} is not defined")
-        text = "\n".join([" ".join(self._symbols), *self._added]) if self._is_respelled else self._text
+        # The added rules come first, since a last rule that ends in `|` would run on into them.
+        text = "\n".join([*self._added, " ".join(self._symbols)]) if self._is_respelled else self._text
         return Grammar(root, [*self._named.values(), *self._unnamed], text)
 
     def _read_body(self, rule: Rule) -> None:
@@ -118,6 +119,8 @@ class _Parser:
             group, symbol = groups[-1], found[0]
             here = _Mark(len(group.sequence), len(self._symbols), self._rule_count)
             if found["repetition"]:
+                if len(groups) == 1 and not set(symbol).isdisjoint("\r\n"):
+                    self._fail("Outside a group, the counts must be on one line")
                 self._repeat(group, found)
             elif symbol == "(":
                 if len(groups) > MOST_DEPTH:
@@ -175,8 +178,8 @@ class _Parser:
         self._elements += group.width * least + (group.width + _ELEMENTS_PER_RULE) * optional
         if self._elements > _MOST_ELEMENTS:
             self._fail(f"Written out, the repetitions have more than {_MOST_ELEMENTS} elements")
-        repeated = self._new(group.rule.name, [group.sequence[start.items :]], least, most)
-        group.sequence[start.items :] = [repeated]
+        repeated = [group.sequence[start.items :]]
+        group.sequence[start.items :] = [] if most == 0 else [self._new(group.rule.name, repeated, least, most)]
         group.width = group.width * least + bool(optional)
 
         copied = max(self._rule_count - start.rules, 1) * (most or least or 1)

@@ -17,7 +17,7 @@ _MOST_CHARACTERS = 8192  # of all triggers together, since b6441 joins them in o
 _MOST_STATES = 20_000
 _WORD, _ANYWHERE, _WHOLE = 1, 2, 3
 
-_ESCAPE = r"\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|c[A-Za-z]|[^xuc])"
+_ESCAPE = r"\\(?:x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|c[ -~]|[^xuc])"
 _NAMED_CLASS = r"\[:(?:alnum|alpha|blank|cntrl|digit|graph|lower|print|punct|space|upper|xdigit|[dsw]):\]"
 _MEMBER = rf"{_ESCAPE}|{_NAMED_CLASS}|\[(?![:.=])|[^\]\[\\]"
 _RANGE = re.compile(rf"({_MEMBER})(?:-({_MEMBER}))?")
