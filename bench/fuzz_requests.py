@@ -16,6 +16,7 @@ _TERMINALS = ('"a"', '"Hello"', '" "', '"<think>"', '"é"', '""', "[a-z]", "[^<]
 _ODD_TERMINALS = (r'"\x00"', "[z-a]", "[]", r"[\d]", r'"\UFFFFFFFF"', "<|im_end|>", "missing", '"\0"', "a_b")
 _REPETITIONS = ("*", "+", "?", "{2}", "{0,3}", "{1,}", "{0}", "{1,40}", "{0,2500}", "{3,2}", "{0,99999999}")
 _PATTERN_PARTS = ("Q", "Z", "(", ")", "(?:", "(?=", "(?<=", "|", "*", "+", "?", "{2}", "{", "[", "]", "-", r"\s", "\\")
+_NARROW_GRAMMARS = ('root ::= [x-z]+ "!"', 'root ::= "z"{20}', 'root ::= "<think>" [a-z]*')
 _SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
 
@@ -118,7 +119,7 @@ def request(seed: int, number: int, cues: list[str]) -> tuple[str, Json]:
         fields[name] = random.choice(_MISTYPED) if random.random() < 0.03 else _FIELDS[name](random)
     roll, messages = random.random(), [{"role": "user", "content": random.choice(cues)}]
     if roll < 0.45:
-        fields["grammar"] = grammar(random) if roll < 0.3 else 'root ::= [x-z]+ "!"'
+        fields["grammar"] = grammar(random) if roll < 0.3 else random.choice(_NARROW_GRAMMARS)
     if (api := random.random()) < 0.1:
         return "/v1/responses", fields | {"input": messages, "max_output_tokens": 24}
     if api < 0.2:

@@ -19,9 +19,10 @@ _SMALLEST_VOCABULARY, _SMALLEST_CONTEXT = 256, 1024
 _BANNED = -100
 # Logits are 32-bit floats. Within these bounds none becomes infinite, and the choice of a token is the same.
 _LARGEST, _SMALLEST = 1e15, 1e-10
+_LARGEST_FLOAT = 3.4e38
 _FACTORS = (
     *("temperature", "dynatemp_range", "repeat_penalty", "frequency_penalty", "presence_penalty"),
-    *("dry_multiplier", "top_n_sigma", "mirostat_tau", "mirostat_eta"),
+    *("dry_multiplier", "dry_base", "top_n_sigma", "mirostat_tau", "mirostat_eta"),
 )
 _FORCED_TAGS = ("reasoning_budget_start_tag", "reasoning_budget_end_tag", "reasoning_budget_end_tags")
 
@@ -71,7 +72,7 @@ def _check_samplers(fields: Json) -> None:
 
 def _check_beside_grammar(fields: Json) -> None:
     """Refuse what makes a sampler choose a token that the grammar has ruled out, on which llama.cpp aborts."""
-    samplers = _samplers(fields)
+    samplers, dry = _samplers(fields), min(abs(_number(fields, "dry_multiplier")), _LARGEST)
     harmful = {
         "ignore_eos": ("Cannot be used", fields.get("ignore_eos")),
         "repeat_penalty": ("Must be above 0", _number(fields, "repeat_penalty", 1) <= 0),
@@ -83,6 +84,11 @@ def _check_beside_grammar(fields: Json) -> None:
         "dynatemp_exponent": (
             "Cannot be negative",
             _number(fields, "dynatemp_range") > 0 and _number(fields, "dynatemp_exponent") < 0,
+        ),
+        # llama.cpp keeps the power finite, but not its product. Here that overflows after 32 repeated tokens.
+        "dry_multiplier": (
+            "Cannot be so large for this dry_base",
+            dry > 1 and _number(fields, "dry_base", Sampling().dry_base) > (_LARGEST_FLOAT / dry) ** (1 / 32),
         ),
         "samplers": ("Cannot hold infill", ("i" if isinstance(fields.get("samplers"), str) else "infill") in samplers),
     }
@@ -105,7 +111,9 @@ def _fits_graph(fields: Json) -> bool:
     """Tell whether `backend_sampling` is safe. Its graph has a fixed size, and asserts that its numbers are finite."""
     samplers = _samplers(fields)
     is_small = abs(_number(fields, "top_k")) <= _SMALLEST_VOCABULARY and len(set(samplers)) == len(samplers)
-    return is_small and fields.items() >= _finite(fields).items()
+    bias = fields.get("logit_bias") or {}
+    values = bias.values() if isinstance(bias, dict) else (value for _, value in bias)
+    return is_small and max(values, default=0) <= _LARGEST and fields.items() >= _finite(fields).items()
 
 
 def _finite(fields: Json) -> Json:

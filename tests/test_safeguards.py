@@ -29,6 +29,7 @@ ALWAYS_HARMFUL = [
 HARMFUL_WITH_A_GRAMMAR = [
     ("repeat_penalty", {"repeat_penalty": -1}),
     ("typical_p", {"typical_p": -1}),
+    ("dry_multiplier", {"dry_multiplier": 5, "dry_base": 1e30}),
     ("xtc_threshold", {"xtc_probability": 1, "xtc_threshold": 0}),
     ("dynatemp_exponent", {"dynatemp_range": 1, "dynatemp_exponent": -5}),
 ]
@@ -118,11 +119,17 @@ def test_a_real_build_survives(model, build, relay):
             return fuzz.outcome(front, behind, CHAT, request_for(cues[0], max_tokens=24, seed=1) | fields)
 
         # Sent as they are, these kill the build or are dropped by it.
-        for fields in ({"top_k": -(2**31) - 1}, {"samplers": "k" * 250}, {"temperature": 1e39, "dynatemp_range": 1}):
+        for fields in [
+            {"top_k": -(2**31) - 1},
+            {"samplers": "k" * 250},
+            {"temperature": 1e39, "dynatemp_range": 1},
+            {"logit_bias": {"97": 1e300}},
+        ]:
             assert outcome(**{"backend_sampling": True, "temperature": 1} | fields) == "answered"
         assert outcome(temperature=1e300, logit_bias={"97": 1e39}, **GRAMMAR, **UNFILTERED) == "answered"
         for seed in range(605, 612):
             assert outcome(temperature=0.8, dynatemp_range=1, min_keep=-1, seed=seed, **GRAMMAR) == "answered"
+        assert outcome(dry_multiplier=0.8, dry_base=1e300, temperature=1, grammar='root ::= "z"{20}') == "answered"
         assert outcome(grammar=r"root ::= [x\-z]{1,2500}") == "answered"
         assert outcome(repeat_penalty=-1, **schema_format({"const": 1})) == "refused"
 
