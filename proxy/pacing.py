@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from enum import Enum, auto
 from functools import cache
 from typing import TypeVar
 
@@ -22,16 +21,8 @@ T = TypeVar("T")
 
 _IN_PLACE = 0.03  # seconds of CPU time
 _NOTICEABLE = 0.002  # seconds, after which the loop gets a turn before the request's next step
-_SMALL, _LARGE = 2 << 10, 1 << 20  # bytes
 
-
-class _Size(Enum):
-    SMALL = auto()
-    UNKNOWN = auto()
-    LARGE = auto()
-
-
-_size = ContextVar("size", default=_Size.UNKNOWN)
+_is_large = ContextVar("is_large", default=False)
 _is_timing = False
 
 
@@ -39,14 +30,14 @@ class _Interrupted(BaseException):
     """Not an Exception, so that no step catches it."""
 
 
-def note_request_size(size: int) -> None:
-    """Say how many bytes this task's request has, which settles where its steps run if they are very few or many."""
-    _size.set(_Size.SMALL if size < _SMALL else _Size.LARGE if size > _LARGE else _Size.UNKNOWN)
+def note_large_request() -> None:
+    """Have the further steps of this task's request run elsewhere at once."""
+    _is_large.set(True)
 
 
 async def in_thread_if_slow(step: Callable[[], T]) -> T:
     """Run a step whose cost is in proportion to the request's size."""
-    return step() if _size.get() is _Size.SMALL else await _paced(step, asyncio.to_thread)
+    return await _paced(step, asyncio.to_thread)
 
 
 async def in_worker_if_slow(step: Callable[[], T], limit: float) -> T:
@@ -56,8 +47,8 @@ async def in_worker_if_slow(step: Callable[[], T], limit: float) -> T:
 
 async def _paced(step: Callable[[], T], elsewhere: Callable[[Callable[[], T]], Awaitable[T]]) -> T:
     start = time.monotonic()
-    if _size.get() is _Size.LARGE or not (finished := _in_place(step)):
-        _size.set(_Size.LARGE)
+    if _is_large.get() or not (finished := _in_place(step)):
+        note_large_request()
         return await elsewhere(step)
     if time.monotonic() - start > _NOTICEABLE:
         await asyncio.sleep(0)

@@ -105,7 +105,7 @@ class Pipeline:
     ) -> Batches:
         settings, llama = self._settings, route.model.raw_path(turn)
         account.path = "raw" if llama else "relay"
-        turn = self._for_raw_path(turn) if llama else turn
+        turn = steering.with_slot_among(self._for_raw_path(turn) if llama else turn, route.model.slots)
         dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else Relay.dialect()
         with account.own_work():
             contract = await contract_for(turn, answer, dialect, settings.strict_tools)

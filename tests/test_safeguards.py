@@ -137,6 +137,18 @@ def test_a_real_build_survives(model, build, relay):
             assert fuzz.outcome(front, behind, *request(0, number, cues)) in fuzz.HARMLESS, number
 
 
+def test_what_depends_on_the_backend_does_no_harm_either(model):
+    path, cues = model
+    for build, relay, fields, expected in [
+        ("b6441", "never", {"id_slot": 5}, "answered"),
+        ("b9222", "always", {"ignore_eos": True, **schema_format({"const": 1})}, "refused"),
+        ("b9222", "always", {"grammar": 'root ::= "<think>" [a-z]+', "reasoning_budget_tokens": 0}, "answered"),
+    ]:
+        assert fuzz.campaign(path, build, relay, [(0, CHAT, request_for(cues[0], max_tokens=99, **fields))]) == {
+            expected: 1
+        }
+
+
 def test_the_fuzzer_notices_harm(model):
     path, cues = model
     harmful = [{}, {"grammar": "root ::= missing"}, {"mirostat": 5}]

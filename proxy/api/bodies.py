@@ -25,6 +25,7 @@ NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 DEEPEST_BODY = 256  # levels of JSON
 DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
+_LARGE = 1 << 20  # bytes
 _MOST_WARNINGS = 32
 _left_out: set[str] = set()
 
@@ -59,7 +60,8 @@ async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Requ
     JavaScript cuts strings inside an emoji. Half of one in a tool's result would fail every later turn, so it is
     replaced by U+FFFD.
     """
-    pacing.note_request_size(len(body))
+    if len(body) > _LARGE:
+        pacing.note_large_request()
     try:
         return await pacing.in_thread_if_slow(partial(reader, body))
     except _NotJsonError:

@@ -114,7 +114,8 @@ def read_request(fields: Json) -> ResponsesRequest:
     )
     declared = {tool.name: each for tool, each in found}
     seals = "reasoning.encrypted_content" in request.include
-    return ResponsesRequest(turn, request.model, request.stream, fields, declared, seals)
+    echoed = {name: value for name, value in fields.items() if name != "input"}
+    return ResponsesRequest(turn, request.model, request.stream, echoed, declared, seals)
 
 
 def _tools(given: list[Json], path: str, namespace: str | None) -> Iterator[tuple[Tool, Declared]]:

@@ -12,7 +12,8 @@ from proxy.turn import AnswerSchema, Json, Thinking, Tool, Turn
 
 
 def chat_body(turn: Turn, model: Model, name: str, grammar: str | None, stream: bool, note: Note) -> Json:
-    body = {**turn.chat_fields, **sampling_fields(turn.sampling, grammar), "stream": stream}
+    backend_steers = bool(model.props and (turn.offered_tools or turn.answer))
+    body = {**turn.chat_fields, **sampling_fields(turn.sampling, grammar, backend_steers), "stream": stream}
     body["messages"] = chat_messages(turn, model, note)
     if name:
         body["model"] = name
@@ -76,7 +77,8 @@ def _thinking(turn: Turn, model: Model) -> Json:
         fields["reasoning_format"] = "deepseek"
         if thinking.effort not in (None, "none"):
             variables.setdefault("reasoning_effort", thinking.effort)
-        if thinking.budget is not None:
+        # The backend aborts if it has to force the end of reasoning against a client's grammar.
+        if thinking.budget is not None and not turn.sampling.get("grammar"):
             fields |= dict.fromkeys(("reasoning_budget_tokens", "thinking_budget_tokens"), thinking.budget)
     return fields | ({"chat_template_kwargs": variables} if variables else {})
 
