@@ -57,7 +57,7 @@ class Generation:
         settings: Settings,
     ) -> None:
         """`prompt` and `sent` are those of `raw_prompt`."""
-        self._prompt = replace(prompt, text=prompt.text[-_ENDING:])
+        self._prompt = replace(prompt, text=prompt.text[-_ENDING:]) if len(prompt.text) > _ENDING else prompt
         self._sent = sent  # kept only while a request may need it
         self.answer = Answer(turn, contract, ends_after_calls=prompt.describes_tools)
         self.starts_in_reasoning = prompt.start is Start.REASONING

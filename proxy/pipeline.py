@@ -94,11 +94,12 @@ class Pipeline:
         if (answer := await compiled_answer(turn, is_shown)) and is_shown:
             turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, answer))
         # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
-        return (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)
+        return (turn, answer) if turn.wants_json or not turn.answer else (replace(turn, answer=None), None)
 
     def _for_raw_path(self, turn: Turn) -> Turn:
         """Where our grammar enforces `tool_choice`, the prompt's list of tools need not change with it."""
-        return replace(turn, shows_all_tools=True) if self._settings.grammar and steering.may_steer(turn) else turn
+        is_enforced = turn.tools and self._settings.grammar and steering.may_steer(turn)
+        return replace(turn, shows_all_tools=True) if is_enforced else turn
 
     async def _choices(
         self, route: Route, turn: Turn, answer: Compiled | None, streamed: bool, account: Account, outlet: Outlet | None

@@ -99,6 +99,8 @@ class Backend:
     async def identity(self, line: Line) -> Identity:
         await self.server.address(START_PATIENCE)  # outside the lock, or the waits for a starting engine would add up
         known = self._identity
+        if known.value and not known.is_stale and self._outages == self.server.outages:
+            return known.value
         async with known.turn():
             if self._outages != self.server.outages:  # it may have come back with other defaults
                 self._outages, known.value = self.server.outages, None
@@ -116,6 +118,8 @@ class Backend:
         identity = await self.identity(chat)
         raw, props_path = _way_to(name, identity.kind, chat)
         known = self._models.setdefault(("" if identity.kind is Kind.LLAMA_SERVER else name, advice), _Known())
+        if known.value and not (props_path and known.is_stale):
+            return Route(self, known.value, raw, chat, name)
         async with known.turn():
             if not known.value or (props_path and known.is_stale):
                 props = identity.props

@@ -104,14 +104,12 @@ class ControlText:
             return given if is_same else Message(given.role, *fields, media)
 
         end, choice = len(turn.messages) - bool(turn.begun_answer), turn.tool_choice
-        result = replace(
-            turn,
-            messages=(*map(message, turn.messages[:end]), *turn.messages[end:]),
-            tools=tuple(map(tool, turn.tools)),
-            tool_choice=replace(choice, names=frozenset(map(text, choice.names))) if choice.names else choice,
-            template_variables=self._borders.in_value(turn.template_variables, mark),
-        )
-        return turn if result == turn else result
+        messages, tools = (*map(message, turn.messages[:end]), *turn.messages[end:]), tuple(map(tool, turn.tools))
+        variables = turn.template_variables and self._borders.in_value(turn.template_variables, mark)
+        if (messages, tools, variables) == (turn.messages, turn.tools, turn.template_variables):
+            return turn
+        choice = replace(choice, names=frozenset(map(text, choice.names))) if choice.names else choice
+        return replace(turn, messages=messages, tools=tools, tool_choice=choice, template_variables=variables)
 
 
 def _is_own_result(message: Message) -> bool:

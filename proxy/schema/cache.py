@@ -2,14 +2,15 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from cachetools import LRUCache
 
 from proxy import workers
-from proxy.schema.compiler import Compiled, Source, compile_schema
+from proxy.schema.compiler import Compiled, Source, compile_schema, compile_schemas
 from proxy.schema.validation import SchemaError
 
 LONGEST = 5.0  # seconds of CPU time, to compile a schema or to validate by it
@@ -18,38 +19,73 @@ Result = Compiled | SchemaError
 
 _MOST_OVERRUNS = 2  # in one request; its other new schemas are then not tried
 _TOO_SLOW = SchemaError("", f"it could not be compiled in {LONGEST:g} seconds")
+# Handing a job to a worker costs as much as compiling a small schema, so several go together.
+_MOST_TOGETHER, _LARGEST_TOGETHER, _LONGEST_TOGETHER = 16, 16 << 10, 1.0  # schemas, bytes and seconds
 
 _cache: LRUCache[Source, tuple[Result, int]] = LRUCache(16 << 20, getsizeof=lambda entry: entry[1])
-_compiling: dict[Source, asyncio.Task[Result]] = {}
+_compiling: dict[Source, asyncio.Task[dict[Source, Result]]] = {}
 
 
 async def compile_each(sources: Sequence[Source]) -> tuple[list[Result], set[Source]]:
     """Return the results, and the sources that were compiled for this request.
 
-    They are compiled one after the other, so that a request with many takes turns with the other requests.
+    One batch is compiled after the other, so that a request with many schemas takes turns with the other requests.
     """
-    results: list[Result] = []
-    new, overruns = set(), 0
+    known, new, overruns = _cached(sources), set[Source](), 0
+    for batch in _batches(source for source in dict.fromkeys(sources) if source not in known):
+        known |= _cached(batch)
+        if ours := [source for source in batch if source not in known and source not in _compiling]:
+            new.update(ours)
+            _start(ours)
+        for task in {_compiling[source] for source in batch if source not in known}:
+            known |= await asyncio.shield(task)
+        if (overruns := overruns + sum(known.get(source) is _TOO_SLOW for source in batch)) >= _MOST_OVERRUNS:
+            break
+    return [known.get(source, _TOO_SLOW) for source in sources], new
+
+
+def _cached(sources: Iterable[Source]) -> dict[Source, Result]:
+    return {source: entry[0] for source in sources if (entry := _cache.get(source))}
+
+
+def _batches(sources: Iterable[Source]) -> Iterator[list[Source]]:
+    batch: list[Source] = []
     for source in sources:
-        if entry := _cache.get(source):
-            results.append(entry[0])
-        elif overruns == _MOST_OVERRUNS:
-            results.append(_TOO_SLOW)
-        else:
-            if source not in _compiling:
-                new.add(source)
-                _compiling[source] = asyncio.create_task(_compile(source))
-                _compiling[source].add_done_callback(lambda _, key=source: _compiling.pop(key))  # type: ignore[misc]
-            results.append(await asyncio.shield(_compiling[source]))
-            overruns += results[-1] is _TOO_SLOW
-    return results, new
+        if len(batch) == _MOST_TOGETHER or sum(len(each.text) for each in (*batch, source)) > _LARGEST_TOGETHER:
+            yield batch
+            batch = []
+        batch.append(source)
+    yield batch
 
 
-async def _compile(source: Source) -> Result:
-    try:
-        result = await workers.run(partial(compile_schema, source), LONGEST)
-    except workers.OverrunError:
-        result = _TOO_SLOW
+def _start(batch: list[Source]) -> None:
+    def forget(_: object) -> None:
+        for source in batch:
+            del _compiling[source]
+
+    task = asyncio.create_task(_compile(batch))
+    task.add_done_callback(forget)
+    _compiling.update(dict.fromkeys(batch, task))
+
+
+async def _compile(batch: list[Source]) -> dict[Source, Result]:
+    """If they take too long together, they are tried one by one."""
+    if len(batch) > 1:
+        with suppress(workers.OverrunError):
+            together = await workers.run(partial(compile_schemas, batch), _LONGEST_TOGETHER)
+            return {source: _kept(source, result) for source, result in zip(batch, together, strict=True)}
+    results: dict[Source, Result] = {}
+    for source in batch:
+        try:
+            results[source] = _kept(source, await workers.run(partial(compile_schema, source), LONGEST))
+        except workers.OverrunError:
+            results[source] = _kept(source, _TOO_SLOW)
+            if sum(result is _TOO_SLOW for result in results.values()) == _MOST_OVERRUNS:
+                break
+    return results
+
+
+def _kept(source: Source, result: Result) -> Result:
     written = 0
     if isinstance(result, Compiled):  # each result has brought its own copy of the shared rules
         result = replace(result, schema=source.text, shared=tuple(map(sys.intern, result.shared)))

@@ -64,6 +64,10 @@ def compile_schema(source: Source) -> Compiled | SchemaError:
         return _compile(document, True, source, Rules(prefix))
 
 
+def compile_schemas(sources: list[Source]) -> list[Compiled | SchemaError]:
+    return list(map(compile_schema, sources))
+
+
 def _compile(document: Document, root: Any, source: Source, rules: Rules) -> Compiled:
     shapes = Shapes(document, syntax_only=source.is_arguments and not source.strict)
     syntax = source.syntax

@@ -115,14 +115,14 @@ async def compiled_answer(turn: Turn, is_shown: bool) -> Compiled | None:
 async def contract_for(turn: Turn, answer: Compiled | None, dialect: Dialect, all_strict: bool) -> Contract:
     """`all_strict` makes it an error for any call to break its schema."""
     syntax = dialect.calls if dialect.calls and not dialect.calls.has_json_arguments else None
-    offered = turn.offered_tools
+    if not (offered := turn.offered_tools):
+        return Contract(turn, answer, {}, None, {})
     strictness = {tool.name: tool.strict or all_strict or turn.tool_choice.required for tool in offered}
     texts = await pacing.in_thread_if_slow(lambda: [msgspec.json.encode(tool.parameters) for tool in offered])
     sources = [Source(text, True, strictness[tool.name], syntax) for tool, text in zip(offered, texts, strict=True)]
-    sources += [Source(b"{}", True, syntax=syntax)] if offered else []
-    results, new = await compile_each(sources)
+    results, new = await compile_each([*sources, Source(b"{}", True, syntax=syntax)])
 
-    anything = _usable(results.pop(), "tools") if offered else None
+    anything = _usable(results.pop(), "tools")
     tools: dict[str, Compiled | None] = {}
     for tool, source, result in zip(offered, sources, results, strict=False):
         if isinstance(result, SchemaError) and not tool.strict:
