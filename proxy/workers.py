@@ -63,8 +63,8 @@ class _Worker:
     def __init__(self) -> None:
         """Start the process, and return when it is ready. Raises OSError or EOFError if it does not start."""
         command, pipe = [sys.executable, "-P", "-c", _PROGRAM, *sys.path], subprocess.PIPE
-        # The environment is copied, since another thread may change it while the process starts.
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ.copy())
+        # Another thread may change the environment while the process starts, and Ctrl-C is for the gateway alone.
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ.copy(), process_group=0)
         assert self.process.stdin
         assert self.process.stdout
         self._jobs, self._results = self.process.stdin, self.process.stdout
@@ -121,11 +121,12 @@ class _Pool:
     def _keep_worker(self) -> None:
         try:
             is_needed = True
-            while is_needed:
+            while is_needed and threading.main_thread().is_alive():
                 with closing(_Worker()) as worker:
                     is_needed = self._feed(worker)
-        except (OSError, EOFError):
-            log.exception("a worker process could not be started")
+        except (OSError, EOFError) as error:
+            if threading.main_thread().is_alive():
+                log.error("a worker process could not be started: %r", error)
             with self._changed:
                 self._size -= 1
                 while self._waiting and not self._size:
@@ -157,6 +158,7 @@ class _Pool:
                         job.settle(None, OverrunError())
                     self._changed.notify()
                     return True
+            del job  # it may hold a whole history
 
     @property
     def _is_last_free(self) -> bool:
@@ -189,16 +191,15 @@ async def run(call: Callable[[], T], limit: float) -> T:
 def _serve() -> None:
     """Be a worker, until the gateway closes the pipe."""
     os.nice(5)
-    for number in (signal.SIGINT, signal.SIGTERM):  # they reach the whole group, while open requests still need us
-        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to all, while open requests still need us
     with suppress(ValueError):  # macOS has no such limit
         resource.setrlimit(resource.RLIMIT_AS, (_MOST_MEMORY, _MOST_MEMORY))
     gc.freeze()
     outcome: tuple[Any, Exception | None] = None, None
-    with suppress(EOFError, BrokenPipeError):
+    with suppress(EOFError, BrokenPipeError), os.fdopen(os.dup(sys.stdout.fileno()), "wb") as results:
         while True:
-            pickle.dump(outcome, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            pickle.dump(outcome, results)
+            results.flush()
             outcome = _outcome_of(*pickle.load(sys.stdin.buffer))
 
 

@@ -38,7 +38,8 @@ def managed(model, engine, *flags):
 
 
 def engine_of(server):
-    (child,) = psutil.Process(server.process.pid).children()
+    children = psutil.Process(server.process.pid).children()
+    (child,) = (each for each in children if not any("proxy.workers" in word for word in each.cmdline()))
     return child
 
 

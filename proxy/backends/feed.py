@@ -81,6 +81,7 @@ class Feed(asyncio.Protocol, Generic[T, R]):
             assert isinstance(inner, asyncio.Protocol)
             self._inner = inner
             self.transport.set_protocol(self)
+            self._content.on_eof(self._detach)  # the connection is then back in the pool, for the next stream
 
     def _detach(self) -> None:
         if self.transport and not self.transport.is_closing() and self.transport.get_protocol() is self:
@@ -131,8 +132,6 @@ class Feed(asyncio.Protocol, Generic[T, R]):
     def _pass_on(self, data: bytes) -> None:
         self._is_between_chunks = False
         self._inner.data_received(data)
-        if self._content.is_eof():  # the connection is back in the pool, and may have its next stream at once
-            self._detach()
 
     async def _wake_at_end(self) -> None:
         if not self._content.exception():

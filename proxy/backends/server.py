@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import aiohttp
@@ -215,6 +215,8 @@ class Line:
                 await self.check(response, heard)
                 server.hear()
                 feed = Feed(response, decoder, take, heard.add if heard else None)
+                if keeps and feed.transport:
+                    response.content.on_eof(partial(server.reuse.note_end, feed.transport, began))
                 try:
                     async with aclosing(feed.results(lingers=keeps)) as results:
                         async for result in results:
@@ -222,8 +224,6 @@ class Line:
                 finally:
                     if heard:
                         heard.is_broken = bool(response.content.exception())
-                    if keeps and feed.transport and response.content.is_eof():
-                        server.reuse.note_end(feed.transport, began)
 
     async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
         """None where the server has no such route, or one that answers in another shape."""
