@@ -62,8 +62,12 @@ class Judge:
         """Takes a batch that is nothing but text, as most are, with no need to `feed` it."""
         if self._suspect is not None or self._surplus:
             return not events
-        if len(events) == 1 and type(events[0]) in self._unjudged:
-            return True
+        if len(events) == 1:
+            if type(event := events[0]) is CallArguments:
+                self._arguments.write(event.text)
+                return True
+            if type(event) in self._unjudged:
+                return True
         if not _TEXTS.issuperset(map(type, events)):
             return False
         for event in events:

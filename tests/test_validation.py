@@ -7,7 +7,8 @@ from decimal import Decimal
 import msgspec
 import pytest
 
-from proxy.schema.compiler import Compiled, Source, compile_schema
+from proxy.schema.compiler import compile_schema
+from proxy.schema.jobs import Compiled, Source
 from proxy.schema.validation import DRAFTS, fault_in
 from tests.support import tools
 

@@ -4,6 +4,8 @@ import asyncio
 import os
 import re
 import signal
+import subprocess
+import sys
 import threading
 from functools import partial
 
@@ -13,7 +15,7 @@ import pytest
 from proxy import pacing, workers
 from proxy.errors import RequestError
 from proxy.schema import cache, check_sizes
-from proxy.schema.compiler import Compiled, Source
+from proxy.schema.jobs import Compiled, Source
 from proxy.turn import Tool, Turn
 
 ENDLESS = partial(re.match, "(a+)+$", "a" * 99 + "!")
@@ -79,6 +81,12 @@ async def test_a_schema_that_is_too_slow_to_compile_does_not_fail_those_beside_i
     for usable in ([True, False, True, False, False], [True, False, True, False, True]):
         results, _ = await cache.compile_each(sources)
         assert [isinstance(result, Compiled) for result in results] == usable
+
+
+def test_only_the_workers_load_the_validator():
+    loaded = subprocess.check_output([sys.executable, "-c", "import sys, proxy.server; print(*sys.modules)"], text=True)
+    assert "proxy.schema.contract" in loaded.split()
+    assert {"jsonschema_rs", "referencing"}.isdisjoint(loaded.split())
 
 
 async def test_only_a_slow_step_leaves_the_loop():

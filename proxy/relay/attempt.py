@@ -12,7 +12,7 @@ from proxy.answer import Answer
 from proxy.backends import Kind, Model, Route
 from proxy.dialects import Dialect, Start, shipped
 from proxy.errors import GatewayError
-from proxy.events import Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.events import CallEnded, Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.prompt.control_text import WORD_JOINER
 from proxy.relay import forcing
 from proxy.relay.body import chat_body
@@ -59,6 +59,7 @@ class Relay:
         self._outlook = outlook
         self._reports = not is_held and wants_progress(turn)
         self._has_reasoned = False  # whether the client has the reasoning of a stream that was lost
+        self._is_plain = False  # whether the answer needs only mending
         self._is_marked = False  # whether the request has word joiners of ours
 
     @staticmethod
@@ -100,6 +101,7 @@ class Relay:
             gathered: list[Delta] | None = [] if is_whole and not turn.stop else None
             if self._is_marked:
                 mender.note(Repair.CONTROL_TEXT)
+            self._is_plain = answer.passes_text and not (self._is_marked or self._reports or self._has_reasoned)
             take = partial(self._take, mender, gathered, express)
             body = await pacing.in_thread_if_slow(partial(self._body, turn, grammar, is_whole, mender))
             batches = self._route.chat.stream("/v1/chat/completions", body, DeltaDecoder(), take)
@@ -166,6 +168,12 @@ class Relay:
     def _take(
         self, mender: Mender, gathered: list[Delta] | None, express: Express, deltas: list[Delta]
     ) -> list[Event] | None:
+        if self._is_plain and self.written and gathered is None and len(deltas) == 1:  # the same, by a shorter way
+            self.written += deltas[0].size
+            events = mender.feed(deltas[0])
+            if len(events) != 1 or type(events[0]) is CallEnded:
+                events = self.answer.feed(events)
+            return events if mender.is_over or not express(events) else None
         for delta in deltas:
             self.written += delta.size
             if self._is_marked:

@@ -72,7 +72,10 @@ class Mender:
             if not self._unreported and (passed := self._shortcut.take(delta)):
                 return passed
             self._catch_up()
-        events += self._mended(delta)
+        if self._calls.live and len(delta.calls) == 1 and not (delta.content or delta.reasoning or delta.tool_was_run):
+            events += self._calls.feed(delta.calls[0])  # no other step has anything to add once a call has gone out
+        else:
+            events += self._mended(delta)
         if events and not delta.calls:
             self._shortcut = self._shortcut_like(delta, events[-1])
         return self._reported(events) if self._unreported else events

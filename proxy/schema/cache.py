@@ -10,8 +10,7 @@ from functools import partial
 from cachetools import LRUCache
 
 from proxy import workers
-from proxy.schema.compiler import Compiled, Source, compile_schema, compile_schemas
-from proxy.schema.validation import SchemaError
+from proxy.schema.jobs import Compiled, SchemaError, Source, compile_all
 
 LONGEST = 5.0  # seconds of CPU time, to compile a schema or to validate by it
 
@@ -72,12 +71,13 @@ async def _compile(batch: list[Source]) -> dict[Source, Result]:
     """If they take too long together, they are tried one by one."""
     if len(batch) > 1:
         with suppress(workers.OverrunError):
-            together = await workers.run(partial(compile_schemas, batch), _LONGEST_TOGETHER)
+            together = await workers.run(partial(compile_all, batch), _LONGEST_TOGETHER)
             return {source: _kept(source, result) for source, result in zip(batch, together, strict=True)}
     results: dict[Source, Result] = {}
     for source in batch:
         try:
-            results[source] = _kept(source, await workers.run(partial(compile_schema, source), LONGEST))
+            (result,) = await workers.run(partial(compile_all, [source]), LONGEST)
+            results[source] = _kept(source, result)
         except workers.OverrunError:
             results[source] = _kept(source, _TOO_SLOW)
             if sum(result is _TOO_SLOW for result in results.values()) == _MOST_OVERRUNS:

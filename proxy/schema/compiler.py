@@ -1,51 +1,19 @@
 """One schema, checked and compiled. The result is plain data, so that another process can make it."""
 
 import hashlib
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
-from proxy.dialects.blocks import Calls
 from proxy.schema.document import Document
 from proxy.schema.gbnf import Inexpressible, Rules
+from proxy.schema.jobs import Compiled, SchemaError, Source
 from proxy.schema.json_rules import JsonRules
 from proxy.schema.literal_rules import LiteralRules
 from proxy.schema.markup_rules import ElementRules, TagRules
 from proxy.schema.outline import outline
-from proxy.schema.shapes import TYPES, Shape, Shapes, types_of
-from proxy.schema.validation import SchemaError, validator_for
-
-
-@dataclass(frozen=True, slots=True)
-class Source:
-    text: bytes
-    is_arguments: bool
-    strict: bool = False
-    """Without it, the grammar of arguments holds only their syntax, and that of an answer allows unstated keys."""
-    syntax: Calls | None = None
-    """How the arguments are written, if not as JSON."""
-
-
-@dataclass(frozen=True, slots=True)
-class Compiled:
-    schema: bytes
-    draft: str
-    types: frozenset[str]
-    """What the outermost value may be."""
-    expression: str
-    rules: str
-    shared: tuple[str, ...]
-    """Further rules, which other schemas in the same syntax have too."""
-    outline: str
-    """An answer's schema in words."""
-    keys: frozenset[str]
-    """Those that it lists for the outermost object."""
-
-    def resembles(self, value: Any) -> bool:
-        """Tell by its type and its keys alone whether `value` was written for this schema."""
-        has_other_keys = isinstance(value, dict) and bool(self.keys) and not self.keys.issuperset(value)
-        return not (has_other_keys or self.types.isdisjoint(types_of(value)))
+from proxy.schema.shapes import TYPES, Shape, Shapes
+from proxy.schema.validation import validator_for
 
 
 def compile_schema(source: Source) -> Compiled | SchemaError:
@@ -62,10 +30,6 @@ def compile_schema(source: Source) -> Compiled | SchemaError:
         return _compile(document, document.root, source, Rules(prefix))
     except (Inexpressible, RecursionError, AttributeError, TypeError, ValueError):
         return _compile(document, True, source, Rules(prefix))
-
-
-def compile_schemas(sources: list[Source]) -> list[Compiled | SchemaError]:
-    return list(map(compile_schema, sources))
 
 
 def _compile(document: Document, root: Any, source: Source, rules: Rules) -> Compiled:

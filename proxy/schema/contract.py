@@ -12,10 +12,9 @@ from proxy.dialects import Dialect, Start
 from proxy.errors import RequestError
 from proxy.reading import is_deeper_than
 from proxy.schema.cache import LONGEST, compile_each
-from proxy.schema.compiler import Compiled, Source
 from proxy.schema.gbnf import PRIMITIVES
+from proxy.schema.jobs import Compiled, SchemaError, Source, validate
 from proxy.schema.turn_grammar import Wanted, turn_rules
-from proxy.schema.validation import SchemaError, fault_in
 from proxy.turn import Turn
 
 log = logging.getLogger(__name__)
@@ -144,6 +143,6 @@ async def _fault(text: str, compiled: Compiled | None) -> str | None:
     if not compiled:
         return None
     try:
-        return await workers.run(partial(fault_in, text, compiled.schema, compiled.draft), LONGEST)
+        return await workers.run(partial(validate, text, compiled.schema, compiled.draft), LONGEST)
     except workers.OverrunError:
         return f"$: it could not be checked in {LONGEST:g} seconds"

@@ -9,7 +9,8 @@ import referencing.jsonschema
 from jsonschema_specifications import REGISTRY
 
 from proxy.schema.ecma import compile_pattern
-from proxy.schema.validation import DRAFTS, SchemaError, draft_of, shortened
+from proxy.schema.jobs import SchemaError
+from proxy.schema.validation import DRAFTS, draft_of, shortened
 from proxy.turn import Json
 
 # The keywords that hold schemas: those that apply to the same value, and those that apply to its parts.

@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from proxy.schema.document import Document
 from proxy.schema.numbers import Bound
 from proxy.turn import Json
+
+if TYPE_CHECKING:
+    from proxy.schema.document import Document
 
 Schemas = Sequence[Any]
 """Schemas that all apply to one value."""
@@ -142,7 +144,7 @@ def _syntax_of(schema: Json) -> Json:
 class Shapes:
     """With `syntax_only`, shapes have keys, types and listed values, but no bounds, patterns, formats or lengths."""
 
-    def __init__(self, document: Document, syntax_only: bool) -> None:
+    def __init__(self, document: "Document", syntax_only: bool) -> None:
         self._document = document
         self._syntax_only = syntax_only
         self._known: dict[int, list[Shape]] = {}

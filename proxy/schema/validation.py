@@ -19,6 +19,7 @@ import msgspec
 from proxy.reading import refuse_constant, without_lone_surrogates
 from proxy.schema.ecma import compile_pattern
 from proxy.schema.formats import FORMATS
+from proxy.schema.jobs import SchemaError
 from proxy.schema.rewriting import OWN_PATTERN, escape_uris, take_over_patterns, upgrade_draft_4
 from proxy.turn import Json
 
@@ -37,14 +38,6 @@ DRAFTS = {
 }
 _LONGEST_REASON = 300
 _PLAIN_KEY = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-
-
-class SchemaError(Exception):
-    """A schema cannot be used. `path` leads from its root, as in `.properties.a.type`."""
-
-    def __init__(self, path: str, reason: str) -> None:
-        super().__init__(path, reason)
-        self.path, self.reason = path, reason
 
 
 def draft_of(schema: Json | bool) -> str:

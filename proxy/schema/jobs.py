@@ -1,0 +1,61 @@
+"""What the gateway asks of a worker about schemas, and what it gets back.
+
+The jobs import their libraries only when they run, which saves the gateway's own process their memory.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from proxy.dialects.blocks import Calls
+from proxy.schema.shapes import types_of
+
+
+class SchemaError(Exception):
+    """A schema cannot be used. `path` leads from its root, as in `.properties.a.type`."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path, self.reason = path, reason
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    text: bytes
+    is_arguments: bool
+    strict: bool = False
+    """Without it, the grammar of arguments holds only their syntax, and that of an answer allows unstated keys."""
+    syntax: Calls | None = None
+    """How the arguments are written, if not as JSON."""
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    schema: bytes
+    draft: str
+    types: frozenset[str]
+    """What the outermost value may be."""
+    expression: str
+    rules: str
+    shared: tuple[str, ...]
+    """Further rules, which other schemas in the same syntax have too."""
+    outline: str
+    """An answer's schema in words."""
+    keys: frozenset[str]
+    """Those that it lists for the outermost object."""
+
+    def resembles(self, value: Any) -> bool:
+        """Tell by its type and its keys alone whether `value` was written for this schema."""
+        has_other_keys = isinstance(value, dict) and bool(self.keys) and not self.keys.issuperset(value)
+        return not (has_other_keys or self.types.isdisjoint(types_of(value)))
+
+
+def compile_all(sources: list[Source]) -> list[Compiled | SchemaError]:
+    from proxy.schema.compiler import compile_schema
+
+    return list(map(compile_schema, sources))
+
+
+def validate(text: str, schema: bytes, draft: str) -> str | None:
+    from proxy.schema.validation import fault_in
+
+    return fault_in(text, schema, draft)
