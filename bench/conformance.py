@@ -17,8 +17,8 @@ from types import SimpleNamespace
 
 from bench.speed.contenders import DIRECT, LITELLM, MODEL, OURS, contenders_before
 from bench.speed.results import print_table
-from proxy.check.reply import Reply
-from proxy.relay.wire import deltas_of
+from proxy.backends.chat.wire import deltas_of
+from proxy.commands.check.reply import Reply
 from tests.support import tools
 from tests.support.cases import CASES, TEMPLATES, staged
 from tests.support.chat import Answer

@@ -19,7 +19,7 @@ import click
 import psutil
 
 from bench.fuzz_requests import request
-from proxy.turn import Json
+from proxy.core.turn import Json
 from tests.support import tools
 from tests.support.servers import Server, backend, gateway, scripted
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from proxy.sampling import Sampling
-from proxy.turn import Json
+from proxy.core.sampling import Sampling
+from proxy.core.turn import Json
 
 _INTEGERS = (0, 1, 2, 3, 5, 40, 64, 1000, 10**5, 2**31 - 1, 2**32 + 5, 2**63, -1, -2, -(2**31), -(2**31) - 1)
 _FLOATS = (0, 0, 0.05, 0.3, 0.5, 0.9, 1, 1, 1.1, 2, 100, 1e-9, 1e-30, 1e-42, 1e12, 1e30, 1e39, 1e300, -0.5, -1, -1e39)

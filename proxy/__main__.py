@@ -1,3 +1,3 @@
-from proxy.cli import main
+from proxy.commands.cli import main
 
 main()

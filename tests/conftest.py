@@ -2,10 +2,10 @@ import pytest
 from hypothesis import settings
 
 from proxy.api import create_app, read_defaults
-from proxy.backends import Pool, Services
-from proxy.config import load_settings
 from proxy.pipeline import Pipeline
 from proxy.recording.recorder import Recorder
+from proxy.routing import Pool, Services
+from proxy.settings.loading import load_settings
 
 pytest.register_assert_rewrite("tests.support")
 

@@ -8,8 +8,9 @@ import os
 import sys
 from pathlib import Path
 
-from proxy import cli, workers
-from proxy.backends import Pool
+from proxy.commands import cli
+from proxy.offload import workers
+from proxy.routing import Pool
 
 if __name__ == "__main__":
     folder, watch = Path(sys.argv.pop(1)), Pool.watch

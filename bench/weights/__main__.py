@@ -27,8 +27,8 @@ from bench.weights import bfcl, extraction
 from bench.weights.entries import Entry
 from bench.weights.report import Pair, report
 from bench.weights.sides import Journal, Side
+from proxy.core.errors import SetupError
 from proxy.engine.models import get_model
-from proxy.errors import SetupError
 from proxy.settings import DEFAULT_MODEL
 from tests.support.servers import gateway, serving
 from tests.support.tools import ROOT

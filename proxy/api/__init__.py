@@ -1,7 +1,7 @@
 """The HTTP side: routes, and each API's wire format."""
 
 from proxy.api.app import create_app
-from proxy.api.chat_request import read_defaults
+from proxy.api.chat.request import read_defaults
 from proxy.api.traffic import TRAFFIC
 
 __all__ = ["TRAFFIC", "create_app", "read_defaults"]

@@ -6,7 +6,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from proxy.api.traffic import PROBES, account_of
-from proxy.errors import UnauthorizedError
+from proxy.core.errors import UnauthorizedError
 from proxy.settings import Settings
 
 _KEY_HEADERS = ("Authorization", "X-Api-Key")

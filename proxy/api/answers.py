@@ -6,17 +6,19 @@ from functools import partial
 
 from aiohttp import web
 
-from proxy import pacing
-from proxy.api import chat_request, messages_request, responses_request
 from proxy.api.bodies import body_of, decoded, read_with
-from proxy.api.chat_reply import ChatReply
+from proxy.api.chat import request as chat_request
+from proxy.api.chat.reply import ChatReply
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
-from proxy.api.messages_reply import MessagesReply
+from proxy.api.messages import request as messages_request
+from proxy.api.messages.reply import MessagesReply
 from proxy.api.replies import Reply, send
-from proxy.api.responses_reply import OUR_IDS, ResponsesReply
+from proxy.api.responses import request as responses_request
+from proxy.api.responses.reply import OUR_IDS, ResponsesReply
 from proxy.api.traffic import TRAFFIC, account_of
-from proxy.errors import RequestError
+from proxy.core.errors import RequestError
+from proxy.offload import pacing
 from proxy.pipeline import Pipeline
 from proxy.settings import Settings
 

@@ -12,9 +12,9 @@ from proxy.api.answers import Answers
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
 from proxy.api.traffic import TRAFFIC, Recorder, Traffic
-from proxy.backends import Pool
-from proxy.errors import BackendUnavailableError
+from proxy.core.errors import BackendUnavailableError
 from proxy.pipeline import Pipeline
+from proxy.routing import Pool
 from proxy.settings import Settings
 
 

@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from proxy.buffers import text_buffer
-from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Finished, Reasoning
-from proxy.turn import Json
+from proxy.core.buffers import text_buffer
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Finished, Reasoning
+from proxy.core.turn import Json
 
 Kind = Literal["reasoning", "text", "call"]
 Step = Literal["open", "add", "close"]

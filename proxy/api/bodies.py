@@ -9,12 +9,12 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from proxy import pacing
 from proxy.api.traffic import account_of
-from proxy.errors import RequestError, TooLargeError
-from proxy.events import Repair
-from proxy.reading import explain, is_deeper_than, without_lone_surrogates
-from proxy.turn import Json, Tool, ToolChoice
+from proxy.core.errors import RequestError, TooLargeError
+from proxy.core.events import Repair
+from proxy.core.reading import DEEPEST_BODY, explain, is_deeper_than, without_lone_surrogates
+from proxy.core.turn import Json, Tool, ToolChoice
+from proxy.offload import pacing
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,6 @@ T = TypeVar("T")
 ToolName = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00-\x20<][^\x00-\x1f]*\Z")]
 
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
-DEEPEST_BODY = 256  # levels of JSON
 DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
 _LARGE = 1 << 20  # bytes

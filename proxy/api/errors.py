@@ -5,8 +5,8 @@ import logging
 import msgspec
 from aiohttp import web
 
-from proxy.errors import GatewayError, RequestError
-from proxy.turn import Json
+from proxy.core.errors import GatewayError, RequestError
+from proxy.core.turn import Json
 
 log = logging.getLogger(__name__)
 

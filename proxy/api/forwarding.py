@@ -9,9 +9,10 @@ from proxy.api.bodies import body_of
 from proxy.api.errors import json_response
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import account_of
-from proxy.backends import Backend, Kind, Services, first_up
-from proxy.errors import BackendError, NotFoundError, RequestError
-from proxy.turn import Json
+from proxy.backends import Backend, Kind
+from proxy.core.errors import BackendError, NotFoundError, RequestError
+from proxy.core.turn import Json
+from proxy.routing import Services, first_up
 
 
 class Forwarding:

@@ -14,10 +14,10 @@ from multidict import CIMultiDict
 from proxy.api.bodies import DECODED
 from proxy.api.traffic import account_of
 from proxy.backends import Backend
-from proxy.backends.headers import end_to_end
-from proxy.backends.server import LONGEST_BODY, ONLY_TO_CONNECT, read_body
-from proxy.errors import BackendError, NotFoundError, RequestError
-from proxy.turn import Json
+from proxy.core.errors import BackendError, NotFoundError, RequestError
+from proxy.core.turn import Json
+from proxy.transport.headers import end_to_end
+from proxy.transport.server import LONGEST_BODY, ONLY_TO_CONNECT, read_body
 
 _FOR_EVER = math.inf  # an event stream of a backend's admin pages may be silent for days
 _HANDSHAKE = ("sec-websocket-key", "sec-websocket-version", "sec-websocket-extensions", "sec-websocket-protocol")

@@ -12,10 +12,10 @@ from aiohttp import web
 
 from proxy.api.errors import json_response, reportable
 from proxy.api.traffic import account_of
-from proxy.errors import GatewayError
-from proxy.events import Batches, Event, Outlet
+from proxy.core.errors import GatewayError
+from proxy.core.events import Batches, Event, Outlet
+from proxy.core.turn import Json
 from proxy.settings import Settings
-from proxy.turn import Json
 
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _TICK = 1.0  # seconds

@@ -10,12 +10,12 @@ from typing import Protocol
 from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 
-from proxy import metrics
-from proxy.account import Account
 from proxy.api.errors import error_response, reportable
-from proxy.errors import BackendError
+from proxy.core.errors import BackendError
+from proxy.core.turn import Json
+from proxy.pipeline.context import Account
 from proxy.recording import Take
-from proxy.turn import Json
+from proxy.telemetry import metrics
 
 log = logging.getLogger(__name__)
 

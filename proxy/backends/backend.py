@@ -15,11 +15,11 @@ from urllib.parse import quote
 from cachetools import LRUCache
 from multidict import MultiMapping
 
-from proxy.backends.advice import Advice
+from proxy.backends.config import Advice
 from proxy.backends.discovery import Identity, Kind, Props, identify, is_still, listing_of
 from proxy.backends.model import Model, study
-from proxy.backends.server import START_PATIENCE, Line, Server
-from proxy.errors import BackendError, BackendSilentError, BackendUnavailableError, GatewayError
+from proxy.core.errors import BackendError, BackendSilentError, BackendUnavailableError, GatewayError
+from proxy.transport.server import START_PATIENCE, Line, Server
 
 T = TypeVar("T")
 R = TypeVar("R")

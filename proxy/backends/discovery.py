@@ -6,9 +6,9 @@ from enum import StrEnum
 
 import msgspec
 
-from proxy.backends.server import Line
-from proxy.errors import BackendUnavailableError, GatewayError
-from proxy.turn import Json
+from proxy.core.errors import BackendUnavailableError, GatewayError
+from proxy.core.turn import Json
+from proxy.transport.server import Line
 
 
 class Kind(StrEnum):

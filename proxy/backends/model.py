@@ -4,16 +4,16 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from proxy.backends.advice import Advice
+from proxy.backends.config import Advice
 from proxy.backends.discovery import Identity, Props
-from proxy.backends.llama import Llama
+from proxy.backends.llama_server.raw_route import Llama
 from proxy.backends.memory import Memory
-from proxy.backends.server import Line
 from proxy.backends.templates import Templates
-from proxy.errors import BackendError, RequestError
+from proxy.core.errors import BackendError, RequestError
+from proxy.core.turn import Turn
 from proxy.prompt import TemplateError
 from proxy.prompt.control_text import ControlText
-from proxy.turn import Turn
+from proxy.transport.server import Line
 
 log = logging.getLogger(__name__)
 

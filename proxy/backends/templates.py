@@ -1,9 +1,9 @@
 """A model's chat templates: most have one, and some a second for requests with tools."""
 
-from proxy.backends.advice import Advice
+from proxy.backends.config import Advice
 from proxy.backends.discovery import Props
+from proxy.core.turn import Turn
 from proxy.prompt import ChatTemplate, Prompter
-from proxy.turn import Turn
 
 
 class Templates:

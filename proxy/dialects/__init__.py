@@ -8,11 +8,12 @@ from typing import Any
 
 import msgspec
 
+from proxy.core.errors import SetupError
+from proxy.core.reading import explain
+from proxy.core.yaml_files import line_of, load_own_yaml, load_yaml
 from proxy.dialects.blocks import Calls
 from proxy.dialects.description import Dialect, Start
 from proxy.dialects.markup import Marker, Pattern
-from proxy.errors import SetupError
-from proxy.reading import explain, line_of, load_own_yaml, load_yaml
 
 __all__ = ["Calls", "Dialect", "Start", "catalog", "detect", "load", "shipped"]
 

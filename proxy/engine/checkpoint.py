@@ -1,7 +1,7 @@
 """What a transformers folder says of its model, and whether that is a model which can be converted faithfully.
 
 llama.cpp reimplements each tokenizer, and one that is merely similar gives other ids and a worse model, with
-no error. So only configurations that tests/test_convert.py compares with the original are accepted.
+no error. So only configurations that tests/engine/test_convert.py compares with the original are accepted.
 """
 
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from proxy.errors import SetupError
-from proxy.reading import explain
-from proxy.turn import Json
+from proxy.core.errors import SetupError
+from proxy.core.reading import explain
+from proxy.core.turn import Json
 
 T = TypeVar("T")
 

@@ -19,8 +19,8 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from proxy.core.errors import SetupError
 from proxy.engine.checkpoint import DESCRIPTION_FILES, Checkpoint, Config, GraniteConfig, read_checkpoint, refusal
-from proxy.errors import SetupError
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from proxy.errors import SetupError
+from proxy.core.errors import SetupError
 
 
 class ModelFiles(NamedTuple):

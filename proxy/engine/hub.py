@@ -12,9 +12,9 @@ from pathlib import Path, PurePosixPath
 import huggingface_hub as hub
 from huggingface_hub.errors import LocalEntryNotFoundError
 
+from proxy.core.errors import SetupError
 from proxy.engine.checkpoint import DESCRIPTION_FILES, read_checkpoint
 from proxy.engine.files import ModelFiles
-from proxy.errors import SetupError
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from proxy.core.errors import SetupError
 from proxy.engine.files import checked_gguf
 from proxy.engine.models import get_model
-from proxy.errors import SetupError
 from proxy.settings import DEFAULT_MODEL, Settings
 
 log = logging.getLogger(__name__)

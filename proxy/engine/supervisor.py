@@ -14,8 +14,8 @@ from typing import Self
 
 import aiohttp
 
+from proxy.core.errors import BackendUnavailableError, SetupError
 from proxy.engine.launch import Launch
-from proxy.errors import BackendUnavailableError, SetupError
 
 log = logging.getLogger(__name__)
 

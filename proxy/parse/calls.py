@@ -3,9 +3,10 @@
 import re
 from collections.abc import Mapping
 
+from proxy.core.events import CallBroken, Repair
+from proxy.core.turn import Json
 from proxy.dialects import Calls, Dialect
 from proxy.dialects.markup import Pattern, is_markup
-from proxy.events import CallBroken, Repair
 from proxy.parse.elements import ElementReader
 from proxy.parse.headers import Header, Headers
 from proxy.parse.json_text import decode, escape, read_arguments, read_members
@@ -14,7 +15,6 @@ from proxy.parse.output import Draft, Output
 from proxy.parse.parameters import Parameters
 from proxy.parse.reader import CutOff, Malformed, Reader, Step
 from proxy.parse.tags import TagReader
-from proxy.turn import Json
 
 Tools = Mapping[str, Json]
 """The declared tools: each name with the schema of its arguments."""

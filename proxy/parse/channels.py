@@ -3,10 +3,10 @@
 import re
 from functools import lru_cache
 
+from proxy.core.events import Repair
 from proxy.dialects import Dialect, Start
 from proxy.dialects.blocks import Channels
 from proxy.dialects.markup import Marker, fill, squeezed
-from proxy.events import Repair
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import Headers
 from proxy.parse.output import Output

@@ -1,7 +1,7 @@
 """Arguments written as nested tags that are named by their keys, turned into a JSON object as they arrive."""
 
+from proxy.core.events import Repair
 from proxy.dialects import Calls
-from proxy.events import Repair
 from proxy.parse.headers import Headers
 from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import Draft

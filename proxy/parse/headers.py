@@ -7,9 +7,9 @@ such slips as repairs; whether there is evidence enough for them is decided once
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from proxy.core.events import Repair
 from proxy.dialects import Calls, Dialect
 from proxy.dialects.markup import Field, is_markup
-from proxy.events import Repair
 from proxy.parse.reader import Reader, Step
 
 

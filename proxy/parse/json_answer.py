@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 
-from proxy.buffers import text_buffer
-from proxy.events import Content, Event, Repair, Repaired
+from proxy.core.buffers import text_buffer
+from proxy.core.events import Content, Event, Repair, Repaired
 from proxy.parse.json_text import decode, read_container, read_string
 from proxy.parse.reader import CutOff, Malformed, Reader, Step
 

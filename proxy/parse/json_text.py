@@ -5,11 +5,11 @@ import re
 from collections.abc import Collection
 from typing import Any, NoReturn
 
+from proxy.core.events import Repair
+from proxy.core.reading import refuse_constant
 from proxy.dialects.blocks import Members
-from proxy.events import Repair
 from proxy.parse.output import Draft
 from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step
-from proxy.reading import refuse_constant
 
 _SCALAR = re.compile(r"[-+.\dEaeflnrstu]+")
 _BETWEEN_STRINGS = re.compile(r"[-+.\dEaeflnrstu,: \t\r\n]+")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from proxy.buffers import text_buffer
-from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
+from proxy.core.buffers import text_buffer
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
 from proxy.parse.prose import Prose
 from proxy.parse.reader import Reader
 

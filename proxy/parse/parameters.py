@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from proxy.turn import Json
+from proxy.core.turn import Json
 
 Types = frozenset[str] | None
 """JSON types, with integers counted as numbers, and `=text` for each string that is listed by value.

@@ -9,8 +9,8 @@
 
 from contextlib import suppress
 
+from proxy.core.events import Content, Event, Reasoning
 from proxy.dialects import Dialect, Start
-from proxy.events import Content, Event, Reasoning
 from proxy.parse.calls import Tools
 from proxy.parse.channels import Messages
 from proxy.parse.output import Output

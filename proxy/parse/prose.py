@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from proxy.buffers import text_buffer
+from proxy.core.buffers import text_buffer
 
 _MARKS = re.compile(r"`+|~{3,}|\n")
 _QUOTES = "\"'\u2018\u201c\u00ab("

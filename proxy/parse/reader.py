@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable, Collection, Generator, Sequence
 from typing import NamedTuple, TypeVar
 
-from proxy.buffers import text_buffer
+from proxy.core.buffers import text_buffer
 from proxy.dialects.markup import Field, Marker
 from proxy.parse.search import search_for
 

@@ -10,10 +10,10 @@ and stays text unless the turn ends on it.
 import re
 from contextlib import suppress
 
+from proxy.core.events import Repair, Repaired
 from proxy.dialects import Dialect, Start
 from proxy.dialects.blocks import Region
 from proxy.dialects.markup import Marker, is_markup
-from proxy.events import Repair, Repaired
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import Header, Headers
 from proxy.parse.output import Output

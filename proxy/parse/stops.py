@@ -7,7 +7,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from proxy.events import CallEnded, Content, Event, Progress, Repair, Repaired
+from proxy.core.events import CallEnded, Content, Event, Progress, Repair, Repaired
 
 
 class StopFilter:

@@ -7,10 +7,10 @@ Where the closer is missing, a value ends at the end of the call, or at the line
 from functools import lru_cache
 from typing import NamedTuple
 
+from proxy.core.events import Repair
 from proxy.dialects import Calls
 from proxy.dialects.blocks import Tags
 from proxy.dialects.markup import Marker
-from proxy.events import Repair
 from proxy.parse.headers import Headers
 from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import Draft

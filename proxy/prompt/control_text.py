@@ -14,7 +14,7 @@ from typing import Any
 
 import msgspec
 
-from proxy.turn import Call, Message, Tool, Turn
+from proxy.core.turn import Call, Message, Tool, Turn
 
 MARK = str(10**30 + secrets.randbelow(10**30))
 """No text holds it, and no filter of a template changes digits."""

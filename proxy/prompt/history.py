@@ -12,13 +12,13 @@ from itertools import count, takewhile
 
 import msgspec
 
+from proxy.core.events import Repair
+from proxy.core.reading import is_deeper_than
+from proxy.core.turn import Call, Json, Message, Role
 from proxy.dialects import Dialect
 from proxy.dialects.markup import fill
-from proxy.events import Repair
-from proxy.prompt.habits import Habits
+from proxy.prompt.capabilities import Habits
 from proxy.prompt.spelling import spell_calls, spell_result
-from proxy.reading import is_deeper_than
-from proxy.turn import Call, Json, Message, Role
 
 FILLER = "(no text)"
 """For a turn that a template insists on. Some refuse an empty one."""

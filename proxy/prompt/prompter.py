@@ -9,17 +9,17 @@ from typing import Any
 import msgspec
 
 from proxy import dialects
+from proxy.core.errors import RequestError
+from proxy.core.events import Repair
+from proxy.core.turn import Json, Message, Thinking, Tool, Turn
 from proxy.dialects import Dialect, Start
-from proxy.errors import RequestError
-from proxy.events import Repair
+from proxy.prompt.capabilities import QUESTION, Habits
 from proxy.prompt.closing import Closing
-from proxy.prompt.habits import QUESTION, Habits
 from proxy.prompt.history import History
 from proxy.prompt.rehearsal import Rehearsal
 from proxy.prompt.spelling import describe_tools_in, for_template
 from proxy.prompt.template import ChatTemplate, TemplateError
 from proxy.prompt.thinking import launch_defaults, variables_for
-from proxy.turn import Json, Message, Thinking, Tool, Turn
 
 
 @dataclass(frozen=True, slots=True)

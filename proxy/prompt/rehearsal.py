@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterable
 from os.path import commonprefix
 
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
+from proxy.core.turn import Call, Message, Thinking, Tool
 from proxy.dialects import Dialect, Start
 from proxy.dialects.markup import tokens_in
-from proxy.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
 from proxy.parse import Parser
-from proxy.prompt.habits import QUESTION, Habits
+from proxy.prompt.capabilities import QUESTION, Habits
 from proxy.prompt.history import History
 from proxy.prompt.spelling import for_template
 from proxy.prompt.thinking import variables_for
-from proxy.turn import Call, Message, Thinking, Tool
 
 _ARGUMENTS = {"count": 2, "key": "sample value", "list": ["a"]}
 _TYPES = {

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from functools import partial
 
-from proxy import pacing, workers
-from proxy.errors import RequestError
+from proxy.core.errors import RequestError
+from proxy.core.turn import Turn
+from proxy.offload import pacing, workers
 from proxy.prompt.prompter import Prompt, Prompter
-from proxy.turn import Turn
 
 _LONGEST = 120.0  # seconds of CPU time
 

@@ -13,7 +13,7 @@ import jinja2.runtime
 import jinja2.sandbox
 import jinja2.utils
 
-from proxy.turn import Json
+from proxy.core.turn import Json
 
 _OF_DICTS = frozenset(dir(dict))
 _PLAIN = frozenset({str, list, dict, jinja2.runtime.LoopContext, jinja2.utils.Namespace})

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from os.path import commonprefix
 from typing import Any
 
+from proxy.core.turn import Json, Thinking
 from proxy.dialects import Dialect
 from proxy.dialects.markup import squeezed
-from proxy.prompt.habits import QUESTION, Habits
-from proxy.turn import Json, Thinking
+from proxy.prompt.capabilities import QUESTION, Habits
 
 
 def variables_for(thinking: Thinking, habits: Habits, dialect: Dialect) -> Json:

@@ -3,6 +3,6 @@
 `take.py` follows a request and `recorder.py` stores it. `replay.py` is the command that reads it.
 """
 
-from proxy.recording.take import Take
+from proxy.recording.capture import Take
 
 __all__ = ["Take"]

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
-from proxy.errors import SetupError
-from proxy.reading import explain
-from proxy.turn import Json
+from proxy.core.errors import SetupError
+from proxy.core.reading import explain
+from proxy.core.turn import Json
 
 VERSION = 1
 SETTINGS = (

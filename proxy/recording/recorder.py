@@ -11,15 +11,15 @@ from pathlib import Path
 
 import msgspec
 
-from proxy import __version__, metrics
-from proxy.account import Account
-from proxy.api.bodies import DEEPEST_BODY
-from proxy.errors import SetupError
-from proxy.reading import is_deeper_than
+from proxy import __version__
+from proxy.core.errors import SetupError
+from proxy.core.reading import DEEPEST_BODY, is_deeper_than
+from proxy.core.turn import Json
+from proxy.pipeline.context import Account
+from proxy.recording.capture import Take
 from proxy.recording.format import SETTINGS, VERSION, Failure, Outcome, Recording, as_text, encoded
-from proxy.recording.take import Take
 from proxy.settings import Settings
-from proxy.turn import Json
+from proxy.telemetry import metrics
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from proxy import workers
+from proxy.offload import workers
 from proxy.schema.jobs import Compiled, SchemaError, Source, compile_all
 
 LONGEST = 5.0  # seconds of CPU time, to compile a schema or to validate by it

@@ -7,15 +7,15 @@ from functools import partial
 
 import msgspec
 
-from proxy import pacing, workers
+from proxy.core.errors import RequestError
+from proxy.core.reading import is_deeper_than
+from proxy.core.turn import Turn
 from proxy.dialects import Dialect, Start
-from proxy.errors import RequestError
-from proxy.reading import is_deeper_than
+from proxy.offload import pacing, workers
 from proxy.schema.cache import LONGEST, compile_each
 from proxy.schema.gbnf import PRIMITIVES
 from proxy.schema.jobs import Compiled, SchemaError, Source, validate
 from proxy.schema.turn_grammar import Wanted, turn_rules
-from proxy.turn import Turn
 
 log = logging.getLogger(__name__)
 

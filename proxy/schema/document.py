@@ -8,10 +8,10 @@ import referencing.exceptions
 import referencing.jsonschema
 from jsonschema_specifications import REGISTRY
 
+from proxy.core.turn import Json
 from proxy.schema.ecma import compile_pattern
 from proxy.schema.jobs import SchemaError
 from proxy.schema.validation import DRAFTS, draft_of, shortened
-from proxy.turn import Json
 
 # The keywords that hold schemas: those that apply to the same value, and those that apply to its parts.
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas", "dependencies")

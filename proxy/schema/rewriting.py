@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
+from proxy.core.turn import Json
 from proxy.schema.ecma import compile_pattern
-from proxy.turn import Json
 
 OWN_PATTERN = "ecma262Pattern"
 

@@ -11,8 +11,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from proxy.core.turn import Json
 from proxy.schema.numbers import Bound
-from proxy.turn import Json
 
 if TYPE_CHECKING:
     from proxy.schema.document import Document

@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 import jsonschema_rs
 import msgspec
 
-from proxy.reading import refuse_constant, without_lone_surrogates
+from proxy.core.reading import refuse_constant, without_lone_surrogates
+from proxy.core.turn import Json
 from proxy.schema.ecma import compile_pattern
 from proxy.schema.formats import FORMATS
 from proxy.schema.jobs import SchemaError
 from proxy.schema.rewriting import OWN_PATTERN, escape_uris, take_over_patterns, upgrade_draft_4
-from proxy.turn import Json
 
 
 class Draft(NamedTuple):

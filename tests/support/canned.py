@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from proxy import metrics
+from proxy.telemetry import metrics
 from tests.support.chat import answer_in, answer_of, chunks_in, request_for
 
 CHAT = "/v1/chat/completions"

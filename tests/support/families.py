@@ -4,10 +4,10 @@ import json
 import re
 from functools import cache
 
+from proxy.core.turn import Call
 from proxy.dialects import shipped
 from proxy.prompt import ChatTemplate, Prompter
 from proxy.prompt.spelling import spell_turn
-from proxy.turn import Call
 from tests.support import tools
 from tests.support.scripted_model import write_model
 

@@ -6,7 +6,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from proxy.api.chat_request import read_request
+from proxy.api.chat.request import read_request
 from proxy.dialects import Start, shipped
 from proxy.schema import compiled_answer, contract_for
 from tests.support import tools
@@ -50,8 +50,8 @@ def accepts(grammar, text):
     llama = _byte_model()
     import numpy as np
 
+    from proxy.core.sampling import Sampling
     from proxy.engine.builtin.sampling import Sampler
-    from proxy.sampling import Sampling
 
     sampler = Sampler(llama, Sampling(grammar=grammar, temperature=0), [])
     try:

@@ -5,15 +5,15 @@ from functools import cache
 from msgspec.structs import replace
 
 from proxy import dialects
-from proxy.backends.advice import read_advice
+from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.mender import Mender
+from proxy.backends.chat.delta import Delta
+from proxy.backends.config import read_advice
 from proxy.backends.discovery import Identity, Kind
 from proxy.backends.memory import Memory
 from proxy.backends.model import Model
-from proxy.relay.delta import Delta
-from proxy.relay.mender import Mender
-from proxy.relay.outlook import Outlook
+from proxy.core.turn import Message, Turn
 from proxy.settings import Handling
-from proxy.turn import Message, Turn
 from tests.support.parsing import joined
 
 PLAIN, LOCALAI = Identity(Kind.PLAIN), Identity(Kind.LOCALAI, version="v4.1.3")

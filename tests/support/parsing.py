@@ -5,8 +5,8 @@ import json
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Reasoning, Repaired
 from proxy.dialects import Start, shipped
-from proxy.events import CallArguments, CallEnded, CallStarted, Content, Reasoning, Repaired
 from proxy.parse import Parser
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}

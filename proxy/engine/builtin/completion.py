@@ -7,10 +7,10 @@ from contextlib import closing
 
 import numpy as np
 
+from proxy.core.sampling import Sampling
+from proxy.core.turn import Json
 from proxy.engine.builtin.llama import Llama, Text
 from proxy.engine.builtin.sampling import Sampler
-from proxy.sampling import Sampling
-from proxy.turn import Json
 
 
 class Request(Sampling, kw_only=True):

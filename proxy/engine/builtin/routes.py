@@ -12,9 +12,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from proxy.core.turn import Json
 from proxy.engine.builtin.completion import Completion, ContextExceededError, Request
 from proxy.engine.builtin.llama import EngineError, Llama, Text
-from proxy.turn import Json
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from proxy.core.sampling import Sampling
 from proxy.engine.builtin.llama import EngineError, Llama
-from proxy.sampling import Sampling
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])  # struct llama_token_data
 _KEEP = 1  # candidates that a filter must leave

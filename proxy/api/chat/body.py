@@ -1,0 +1,124 @@
+"""The shape of a Chat Completions request. Unknown fields are ignored at every level."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from proxy.api.bodies import ToolName
+from proxy.core.turn import Json
+
+_Name = Annotated[str, Meta(min_length=1)]
+_Tokens = Annotated[int, Meta(ge=-1, lt=2**31)]  # -1 is llama.cpp's "unlimited"
+
+
+class Part(Struct):
+    type: str = "text"
+    text: str | None = None
+    refusal: str | None = None
+    thinking: str | None = None
+
+
+class Called(Struct):
+    name: _Name
+    arguments: str | Json | None = None
+
+
+class ToolCall(Struct):
+    function: Called
+    id: str | None = None
+
+
+class ChatMessage(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[Part] | msgspec.UnsetType | None = msgspec.UNSET
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str | None = None
+    name: str | None = None
+    function_call: Called | None = None
+
+
+class _Function(Struct):
+    name: ToolName
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+
+class _Tool(Struct):
+    function: _Function
+    type: Literal["function"] = "function"
+
+
+class _Named(Struct):
+    name: _Name
+
+
+class NamedTool(Struct, tag="function"):
+    function: _Named
+
+
+class _Allowed(Struct):
+    tools: list[NamedTool]
+    mode: Literal["auto", "required"] = "auto"
+
+
+class AllowedTools(Struct, tag="allowed_tools"):
+    allowed_tools: _Allowed
+
+
+class _JsonSchema(Struct):
+    name: str | None = None
+    description: str | None = None
+    schema: Json | bool | None = None
+    strict: bool | None = None
+
+
+class _ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: _JsonSchema | None = None
+    schema: Json | bool | None = None  # llama.cpp's spelling
+
+
+class _StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class _Reasoning(Struct):
+    effort: str | None = None
+    enabled: bool | None = None
+    max_tokens: _Tokens | None = None
+
+
+class Body(Struct):
+    """The fields that the gateway acts on."""
+
+    messages: Annotated[list[ChatMessage], Meta(min_length=1)]
+    model: str = ""
+    stream: bool = False
+    stream_options: _StreamOptions | None = None
+    tools: list[_Tool] = []
+    tool_choice: Literal["none", "auto", "required"] | NamedTool | AllowedTools = "auto"
+    parallel_tool_calls: bool = True
+    functions: list[_Function] = []  # what came before tools
+    function_call: Literal["none", "auto"] | _Named = "auto"
+    response_format: _ResponseFormat = msgspec.field(default_factory=_ResponseFormat)
+    json_schema: Json | None = None  # llama.cpp's
+    max_completion_tokens: _Tokens | None = None
+    max_tokens: _Tokens | None = None
+    n_predict: _Tokens | None = None
+    stop: str | list[str] = []
+    n: Annotated[int, Meta(ge=1, le=128)] = 1
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
+    n_probs: Annotated[int, Meta(ge=0, le=100)] = 0  # llama.cpp's
+    chat_template_kwargs: Json = {}
+    metadata: Json = {}
+    reasoning_effort: str | None = None
+    reasoning: _Reasoning = msgspec.field(default_factory=_Reasoning)
+    reasoning_budget_tokens: _Tokens | None = None
+    thinking_budget_tokens: _Tokens | None = None
+    reasoning_budget: _Tokens | None = None
+    reasoning_format: str | None = None

@@ -1,0 +1,237 @@
+"""A Chat Completions request, turned into a Turn."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from proxy.api.bodies import NO_PARAMETERS, checked, converted, decoded, distinct, invalid
+from proxy.api.chat.body import AllowedTools, Body, Called, ChatMessage, NamedTool, Part
+from proxy.core.errors import RequestError
+from proxy.core.sampling import Sampling
+from proxy.core.turn import (
+    SWITCHES,
+    AnswerSchema,
+    Call,
+    Json,
+    Media,
+    Message,
+    Role,
+    Thinking,
+    Tool,
+    ToolChoice,
+    Turn,
+    text_and_media,
+)
+from proxy.safeguards.fields import checked_fields
+from proxy.settings import ReasoningFormat
+
+# These mean nothing to `/completion`.
+_CHAT_FIELDS = ("metadata", "user", "store", "service_tier", "modalities", "prediction", "continue_final_message")
+# Not passed on as they are: the gateway acts on them, or they would change the text that the parser relies on.
+_WITHHELD = frozenset(Body.__struct_fields__) | {
+    *_CHAT_FIELDS,
+    *("prompt", "echo", "post_sampling_probs", "preserved_tokens", "chat_format", "generation_prompt"),
+    *("reasoning_in_content", "parse_tool_calls", "thinking_forced_open", "chat_parser"),
+}
+_NO_DEFAULTS = (
+    *("messages", "model", "stream", "stream_options", "n", "logprobs", "top_logprobs", "n_probs", "reasoning_format"),
+    *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format", "json_schema"),
+)
+_MEDIA = ("image_url", "input_audio", "audio_url", "video_url", "input_video", "file")
+
+
+class SpeechRequestError(RequestError):
+    """The answer is to be sound, in which there is nothing for the gateway to check."""
+
+
+@dataclass(frozen=True, slots=True)
+class ChatRequest:
+    turn: Turn
+    model: str
+    stream: bool
+    include_usage: bool
+    reasoning_format: ReasoningFormat | None
+    has_functions: bool
+    """Whether it uses the fields that came before `tools`, and wants its answer in them."""
+
+
+def read_request(body: bytes) -> ChatRequest:
+    return _read(decoded(body))
+
+
+def read_defaults(fields: Json) -> Turn:
+    """An operator's fields, as a turn without messages of its own."""
+    if name := next(filter(fields.__contains__, _NO_DEFAULTS), None):
+        raise invalid(name, "Only sampling, thinking, stop and the token limit can have defaults")
+    given = {name: value for name, value in fields.items() if value is not None}
+    return _read(given | {"messages": [{"role": "user", "content": ""}]}).turn
+
+
+def shared_fields(fields: Json, *more: str) -> Turn:
+    """What another API has in the same form: llama.cpp's own fields, and `more`."""
+    names = {*Sampling.__struct_fields__, "chat_template_kwargs", *more}
+    return read_defaults({name: value for name, value in fields.items() if name in names})
+
+
+def _read(fields: Json) -> ChatRequest:
+    request = converted(fields, Body)
+    converted(fields, Sampling)
+    if fields.get("audio"):
+        raise SpeechRequestError("audio: Only text is generated", param="audio")
+
+    variables = dict(request.chat_template_kwargs)
+    for name in SWITCHES:
+        if name in variables:  # to a template, the string "false" is true
+            variables[name] = _switch(variables[name], f"chat_template_kwargs.{name}")
+    variables = {name: value for name, value in variables.items() if value is not None}
+    tools = _tools(request)
+    choice = _tool_choice(request, tools)
+    messages = enumerate(zip(request.messages, fields["messages"], strict=True))
+    turn = Turn(
+        messages=tuple(_message(message, given, index) for index, (message, given) in messages),
+        tools=tools,
+        tool_choice=choice,
+        answer=_answer(request),
+        thinking=_thinking(request, variables),
+        template_variables=variables,
+        max_tokens=_max_tokens(request),
+        stop=tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop)),
+        choices=request.n,
+        top_logprobs=_top_logprobs(request),
+        sampling=checked_fields({name: value for name, value in fields.items() if name not in _WITHHELD}),
+        chat_fields={name: fields[name] for name in _CHAT_FIELDS if name in fields},
+    )
+    return ChatRequest(
+        turn,
+        request.model,
+        request.stream,
+        include_usage=bool(request.stream_options and request.stream_options.include_usage),
+        reasoning_format="inline" if request.reasoning_format == "none" else None,  # llama.cpp's word for unparsed
+        has_functions=bool(request.functions and not request.tools),
+    )
+
+
+def _message(message: ChatMessage, given: Json, index: int) -> Message:
+    path = f"messages[{index}]"
+    role: Role = "system" if message.role == "developer" else "tool" if message.role == "function" else message.role
+    if role != "assistant" and message.tool_calls:
+        raise invalid(f"{path}.tool_calls", "Only the assistant makes calls")
+    if role == "user" and message.content is msgspec.UNSET:
+        raise invalid(f"{path}.content", "Required, but missing")
+    reasoning = message.reasoning_content or message.reasoning or ""
+    content, media = message.content or "", tuple[Media, ...]()
+    if isinstance(content, list):
+        thoughts = [part.thinking or part.text or "" for part in content if part.type in ("thinking", "reasoning")]
+        reasoning = reasoning or "\n".join(thoughts)
+        parts = (_part(part, given["content"][at], f"{path}.content[{at}]") for at, part in enumerate(content))
+        content, media = text_and_media(part for part in parts if part is not None)
+    calls = tuple(_call(call.id or "", call.function) for call in message.tool_calls or ())
+    # The old fields have no ids: a result answers the message before it.
+    if message.function_call and role == "assistant" and not calls:
+        calls = (_call(f"call{index:05}", message.function_call),)
+    call_id = f"call{index - 1:05}" if message.role == "function" else message.tool_call_id or ""
+    return Message(role, content, reasoning, calls, call_id, message.name or "", media)
+
+
+def _part(part: Part, given: Json, path: str) -> str | Media | None:
+    if part.type in ("thinking", "reasoning"):
+        return None
+    if part.type in _MEDIA:
+        if not given.get(part.type):
+            raise invalid(f"{path}.{part.type}", "Required, but missing")
+        return Media(0, given, f"{path}.type")
+    if part.type not in ("text", "input_text", "output_text", "refusal"):
+        raise invalid(f"{path}.type", f"Expected text or one of {', '.join(_MEDIA)}")
+    if (text := part.refusal if part.type == "refusal" else part.text) is None:
+        raise invalid(f"{path}.text", "Required, but missing")
+    return text
+
+
+def _call(call_id: str, called: Called) -> Call:
+    arguments = called.arguments
+    text = json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
+    return Call(call_id, called.name, text)
+
+
+def _tools(request: Body) -> tuple[Tool, ...]:
+    functions = [(f"tools[{index}].function", tool.function) for index, tool in enumerate(request.tools)]
+    functions = functions or [(f"functions[{index}]", each) for index, each in enumerate(request.functions)]
+    return distinct(
+        Tool(one.name, one.description or "", one.parameters or NO_PARAMETERS, bool(one.strict), f"{at}.parameters")
+        for at, one in functions
+    )
+
+
+def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
+    asked = request.tool_choice
+    if request.functions and not request.tools:
+        request.parallel_tool_calls = False
+        asked = request.function_call if isinstance(request.function_call, str) else NamedTool(request.function_call)
+    match asked:
+        case NamedTool(function):  # exactly one call
+            choice = ToolChoice(True, frozenset([function.name]), parallel=False)
+        case AllowedTools(allowed):
+            names = frozenset(tool.function.name for tool in allowed.tools)
+            choice = ToolChoice(allowed.mode == "required", names, request.parallel_tool_calls)
+        case mode:
+            choice = ToolChoice(
+                mode == "required", frozenset() if mode == "none" else None, request.parallel_tool_calls
+            )
+    return checked(choice, tools)
+
+
+def _answer(request: Body) -> AnswerSchema | None:
+    asked = request.response_format
+    if asked.type == "text":
+        return None if request.json_schema is None else AnswerSchema(request.json_schema, False, "json_schema")
+    if (named := asked.json_schema) and named.schema is not None:
+        path = "response_format.json_schema.schema"
+        return AnswerSchema(named.schema, bool(named.strict), path, named.name or "answer", named.description or "")
+    if asked.schema is not None:
+        return AnswerSchema(asked.schema, False, "response_format.schema")
+    if asked.type == "json_schema":
+        raise invalid("response_format.json_schema.schema", "Required, but missing")
+    return AnswerSchema({"type": "object"}, False, "response_format")
+
+
+def _max_tokens(request: Body) -> int | None:
+    for name in ("max_completion_tokens", "max_tokens", "n_predict"):
+        limit: int | None = getattr(request, name)
+        if limit == 0:
+            raise invalid(name, "Expected `int` >= 1")
+        if limit is not None:
+            return None if limit < 0 else limit
+    return None
+
+
+def _top_logprobs(request: Body) -> int | None:
+    if request.top_logprobs and not request.logprobs:
+        raise invalid("top_logprobs", "Needs logprobs to be true")
+    return (request.top_logprobs or 0) if request.logprobs else request.n_probs or None
+
+
+def _thinking(request: Body, variables: Json) -> Thinking:
+    """Where several fields speak, the one nearest to the template wins."""
+    effort = request.reasoning_effort or request.reasoning.effort
+    enabled = _first(
+        *(variables.get(name) for name in SWITCHES),
+        _switch(request.metadata.get("enable_thinking"), "metadata.enable_thinking"),
+        effort != "none" if effort else request.reasoning.enabled,
+    )
+    budgets = request.reasoning_budget_tokens, request.thinking_budget_tokens, request.reasoning_budget
+    return Thinking(enabled, effort, _first(*budgets, request.reasoning.max_tokens))
+
+
+def _switch(value: Any, path: str) -> bool | None:
+    if value is None:
+        return None
+    try:
+        return msgspec.convert(value, bool, strict=False)
+    except msgspec.ValidationError:
+        raise invalid(path, "Expected true or false") from None
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)

@@ -1,0 +1,107 @@
+"""Events, turned into a reply of Anthropic's Messages API."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from proxy.api.blocks import TEXT, Block, Blocks, Step, encode, named_frame
+from proxy.api.errors import anthropic_envelope
+from proxy.api.replies import new_id
+from proxy.core.errors import GatewayError
+from proxy.core.events import Event, Usage
+from proxy.core.turn import Json
+from proxy.settings import ReasoningFormat
+
+_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
+_DELTAS = {
+    "text": ("text_delta", "text"),
+    "reasoning": ("thinking_delta", "thinking"),
+    "call": ("input_json_delta", "partial_json"),
+}
+
+
+class MessagesReply:
+    def __init__(self, reasoning_format: ReasoningFormat, model: str) -> None:
+        self._head: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
+        self._blocks = Blocks(reasoning_format != "none")
+        self._begun = False
+        self._template = b""
+
+    def frames(self, index: int, events: list[Event]) -> bytes:
+        if text := self._blocks.extend(events):
+            return self._template % encode(text)
+        frames = []
+        if not self._begun:  # the counts are not known yet, and clients take them from the last delta
+            self._begun = True
+            message: Json = self._head | {
+                "content": [],
+                "stop_reason": None,
+                "stop_sequence": None,
+                "usage": _usage(Usage()),
+            }
+            frames.append(named_frame({"type": "message_start", "message": message}))
+        for step, block in self._blocks.steps(events):
+            if step == "add":
+                frames.append(self._template % encode(block.last[0]))
+                continue
+            frames += (named_frame(event | {"index": block.index}) for event in _events(step, block))
+            kind, field = _DELTAS[block.kind]
+            delta = {"type": "content_block_delta", "delta": {"type": kind, field: TEXT}, "index": block.index}
+            self._template = named_frame(delta)
+        return b"".join(frames)
+
+    def keep_alive(self) -> bytes:
+        return self.frames(0, []) + named_frame({"type": "ping"})
+
+    def end(self) -> bytes:
+        ending, usage = self._ending()
+        last = named_frame({"type": "message_delta", "delta": ending, "usage": usage})
+        return last + named_frame({"type": "message_stop"})
+
+    def failure(self, error: GatewayError) -> bytes:
+        return named_frame(anthropic_envelope(error))
+
+    def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
+        closed = [block for _, events in batches for step, block in self._blocks.steps(events) if step == "close"]
+        content = [_content(block, block.text) for block in closed if not (block.kind == "call" and block.is_cut)]
+        ending, usage = self._ending()
+        return self._head | {"content": content} | ending | {"usage": usage}
+
+    def _ending(self) -> tuple[Json, Json]:
+        finished = self._blocks.finished
+        assert finished
+        stop = finished.stop if finished.reason == "stop" else None
+        reason = "stop_sequence" if stop else _REASONS[finished.reason]
+        return {"stop_reason": reason, "stop_sequence": stop}, _usage(finished.usage)
+
+
+def _events(step: Step, block: Block) -> Iterator[Json]:
+    if step == "open":
+        yield {"type": "content_block_start", "content_block": _content(block, "")}
+    else:
+        if block.kind == "reasoning":
+            yield {
+                "type": "content_block_delta",
+                "delta": {"type": "signature_delta", "signature": _signed(block.text)},
+            }
+        yield {"type": "content_block_stop"}
+
+
+def _content(block: Block, text: str) -> Json:
+    if block.kind == "call":
+        return {"type": "tool_use", "id": new_id("toolu_"), "name": block.name, "input": msgspec.Raw(text or "{}")}
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": text, "signature": text and _signed(text)}
+    return {"type": "text", "text": text}
+
+
+def _signed(text: str) -> str:
+    """Nothing checks it. pydantic-ai sends thinking that has no signature back as a user's message."""
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _usage(usage: Usage) -> Json:
+    """Here the cached tokens are not among the input tokens."""
+    cache = {"cache_read_input_tokens": usage.cached, "cache_creation_input_tokens": 0}
+    return {"input_tokens": max(usage.prompt - usage.cached, 0), "output_tokens": usage.completion} | cache

@@ -1,0 +1,5 @@
+"""The relay path: a backend's own chat route, with its answer mended. `mender.py` gives the order of the repairs."""
+
+from proxy.attempts.relay.attempt import Relay
+
+__all__ = ["Relay"]

@@ -1,0 +1,219 @@
+"""One answer of the model, through the backend's chat route."""
+
+import sys
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from functools import partial
+
+import msgspec
+
+from proxy.attempts.answer import Answer
+from proxy.attempts.relay import forcing
+from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.mender import Mender
+from proxy.attempts.relay.probe import probe
+from proxy.attempts.steering import may_steer, progress_fields, wants_progress
+from proxy.backends import Kind, Model, Route
+from proxy.backends.chat.body import chat_body
+from proxy.backends.chat.history import has_late_system, learn_from_refusal
+from proxy.backends.chat.wire import Delta, DeltaDecoder
+from proxy.core.errors import GatewayError
+from proxy.core.events import CallEnded, Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.core.turn import Json, Turn
+from proxy.dialects import Dialect, Start, shipped
+from proxy.offload import pacing
+from proxy.prompt.control_text import WORD_JOINER
+from proxy.schema import Contract
+from proxy.settings import Settings, limit_of
+
+_ROLE = Delta(has_role=True)
+
+
+class Relay:
+    """An answer that nobody sees before it ends is asked for whole, since most faults are in streams alone.
+    llama-server is always asked for a stream, because it would not notice otherwise that the client has left.
+    """
+
+    starts_in_reasoning = True  # for all that is known
+
+    def __init__(
+        self,
+        route: Route,
+        turn: Turn,
+        outlook: Outlook,
+        contract: Contract,
+        settings: Settings,
+        is_held: bool,
+        is_retry: bool,
+    ) -> None:
+        self.answer = Answer(turn, contract)
+        self.usage = Usage()
+        self.written = 0
+        self.is_streamed = bool(route.model.props) or not is_held
+        self._route = route
+        self._turn = turn
+        self._contract = contract
+        self._settings = settings
+        self._is_held = is_held
+        self._is_retry = is_retry
+        self._outlook = outlook
+        self._reports = not is_held and wants_progress(turn)
+        self._has_reasoned = False  # whether the client has the reasoning of a stream that was lost
+        self._is_plain = False  # whether the answer needs only mending
+        self._is_marked = False  # whether the request has word joiners of ours
+
+    @staticmethod
+    def dialect() -> Dialect:
+        """For the contract: whatever the model writes, arguments are steered as JSON."""
+        return shipped()["plain"]
+
+    @staticmethod
+    def ignores_tool_choice(model: Model) -> bool:
+        return model.identity.kind is Kind.LLAMA_CPP_PYTHON or model.identity.is_localai_before(4, 2, 4)
+
+    async def events(self, express: Express) -> AsyncGenerator[list[Event]]:
+        """Ends with `Finished`. An empty list says only that the backend is at work."""
+        if self._needs_probe():
+            await probe(self._route, self._outlook, self._turn.thinking.enabled)
+        if self._turn.sampling.get("grammar"):  # it can make any model write anything
+            self._outlook.learn_nothing()
+        turn, grammar = self._steered()
+        if control_text := self._route.model.control_text:
+            marked = await pacing.in_thread_if_slow(partial(control_text.marked, turn, WORD_JOINER, only_borders=True))
+            if marked is not turn:
+                turn, self._is_marked = marked, True
+        while True:
+            is_risky = has_late_system(turn, self._route.model)  # now, since another request may learn meanwhile
+            try:
+                async with aclosing(self._ask(turn, grammar, express)) as batches:
+                    async for events in batches:
+                        yield events
+                return
+            except GatewayError as error:
+                if self.written or not (is_risky and learn_from_refusal(error, self._route.model)):
+                    raise
+
+    async def _ask(self, turn: Turn, grammar: str | None, express: Express) -> AsyncGenerator[list[Event]]:
+        answer = self.answer
+        for is_whole in (self._is_held, True):
+            mender = Mender(self._outlook, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
+            # Stop strings end a stream early, so it is not put together first.
+            gathered: list[Delta] | None = [] if is_whole and not turn.stop else None
+            if self._is_marked:
+                mender.note(Repair.CONTROL_TEXT)
+            self._is_plain = answer.passes_text and not (self._is_marked or self._reports or self._has_reasoned)
+            take = partial(self._take, mender, gathered, express)
+            body = await pacing.in_thread_if_slow(partial(self._body, turn, grammar, is_whole, mender))
+            batches = self._route.chat.stream("/v1/chat/completions", body, DeltaDecoder(), take)
+            del body  # a long stream need not keep it
+            async with aclosing(batches):
+                async for events in batches:
+                    yield events
+                    if mender.is_over or answer.stopped:
+                        break
+            if gathered:
+                yield self._mended([Delta.joined(gathered)], mender)
+            events = [] if answer.stopped else mender.finish()
+            self.usage += mender.tally.usage
+            if not mender.is_lost:
+                break
+            yield events
+            self._has_reasoned = True
+
+        tally = mender.tally
+        events = answer.finish(_without_reasoning(events) if self._has_reasoned else events, tally.is_cut)
+        reason = "content_filter" if tally.reported == "content_filter" else answer.reason(tally.is_cut)
+        if reason != tally.reported and not answer.stopped:
+            events.append(Repaired(Repair.FINISH_REASON))
+        yield [*events, Finished(reason, self.usage, tally.timings, answer.stopped)]
+
+    def _needs_probe(self) -> bool:
+        outlook, advice = self._outlook, self._route.model.advice.settings
+        may_double = not self._is_held and advice.doubled_first_token != "no"
+        if may_double and advice.doubled_first_token == "yes":
+            may_double = outlook.has_tools and outlook.start is None
+        may_need_start = self._wants_grammar() and outlook.start is None
+        return outlook.is_localai and advice.probe and not outlook.traits.probed and (may_double or may_need_start)
+
+    def _wants_grammar(self) -> bool:
+        """Beside tools, backends refuse a grammar or forget the tools. A forced call gets one as a last resort."""
+        turn = self._turn
+        is_wanted = turn.tool_choice.required and self._is_retry if turn.offered_tools else bool(turn.answer)
+        return is_wanted and self._settings.grammar and may_steer(turn)
+
+    def _steered(self) -> tuple[Turn, str | None]:
+        turn, outlook, model = self._turn, self._outlook, self._route.model
+        kind, start, dialect = model.identity.kind, outlook.start, outlook.reasoning_dialect
+        if kind is Kind.LLAMA_CPP_PYTHON:  # its own grammar would not wait for the reasoning either
+            start = start or Start.UNDECIDED
+        takes_grammar = kind in (Kind.LOCALAI, Kind.LLAMA_CPP_PYTHON) or bool(model.props and model.templates)
+        is_known = start is not Start.REASONING or outlook.knows_closer
+        if not (start and is_known and takes_grammar and self._wants_grammar()):
+            return turn, None
+        if turn.offered_tools:
+            if dialect.channels:
+                return turn, None
+            turn = forcing.with_tools_in_words(turn)
+            dialect = outlook.dialect = forcing.with_forced_syntax(dialect)
+        return turn, self._contract.grammar(dialect, start)
+
+    def _body(self, turn: Turn, grammar: str | None, is_whole: bool, mender: Mender) -> Json:
+        model = self._route.model
+        body = chat_body(turn, model, self._route.name, grammar, bool(model.props) or not is_whole, mender.note)
+        # A backend would match them in reasoning too. Where there is none, it saves tokens and keeps their count.
+        if turn.stop and not (turn.names_stop or model.memory.splits or self._outlook.start is Start.REASONING):
+            body["stop"] = list(turn.stop)
+        return body
+
+    def _take(
+        self, mender: Mender, gathered: list[Delta] | None, express: Express, deltas: list[Delta]
+    ) -> list[Event] | None:
+        if self._is_plain and self.written and gathered is None and len(deltas) == 1:  # the same, by a shorter way
+            self.written += deltas[0].size
+            events = mender.feed(deltas[0])
+            if len(events) != 1 or type(events[0]) is CallEnded:
+                events = self.answer.feed(events)
+            return events if mender.is_over or not express(events) else None
+        for delta in deltas:
+            self.written += delta.size
+            if self._is_marked:
+                _unmark(delta)
+        # LocalAI sends the role before it has loaded the model, and an error then should keep its status.
+        if not self.written and all(delta == _ROLE for delta in deltas):
+            return None
+        if gathered is not None:
+            gathered += deltas
+        events = self._mended(deltas, mender) if gathered is None else []
+        return events if mender.is_over or self.answer.stopped or not express(events) else None
+
+    def _mended(self, deltas: list[Delta], mender: Mender) -> list[Event]:
+        logprobs, events = self.answer.logprobs, []
+        for delta in deltas:
+            if mender.is_over:
+                break
+            # A chat route does not say where its tokens are, so they go with the next content.
+            if logprobs and delta.content:
+                logprobs.note(delta.logprobs, 0, sys.maxsize)
+            events += (found := mender.feed(delta))
+            if logprobs and found and isinstance(found[-1], Reasoning):
+                logprobs.forget()
+            if self._reports and not delta.finish:
+                fields = progress_fields(self._turn, delta.prompt_progress, delta.timings)
+                events += [Progress(fields)] if fields else []
+        return self.answer.feed(_without_reasoning(events) if self._has_reasoned else events)
+
+
+def _unmark(delta: Delta) -> None:
+    """Take out the word joiners that the model has copied from its prompt."""
+
+    def plain(text: str) -> str:
+        return text.replace(WORD_JOINER, "")
+
+    delta.reasoning, delta.content = plain(delta.reasoning), plain(delta.content)
+    delta.calls = [
+        msgspec.structs.replace(each, name=plain(each.name), arguments=plain(each.arguments)) for each in delta.calls
+    ]
+
+
+def _without_reasoning(events: list[Event]) -> list[Event]:
+    return [event for event in events if not isinstance(event, Reasoning)]

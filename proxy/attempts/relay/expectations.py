@@ -1,0 +1,99 @@
+"""What can be expected of one relayed answer, from the settings, the template and what the model has shown so far."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from proxy.attempts.relay.sniffer import Telltales, telltales_of
+from proxy.backends import Kind, Model
+from proxy.backends.chat.wire import Field
+from proxy.core.errors import RequestError
+from proxy.core.turn import Turn
+from proxy.dialects import Dialect, Start, shipped
+from proxy.prompt.rendering import render
+
+
+async def start_by_template(model: Model, turn: Turn) -> Start | None:
+    """Return the state in which the prompt will leave the model, where its template is known."""
+    if model.templates:
+        with suppress(RequestError):  # the backend's own rendering decides
+            return (await render(model.templates.prompter(turn), turn)).start
+    return None
+
+
+class Outlook:
+    def __init__(self, model: Model, turn: Turn, by_template: Start | None = None) -> None:
+        self.model = model
+        self.is_localai = model.identity.kind is Kind.LOCALAI
+        self.has_tools = bool(turn.offered_tools)
+        # From v4.3.2 the core hides doubled content unless there are tools, so each case has to be seen by itself.
+        self.tools_differ = self.has_tools and self.is_localai and not model.identity.is_localai_before(4, 3, 2)
+        self.traits = model.memory.traits(turn.thinking.enabled, self.tools_differ)
+        self.dialect = model.advice.dialect
+        """The model's own, where it is known."""
+        self._thinking = turn.thinking.enabled
+        self._stated = by_template
+        if model.templates:
+            self.dialect = model.templates.prompter(turn).dialect
+        match model.advice.settings.starts_in_reasoning:
+            case "yes":
+                self._stated = None if self._thinking is False else Start.REASONING
+            case "no":
+                self._stated = Start.CONTENT if self._thinking is False else Start.UNDECIDED
+
+    def learn_nothing(self) -> None:
+        """What this answer shows is then not remembered for the next."""
+        self.traits = replace(self.traits)
+
+    @property
+    def telltales(self) -> Telltales:
+        return telltales_of(self.dialect) if self.dialect and self.dialect.has_calls else self.all_telltales
+
+    @property
+    def all_telltales(self) -> Telltales:
+        return telltales_of(*self.model.advice.catalog.values())
+
+    @property
+    def start(self) -> Start | None:
+        return self._stated or self.traits.start or (Start.CONTENT if self._thinking is False else None)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether there should be no reasoning. Some models have no switch, so there may be."""
+        return self._stated is Start.CONTENT if self._stated else self._thinking is False
+
+    @property
+    def reasoning_dialect(self) -> Dialect:
+        return self.dialect or self.traits.dialect or shipped()["think"]
+
+    @property
+    def knows_closer(self) -> bool:
+        """Whether a grammar can let the model out of the reasoning in which it starts."""
+        return bool(self.dialect or self.traits.dialect or self._stated)
+
+    @property
+    def may_leak(self) -> bool:
+        """Whether a closer with no opener may be the end of reasoning."""
+        return self._stated in (None, Start.REASONING)
+
+    @property
+    def leaks(self) -> bool:
+        """Whether content begins as reasoning."""
+        if self._stated is Start.REASONING and not self.model.memory.splits:
+            return True
+        return self.may_leak and self.traits.leaks
+
+    def is_doubled(self, field: Field, is_same: bool) -> bool:
+        """The verdict on a stream that had text in its first chunk, and text again in the second."""
+        traits, setting = self.traits, self.model.advice.settings.doubled_first_token
+        # Only LocalAI shows the slot, only without tools, and v4.1.1 had none.
+        shows_slot = self.is_localai and not self.has_tools and not self.model.identity.is_localai_before(4, 1, 2)
+        if setting == "auto" and shows_slot:
+            traits.has_slot = traits.has_slot and is_same  # vLLM behind LocalAI, for one, has no slot
+            traits.doubles = traits.has_slot
+            if traits.doubles and field == "reasoning":
+                traits.start = Start.REASONING
+            return traits.doubles
+        shown = self.model.memory.has_doubled if traits.doubles is None else traits.doubles
+        is_faulty = shown if setting == "auto" else setting == "yes"
+        # A model that opens its reasoning itself spent its first token on that.
+        return is_same and is_faulty and (field == "content" or shows_slot or self.start is Start.REASONING)

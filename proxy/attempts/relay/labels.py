@@ -1,0 +1,80 @@
+"""Answers that arrive as reasoning alone.
+
+LocalAI takes the answer for reasoning when its template so much as mentions a think tag (#10225, #11135). And we do so
+ourselves when a model that has always begun in reasoning does not.
+"""
+
+from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.shortcut import Kind
+from proxy.core.errors import ModelOutputError
+from proxy.core.events import CallStarted, Content, Event, Reasoning, Repair, Repaired
+
+
+class Labels:
+    """There are two kinds of evidence: that thinking is off, and that the last answer came as reasoning alone.
+
+    With one, reasoning is held until it is seen whether content follows. With both, it is content at once.
+    """
+
+    def __init__(self, outlook: Outlook, is_whole: bool, expects_json: bool) -> None:
+        self.has_content = False
+        self._outlook = outlook
+        self._expects_json = expects_json
+        self._is_closed = outlook.is_closed
+        evidence = self._is_closed + outlook.traits.mislabels if outlook.is_localai else 0
+        self._relabels = evidence == 2 and not is_whole
+        self._holds = evidence > 0 or is_whole
+        self._is_known_fault = evidence > 0 or (is_whole and outlook.model.identity.is_localai_before(4, 4, 0))
+        self._reasoning: list[str] = []
+        self._blank: list[Event] = []  # content that must not overtake the reasoning that is held
+        self._has_answer = False
+
+    def feed(self, events: list[Event]) -> list[Event]:
+        if self._has_answer:
+            self.has_content = self.has_content or Content in map(type, events)
+            return events
+        passed: list[Event] = []
+        for position, event in enumerate(events):
+            if isinstance(event, Reasoning):
+                self._reasoning.append(event.text)
+                passed += [Content(event.text)] if self._relabels else [] if self._holds else [event]
+            elif isinstance(event, CallStarted) or (isinstance(event, Content) and not event.text.isspace()):
+                self._has_answer = True
+                if self._reasoning:
+                    self._outlook.traits.mislabels = False
+                return passed + self._release() + self.feed(events[position:])
+            elif isinstance(event, Content) and self._reasoning and self._holds and not self._relabels:
+                self._blank.append(event)
+            else:
+                passed.append(event)
+        return passed
+
+    def finish(self, was_ended_by_model: bool, was_our_guess: bool) -> list[Event]:
+        outlook, text = self._outlook, "".join(self._reasoning)
+        if self._has_answer or not (was_ended_by_model and text.strip()):
+            return self._release()
+        if self._expects_json and text.lstrip().startswith(("{", "[")):  # validation will tell
+            return self._release()
+        if was_our_guess:
+            outlook.traits.leaks, outlook.traits.start = False, None
+        elif outlook.has_tools and not self._is_closed and outlook.model.identity.is_localai_before(4, 2, 0):
+            message = "only reasoning arrived: beside tools, LocalAI before v4.2.0 loses a thinking model's answer"
+            raise ModelOutputError(message, code="empty_answer")
+        else:
+            outlook.traits.mislabels = True
+            if not self._is_known_fault:
+                return self._release()
+        return [Repaired(Repair.ANSWER_IN_REASONING), *([] if self._relabels else [Content(text), *self._blank])]
+
+    def passes(self, kind: Kind) -> bool:
+        """Whether more text of this kind would go out as it comes."""
+        return self.has_content if kind is Content else self._has_answer or not self._holds
+
+    def start_over(self) -> list[Event]:
+        """The backend has begun another attempt, so what there is so far is not the answer."""
+        return self._release()
+
+    def _release(self) -> list[Event]:
+        text, self._reasoning = "".join(self._reasoning), []
+        blank, self._blank = self._blank, []
+        return [Reasoning(text), *blank] if text and self._holds and not self._relabels else []

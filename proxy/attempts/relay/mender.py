@@ -1,0 +1,168 @@
+"""Deltas in, events out, with no I/O. A healthy answer passes unchanged. Any other is mended, in this order:
+
+1. `tally`: an answer that the backend begins again.
+2. `first_token`: copies of the first token.
+3. `repeats`: text that is sent again.
+4. `reparser`: markup in the wrong field.
+5. `echoes`: the JSON of a call in the text too.
+6. `calls`: the backend's calls.
+7. `labels`: an answer that came as reasoning.
+
+Most tokens take a `shortcut` past steps 3 to 7.
+"""
+
+from proxy.attempts.relay.calls import NO_ACTION, Calls
+from proxy.attempts.relay.echoes import Echoes
+from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.first_token import Copies, JsonCopies
+from proxy.attempts.relay.labels import Labels
+from proxy.attempts.relay.reparser import Reparser
+from proxy.attempts.relay.repeats import Resends
+from proxy.attempts.relay.shortcut import NO_STOPS, Kind, Shortcut, union
+from proxy.attempts.relay.tally import Tally
+from proxy.backends.chat.delta import Delta, Field, Fragment
+from proxy.core.events import Content, Event, Reasoning, Repair, Repaired
+from proxy.core.turn import Turn
+from proxy.dialects.markup import squeezed
+
+
+class Mender:
+    def __init__(self, outlook: Outlook, turn: Turn, is_whole: bool, hold: int | None) -> None:
+        is_localai, names = outlook.is_localai, [tool.name for tool in turn.tools]
+        self.tally = Tally(turn.max_tokens if is_localai else None)
+        self.is_over = False
+        """Whether the rest of the stream is to be ignored."""
+        self.is_lost = False
+        """Whether the stream held only the stub that LocalAI leaves of an answer in JSON (#9988)."""
+        self._outlook = outlook
+        self._repairs: set[Repair] = set()
+        self._unreported: list[Event] = []
+        self._is_localai_stream = is_localai and not is_whole
+        self._copies = Copies(outlook.is_doubled, self.note)
+        self._json_copies = JsonCopies(self.note) if turn.answer and not turn.begun_answer else None
+        self._resends = Resends(self._is_localai_stream, self.note)
+        self._reparser = Reparser(outlook, turn, hold, self.note)
+        self._calls = Calls(names, hold, self._is_localai_stream, is_localai and is_whole, self.note)
+        self._expects_json = bool(turn.answer)
+        self._echoes = Echoes({*names, NO_ACTION} if is_localai else set(names), self.note) if names else None
+        self._deferred: list[Event] = []  # until the call that is live has ended
+        self._labels = Labels(outlook, is_whole, self._expects_json)
+        self._shortcut: Shortcut | None = None
+
+    def note(self, repair: Repair) -> None:
+        """Each kind counts once for an answer."""
+        if repair not in self._repairs:
+            self._repairs.add(repair)
+            self._unreported.append(Repaired(repair))
+
+    def feed(self, delta: Delta) -> list[Event]:
+        events: list[Event] = []
+        if self._is_localai_stream and delta.reasoning and self.tally.starts_over(delta):
+            self.note(Repair.RESTARTED_ANSWER)
+            if self.tally.is_cut:
+                self.is_over = True
+                return []
+            self._catch_up()
+            self._copies = Copies(self._outlook.is_doubled, self.note)
+            events = self._labels.start_over()
+        if not self._copies.is_over and self._copies.is_copy(delta):
+            return events
+        self.tally.count(delta)
+        if self._shortcut:
+            if not self._unreported and (passed := self._shortcut.take(delta)):
+                return passed
+            self._catch_up()
+        if self._calls.live and len(delta.calls) == 1 and not (delta.content or delta.reasoning or delta.tool_was_run):
+            events += self._calls.feed(delta.calls[0])  # no other step has anything to add once a call has gone out
+        else:
+            events += self._mended(delta)
+        if events and not delta.calls:
+            self._shortcut = self._shortcut_like(delta, events[-1])
+        return self._reported(events) if self._unreported else events
+
+    def finish(self) -> list[Event]:
+        self._catch_up()
+        cut, rest = self.tally.is_cut, self._resends.finish()
+        self._copies.finish()
+        self._doubt_the_fault()
+        content = "".join(self._resends.sent["content"]) + rest.content
+        if self._json_copies:
+            rest.content = self._json_copies.feed(rest.content) + self._json_copies.finish(cut)
+        found = self._reparser.feed(rest) + self._reparser.finish(cut, content)
+        if echoes := self._echoes:
+            found = echoes.feed(found) + self._beyond_calls(echoes, cut)
+            if self._is_localai_stream and squeezed(content) in ("{", '{"') and not cut:
+                self.is_lost = not self._calls.made(cut)
+                found = [each for each in found if not isinstance(each, Content)]
+        if self.is_lost:
+            self.note(Repair.LOST_ANSWER)
+            return self._reported(found + self._labels.start_over())
+
+        found = self._deferred + found
+        has_content = self._labels.has_content or any(isinstance(each, Content) and each.text.strip() for each in found)
+        was_live = self._calls.live
+        calls = self._calls.finish(cut, self._reparser.calls, has_content)
+        events = self._labels.feed(calls + found if was_live else found + calls)
+        events += self._labels.finish(self.tally.is_surely_whole, self._reparser.assumed_reasoning)
+        return self._reported(events)
+
+    def _mended(self, delta: Delta) -> list[Event]:
+        found: list[Event] = []
+        if delta.reasoning or delta.content or self._is_localai_stream:
+            self._resends.mend(delta)
+            if self._json_copies:
+                delta.content = self._json_copies.feed(delta.content)
+            found = self._reparser.feed(delta)
+            if self._echoes:
+                found = self._echoes.feed(found)
+            if self._calls.live or self._deferred:
+                self._deferred += found
+                found = []
+        for fragment in delta.calls:
+            found += self._calls.feed(fragment)
+        if delta.tool_was_run:
+            self._calls.forget(delta.tool_was_run)
+        return self._labels.feed(found)
+
+    def _shortcut_like(self, delta: Delta, event: Event) -> Shortcut | None:
+        """Return a shortcut for more text like that of `delta`, which has just come out as `event`."""
+        field: Field = "content" if delta.content else "reasoning"
+        kind: Kind = Content if isinstance(event, Content) else Reasoning
+        if not (isinstance(event, kind) and self._labels.passes(kind)) or self._calls.live or self._deferred:
+            return None
+        if field == "content" and self._json_copies and not self._json_copies.is_over:
+            return None
+        echoes = self._echoes.stops(kind) if self._echoes else NO_STOPS
+        stops = union(self._resends.stops(), self._reparser.stops(field, kind), echoes)
+        return None if stops is None else Shortcut(field, kind, stops)
+
+    def _catch_up(self) -> None:
+        """Show the steps the text that has bypassed them. Their events are dropped, as the client has that text."""
+        shortcut, self._shortcut = self._shortcut, None
+        if shortcut and (taken := shortcut.taken()):
+            self._mended(taken)
+
+    def _doubt_the_fault(self) -> None:
+        """An empty slot before plain content is what a backend sends once it has been upgraded."""
+        traits, sent = self._outlook.traits, self._resends.sent
+        if traits.doubles and self._copies.slot_was_empty and sent["content"] and not sent["reasoning"]:
+            traits.doubles, traits.probed = None, False
+
+    def _beyond_calls(self, echoes: Echoes, cut: bool) -> list[Event]:
+        """Return the text that was held for looking like the JSON of a call, less the calls that were made.
+
+        It is a call of its own only as the whole answer: then the backend has hidden the control token before it.
+        """
+        if not echoes.end():
+            return []
+        made = self._reparser.calls + [(call.name, call.text or "{}") for call in self._calls.made(cut)]
+        if not (made or self._expects_json):
+            for number, (name, arguments) in enumerate(echoes.take_whole_answer()):
+                self.note(Repair.LEAKED_CALL)
+                self._calls.feed(Fragment.of(number, name, arguments))
+        return echoes.release(made)
+
+    def _reported(self, events: list[Event]) -> list[Event]:
+        if self._unreported:
+            events, self._unreported = self._unreported + events, []
+        return events

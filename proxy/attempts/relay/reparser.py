@@ -1,0 +1,114 @@
+"""The backend's two fields of text, read again by our parser, so that everything ends up in the right one, once."""
+
+from collections.abc import Iterable
+
+from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.repeats import OneReasoning
+from proxy.attempts.relay.shortcut import Kind, Stops, union
+from proxy.attempts.relay.sniffer import Sniffer
+from proxy.attempts.relay.thoughts import Thoughts
+from proxy.backends.chat.delta import Delta, Field
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Note, Reasoning, Repair
+from proxy.core.turn import Turn
+from proxy.dialects import Start
+from proxy.parse import Parser
+
+
+class Reparser:
+    def __init__(self, outlook: Outlook, turn: Turn, hold: int | None, note: Note) -> None:
+        self.calls: list[tuple[str, str]] = []
+        """The name and the arguments of each call that was found in the text."""
+        self.assumed_reasoning = False
+        """Whether content was taken for reasoning before any closer had shown it to be that."""
+        self._outlook = outlook
+        self._turn = turn
+        self._tools = {tool.name: tool.parameters for tool in turn.tools}
+        self._hold = hold
+        self._note = note
+        self._parser: Parser | Sniffer | None = None
+        self._thoughts: Thoughts | None = None
+        self._once = OneReasoning(note)
+        self._was_split = False
+        self._call: list[str] = []
+
+    def feed(self, delta: Delta) -> list[Event]:
+        events = []
+        if delta.reasoning:
+            self._was_split = self._outlook.model.memory.splits = True
+            events += self._think("reasoning", delta.reasoning)
+        if delta.content:
+            self._parser = self._parser or self._parser_for(delta)
+            events += self._sorted(self._parser.feed(delta.content))
+        return events
+
+    def finish(self, cut: bool, content: str) -> list[Event]:
+        """`content` is all that the backend sent as such. It may teach us something for the next answer."""
+        events = self._sorted(self._parser.finish(cut)) if self._parser else []
+        if self._thoughts:
+            events += self._noted(self._thoughts.end(ends_turn=True, cut=cut))
+        self._once.finish()
+        if not (self._was_split or self.assumed_reasoning):
+            self._learn_from(content)
+        return events
+
+    def stops(self, field: Field, kind: Kind) -> Stops:
+        if kind is Content:
+            return self._parser.stops(kind) if self._parser and field == "content" and not self._thoughts else None
+        if not (self._thoughts and self._once.passes(field)):
+            return None
+        if field == "reasoning":
+            return self._thoughts.stops()
+        return union(self._parser.stops(kind), self._thoughts.stops()) if self._parser else None
+
+    def _parser_for(self, first: Delta) -> Parser | Sniffer:
+        outlook = self._outlook
+        if first.is_whole and first.content.lstrip().startswith(first.reasoning.strip()):
+            leaks = self._learn_from(first.content)
+        else:
+            leaks = False
+        self.assumed_reasoning = not (leaks or self._was_split) and outlook.leaks
+        start = Start.REASONING if leaks or self.assumed_reasoning else Start.UNPROMPTED
+        if outlook.dialect and (outlook.dialect.has_calls or not self._tools):
+            return Parser(outlook.dialect, start, self._tools, self._hold)
+        return Sniffer(outlook.all_telltales, start, outlook.reasoning_dialect, self._tools, self._hold)
+
+    def _learn_from(self, content: str) -> bool:
+        """Whether `content` begins with reasoning that the prompt opened."""
+
+        def is_quoted(word: str) -> bool:
+            return any(word in message.content for message in self._turn.messages if message.role != "assistant")
+
+        outlook, traits = self._outlook, self._outlook.traits
+        if not (outlook.may_leak and (dialect := outlook.telltales.unopened(content, is_quoted))):
+            return False
+        traits.start, traits.dialect, traits.leaks = Start.REASONING, dialect, True
+        return True
+
+    def _think(self, source: Field, text: str) -> list[Event]:
+        self._thoughts = self._thoughts or Thoughts(self._outlook.telltales, self._tools)
+        return self._thoughts.feed(self._once.feed(source, text))
+
+    def _sorted(self, parsed: list[Event]) -> list[Event]:
+        events: list[Event] = []
+        for event in parsed:
+            if isinstance(event, Reasoning):
+                self._note(Repair.LEAKED_REASONING)
+                events += self._think("content", event.text)
+                continue
+            if self._thoughts and isinstance(event, Content | CallStarted):
+                events += self._thoughts.end(ends_turn=False)
+                self._thoughts = None
+            events += (event,) if isinstance(event, Content) else self._noted([event])
+        return events
+
+    def _noted(self, events: list[Event]) -> Iterable[Event]:
+        for event in events:
+            match event:
+                case CallStarted(name):
+                    self._call = [name]
+                case CallArguments(text):
+                    self._call.append(text)
+                case CallEnded():
+                    self._note(Repair.LEAKED_CALL)
+                    self.calls.append((self._call[0], "".join(self._call[1:])))
+        return events

@@ -1,0 +1,72 @@
+"""Text that the backend calls reasoning. It is believed, unless the turn ends there on a call or on an answer."""
+
+from proxy.attempts.relay.shortcut import Stops
+from proxy.attempts.relay.sniffer import Telltales
+from proxy.core.events import CallEnded, Content, Event, Reasoning, Repair, Repaired
+from proxy.dialects import Start
+from proxy.parse import Parser
+from proxy.parse.calls import Tools
+from proxy.parse.reader import Reader, Step
+
+
+class Thoughts:
+    """One stretch of reasoning. From its first closer or call opener on, it is held until it is known what follows."""
+
+    def __init__(self, telltales: Telltales, tools: Tools) -> None:
+        self._telltales = telltales
+        self._tools = tools
+        self._reader = Reader()
+        self._held: list[str] | None = None
+        self._marker = ""
+        self._events: list[Event] = []
+        self._steps = self._watch()
+
+    def feed(self, text: str) -> list[Event]:
+        if self._held is not None:
+            self._held.append(text)
+            return []
+        self._reader.feed(text)
+        return self._go_on()
+
+    def end(self, ends_turn: bool, cut: bool = False) -> list[Event]:
+        self._reader.end(cut)
+        events = self._go_on()
+        if not (text := "".join(self._held or ())):
+            return events
+        if text.strip() in self._telltales.closers:
+            return [*events, Repaired(Repair.STRAY_CLOSER)]
+        closing = self._telltales.closers.get(self._marker)
+        dialects = self._telltales.with_call_opener(self._marker) or [
+            dialect for dialect in self._telltales.dialects if closing and self._marker in dialect.telltale_closers
+        ]
+        readings = []
+        for dialect in dialects if ends_turn else ():
+            parser = Parser(dialect, Start.REASONING, self._tools, None)
+            readings.append(parser.feed(text) + parser.finish(cut))
+        if called := next((reading for reading in readings if CallEnded() in reading), None):
+            return events + called
+        if readings and any(isinstance(event, Content) for event in readings[0]):
+            return [*events, Repaired(Repair.ANSWER_IN_REASONING), *readings[0]]
+        return [*events, Reasoning(text)]
+
+    def stops(self) -> Stops:
+        return self._reader.stops_for(self._send)
+
+    def _send(self, text: str) -> None:
+        self._events.append(Reasoning(text))
+
+    def _go_on(self) -> list[Event]:
+        next(self._steps, None)
+        events, self._events = self._events, []
+        return events
+
+    def _watch(self) -> Step[None]:
+        reader, telltales = self._reader, self._telltales
+        if (opener := (yield from reader.look(telltales.openers))) and (
+            region := telltales.openers[opener.text].reasoning
+        ):
+            self._events.append(Repaired(Repair.DOUBLED_OPENER))
+            yield from reader.skip(opener.end, region.open.trail)
+        markers = telltales.ends_of_reasoning + (telltales.calls if self._tools else ())
+        if found := (yield from reader.until(markers, self._send)):
+            self._held, self._marker = [reader.unread], reader.peek(found[1]).strip()

@@ -1,0 +1,112 @@
+"""What the backend is asked, beyond the client's own messages: instructions in words, the grammar, a correction."""
+
+from dataclasses import replace
+
+import msgspec
+
+from proxy.core.errors import Violation
+from proxy.core.turn import Json, Message, Turn
+from proxy.dialects import Start
+from proxy.prompt import Prompt
+from proxy.schema import Compiled
+
+# Characters. Small models answer better when the schema comes before a question. A longer text comes first, so that
+# it stays in the backend's cache when it is sent again with another schema.
+_SHORT = 1000
+
+
+def with_schema_in_words(turn: Turn, answer: Compiled) -> Turn:
+    """Add the schema to the user message at which it was first asked for, so that no later turn moves it.
+
+    The history tells which that is: since then, every answer has been JSON of this schema.
+    """
+    words = f"{'Give your final answer as' if turn.tools else 'Answer with'} {answer.outline}"
+    if turn.answer and turn.answer.description:
+        words += f"\n{turn.answer.description}"
+    place, following = None, ""
+    for index, message in reversed(list(enumerate(turn.messages))):
+        if message.role == "user" and following != "user":  # of several in a row, the last is the question
+            place = index
+        elif place is not None and _is_other_answer(message, answer):
+            break
+        following = message.role
+    if place is None:
+        return _with_messages(turn, Message("user", words))
+    message = turn.messages[place]
+    is_first = len(message.content) <= _SHORT and not message.media
+    return _with_content(turn, place, f"{words}\n\n{message.content}" if is_first else f"{message.content}\n\n{words}")
+
+
+def _is_other_answer(message: Message, answer: Compiled) -> bool:
+    """Tell at a glance whether `message` is an answer that was not given under this schema."""
+    if message.role != "assistant" or message.calls or not (text := message.content.rpartition("</think>")[2].strip()):
+        return False
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return not text.startswith(("{", "["))  # the token limit may have cut it
+    return not answer.resembles(value)
+
+
+def with_tool_choice_in_words(turn: Turn) -> Turn:
+    """Say at the very end which of the tools on show are ruled out. A call that is forced needs no words."""
+    said = [index for index, message in enumerate(turn.messages) if message.role in ("user", "tool")]
+    if not (turn.withheld_names and said) or turn.tool_choice.required:
+        return turn
+    names = ", ".join(turn.withheld_names)
+    words = f"These tools are not available now: {names}." if turn.offered_tools else "Answer without calling a tool."
+    return _with_content(turn, said[-1], f"{turn.messages[said[-1]].content}\n\n{words}")
+
+
+def _with_content(turn: Turn, index: int, content: str) -> Turn:
+    messages = list(turn.messages)
+    messages[index] = replace(messages[index], content=content)
+    return replace(turn, messages=tuple(messages))
+
+
+def with_correction(turn: Turn, written: str, violation: Violation) -> Turn:
+    """The turn for another attempt, in which the model sees what it wrote and what was wrong with it."""
+    advice = f"That was refused: {violation}. Try again."
+    if call := violation.call:
+        return _with_messages(turn, Message("assistant", calls=(call,)), Message("tool", advice, call_id=call.id))
+    return _with_messages(turn, Message("assistant", turn.begun_answer + written), Message("user", advice))
+
+
+def _with_messages(turn: Turn, *more: Message) -> Turn:
+    end = len(turn.messages) - bool(turn.begun_answer)
+    return replace(turn, messages=(*turn.messages[:end], *more, *turn.messages[end:]))
+
+
+def fitted_to_own_grammar(prompt: Prompt, turn: Turn) -> Prompt:
+    """A client's grammar rules from the first token. Unless it provides for reasoning, that must be the answer's."""
+    dialect, grammar = prompt.dialect, turn.sampling.get("grammar")
+    if not grammar or turn.sampling.get("grammar_lazy") or prompt.start is Start.MID_ANSWER:
+        return prompt
+    closer = dialect.channels.body if dialect.channels else dialect.reasoning.close if dialect.reasoning else None
+    if not closer or closer.words[0] in grammar:
+        return prompt
+    way = dialect.way_to_answer(prompt.start)
+    return replace(prompt, text=prompt.text + way, start=Start.MID_ANSWER) if way else prompt
+
+
+def may_steer(turn: Turn) -> bool:
+    """Our grammar cannot stand beside the client's, end a turn that may not end, or take over inside a JSON value."""
+    return not (turn.sampling.get("grammar") or turn.sampling.get("ignore_eos") or (turn.answer and turn.begun_answer))
+
+
+def wants_progress(turn: Turn) -> bool:
+    return bool(turn.sampling.get("return_progress") or turn.sampling.get("timings_per_token"))
+
+
+def progress_fields(turn: Turn, prompt_progress: Json | None, timings: Json | None) -> Json:
+    """Those of llama.cpp's reports that the client itself asked for. Its web UI shows them."""
+    fields = {"prompt_progress": prompt_progress} if prompt_progress and turn.sampling.get("return_progress") else {}
+    return fields | ({"timings": timings} if timings and turn.sampling.get("timings_per_token") else {})
+
+
+def with_slot_among(turn: Turn, slots: int) -> Turn:
+    """Wrap `id_slot` around, as new builds do. Old ones wait for ever for a slot that they do not have."""
+    slot = turn.sampling.get("id_slot")
+    if not (isinstance(slot, int | float) and 0 < slots <= slot):
+        return turn
+    return replace(turn, sampling={**turn.sampling, "id_slot": int(slot) % slots})

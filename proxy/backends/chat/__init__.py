@@ -1,0 +1,1 @@
+"""OpenAI's chat route as backends speak it, and the deltas into which any chat route's answer is read."""

@@ -1,0 +1,38 @@
+"""What the operator says about a model, with the files that it names read and checked at the start."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from proxy.core.errors import SetupError
+from proxy.dialects import Dialect
+from proxy.prompt import ChatTemplate, TemplateError
+from proxy.settings import Handling
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Advice:
+    settings: Handling
+    catalog: Mapping[str, Dialect]
+    dialect: Dialect | None
+    template: str
+
+
+def read_advice(settings: Handling, catalog: Mapping[str, Dialect]) -> Advice:
+    if settings.dialect and settings.dialect not in catalog:
+        raise SetupError(f"dialect ({settings.dialect!r}): expected one of {', '.join(sorted(catalog))}")
+    template = _read_template(Path(settings.chat_template)) if settings.chat_template else ""
+    return Advice(settings, catalog, catalog.get(settings.dialect or ""), template)
+
+
+def _read_template(path: Path) -> str:
+    try:
+        source = path.read_text("utf-8-sig")
+        ChatTemplate(source)
+    except OSError as error:
+        raise SetupError(f"chat_template: {path}: {error.strerror}") from None
+    except (TemplateError, UnicodeError) as error:
+        raise SetupError(f"chat_template: {path}: {error}") from None
+    if not source.strip():
+        raise SetupError(f"chat_template: {path} is empty")
+    return source

@@ -1,0 +1,1 @@
+"""llama-server's protocol, which the built-in engine speaks too."""

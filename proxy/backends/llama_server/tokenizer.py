@@ -1,0 +1,110 @@
+"""What llama-server's `/tokenize` is used for: finding a template's tokens, and spelling text that only quotes them."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import groupby
+
+import msgspec
+
+from proxy.core.errors import BackendError, RequestError
+from proxy.core.turn import Call, Json, Message, Tool, Turn
+from proxy.offload import pacing
+from proxy.prompt import Prompter
+from proxy.prompt.control_text import ControlText
+from proxy.transport.server import Line
+
+Spelled = list[str | int]
+"""A prompt as llama-server takes it: text, in which special tokens count, and token ids."""
+
+_TOKEN_LIKE = re.compile(r"[^\w\s]\S+[^\w\s]")
+_LETTER = re.compile(r"[^\W\d_]")
+_APART = -1  # no token's id, so it parts the texts of one request
+_ANCHOR = "\n"  # goes before a text that continues another, where SentencePiece would put a space
+
+_FIRST, _LAST = "sample_first", "sample_last"
+_CHAT = Turn(
+    (Message("system", _FIRST), Message("user", "a"), Message("assistant", "b"), Message("user", _LAST)),
+)
+_LOOP = Turn(
+    (
+        Message("user", "a"),
+        Message("assistant", "", "b", (Call("samplecl0", "f", '{"c": "d"}'),)),
+        Message("tool", "e", call_id="samplecl0"),
+    ),
+    (Tool("f"),),
+)
+
+
+class Ids(msgspec.Struct):
+    tokens: list[int]
+
+
+class Pieces(msgspec.Struct):
+    tokens: list[Json]
+
+
+async def learn_control_text(line: Line, prompter: Prompter, sources: Sequence[str], eos: str) -> ControlText:
+    """Find the tokens of markup in a template's `sources`, and in its prompts, since it may put them together."""
+    chat = loop = ""
+    with suppress(RequestError):
+        chat = prompter.prompt(_CHAT).text
+    with suppress(RequestError):
+        loop = prompter.prompt(_LOOP).text
+    sample = " ".join([*sources, chat, loop, eos, *prompter.dialect.tokens])
+    found = await line.look_up("/tokenize", Pieces, {"content": sample, "with_pieces": True}) or Pieces([])
+    pieces = {piece: token.get("id") for token in found.tokens if isinstance(piece := token.get("piece"), str)}
+    candidates = list(filter(_TOKEN_LIKE.fullmatch, pieces))
+    # An added token is one token as plain text too. Its letters tell it from an ordinary one, such as `":"`.
+    as_text = zip(candidates, await _as_text(line, candidates), strict=True)
+    tokens = [text for text, ids in as_text if pieces[text] not in ids or _LETTER.search(text)]
+
+    between, region = chat.rpartition(_FIRST)[2].partition(_LAST)[0] + eos, prompter.dialect.reasoning
+    of_reasoning = (*region.open.words, *region.close.words) if region else ()
+    borders = [text for text in tokens if text in between and not any(text in word for word in of_reasoning)]
+    return ControlText(tokens, borders)
+
+
+async def spelled(line: Line, control_text: ControlText, prompt: str, mark: str) -> Spelled:
+    """Return the prompt with token ids in place of each stretch that holds `mark`."""
+
+    def cut() -> tuple[list[str], list[str]]:
+        stretches, parts = control_text.split(prompt), {_ANCHOR: None}
+        for stretch in stretches:
+            if mark in stretch:
+                first, *others = stretch.split(mark)
+                parts |= dict.fromkeys([first, *(_ANCHOR + other for other in others)])
+        return stretches, list(parts)
+
+    def joined() -> Spelled:
+        result: Spelled = [""]  # the server adds BOS only to a prompt that begins with text
+        for is_marked, group in groupby(stretches, lambda text: mark in text):
+            if not is_marked:
+                result.append("".join(group))
+                continue
+            first, *others = next(group).split(mark)
+            result += ids[first]
+            for other in others:
+                result += _after(ids[_ANCHOR], ids[_ANCHOR + other])
+        return result[1:] if isinstance(result[1], str) else result
+
+    stretches, parts = await pacing.in_thread_if_slow(cut)
+    ids = dict(zip(parts, await _as_text(line, parts), strict=True))
+    return await pacing.in_thread_if_slow(joined)
+
+
+def _after(anchor: list[int], ids: list[int]) -> list[int]:
+    return ids[len(anchor) :] if ids[: len(anchor)] == anchor else ids
+
+
+async def _as_text(line: Line, texts: Sequence[str]) -> list[list[int]]:
+    if not texts:
+        return []
+    content = [part for text in texts for part in (text, _APART)]
+    found = await line.look_up("/tokenize", Ids, {"content": content, "parse_special": False}) or Ids([])
+    groups = await pacing.in_thread_if_slow(
+        lambda: [list(ids) for is_text, ids in groupby(found.tokens, _APART.__ne__) if is_text]
+    )
+    if len(groups) != len(texts):
+        raise BackendError("the backend's /tokenize is not llama-server's")
+    return groups

@@ -1,5 +1,0 @@
-"""`truestream check`: what an OpenAI-compatible server gets wrong, seen as one of its clients."""
-
-from proxy.check.report import Report, check
-
-__all__ = ["Report", "check"]

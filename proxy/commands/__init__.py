@@ -1,0 +1,1 @@
+"""The `truestream` command and its subcommands."""

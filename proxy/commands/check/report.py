@@ -1,0 +1,62 @@
+"""One check of one server, from the choice of its model to the table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from multidict import CIMultiDict
+
+from proxy.backends.discovery import listing_of
+from proxy.commands.check.interview import Interview
+from proxy.commands.check.verdicts import Row, Verdict, rows_of
+from proxy.commands.terminal import printable, side_by_side
+from proxy.core.errors import GatewayError, SetupError
+from proxy.transport.server import Line, Server, fixed_address
+
+_NARROWEST_EVIDENCE = 30  # columns
+
+
+@dataclass(frozen=True)
+class Report:
+    """Its fields are those of `--json`."""
+
+    url: str
+    model: str
+    faults: int
+    rows: list[Row]
+
+    def lines(self, width: int) -> Iterator[str]:
+        widths = [max(len(row.check) for row in self.rows), len(Verdict.UNKNOWN)]
+        widths.append(max(width - sum(widths) - 4, _NARROWEST_EVIDENCE))
+        yield printable(f"{self.model} at {self.url}\n")
+        for row in self.rows:
+            verdict = row.verdict.upper() if row.verdict is Verdict.FAULT else row.verdict
+            yield from side_by_side((row.check, verdict, row.evidence), widths)
+        unknown = sum(row.verdict is Verdict.UNKNOWN for row in self.rows)
+        yield f"\nFaults: {self.faults}. Could not tell: {unknown}."
+
+
+async def check(
+    url: str, model: str | None, api_key: str | None, max_tokens: int, silence: float, on_request: Callable[[], None]
+) -> Report:
+    """Raises SetupError where nothing can be checked."""
+    server = Server(fixed_address(url), None, silence)
+    line = server.line(CIMultiDict({"Authorization": f"Bearer {api_key}"} if api_key else {}))
+    try:
+        model = model or await _loaded_model(line)
+        rows = rows_of(await Interview(line, model, max_tokens, on_request).hold())
+    finally:
+        await server.close()
+    return Report(url, model, sum(row.verdict is Verdict.FAULT for row in rows), rows)
+
+
+async def _loaded_model(line: Line) -> str:
+    """There is no guess among several, since a request for one may unload another."""
+    try:
+        listing = await listing_of(line)
+    except GatewayError as error:
+        raise SetupError(str(error)) from None
+    statuses = {str(model.get("id")): model.get("status") for model in listing.data}  # as llama-server's router says
+    loaded = [name for name, status in statuses.items() if isinstance(status, dict) and status.get("value") == "loaded"]
+    if len(names := sorted(loaded or statuses)) > 1:
+        raise SetupError(f"choose a model with --model: {', '.join(names)}")
+    return names[0] if names else "default"

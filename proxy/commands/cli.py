@@ -1,0 +1,132 @@
+"""The `truestream` command. Each subcommand imports what only it needs."""
+
+import asyncio
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from proxy import __version__
+from proxy.commands.terminal import printable
+from proxy.core.errors import SetupError
+from proxy.settings import Settings
+from proxy.settings.loading import base_url, checked_key, choices_of, description_of, flag_of, load_settings
+from proxy.telemetry.logs import start_logging
+
+
+class _Undecided(click.ClickException):
+    """For a command whose status 1 is a finding."""
+
+    exit_code = 2
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="truestream")
+def main() -> None:
+    """A gateway for llama.cpp: what the model wrote is what the client gets."""
+
+
+def _options() -> list[click.Parameter]:
+    """A flag for each setting. Their values are checked with the rest of the settings."""
+    options: list[click.Parameter] = []
+    for field in msgspec.structs.fields(Settings):
+        flag, help_text = flag_of(field.name), description_of(field.name)
+        if isinstance(field.default, bool):
+            help_text += f" [default: {'on' if field.default else 'off'}]"
+            options.append(click.Option([f"{flag}/--no-{flag[2:]}"], default=None, help=help_text))
+        else:
+            help_text += "" if field.default in (None, (), msgspec.NODEFAULT) else f" [default: {field.default}]"
+            metavar = "|".join(choices_of(field.name)) or ("N" if isinstance(field.default, int | float) else "TEXT")
+            options.append(click.Option([flag], metavar=metavar, help=help_text))
+    return options
+
+
+@main.command(params=_options())
+@click.option("-c", "--config", type=click.Path(path_type=Path), envvar="TRUESTREAM_CONFIG", help="A YAML file.")
+def serve(config: Path | None, **flags: Any) -> None:
+    """Serve the OpenAI API in front of a running server (--backend), or start llama.cpp (--model).
+
+    Each flag is also a variable (--log-level is TRUESTREAM_LOG_LEVEL) and a key in the file (log_level).
+    A flag beats a variable, which beats the file.
+    """
+    from proxy.commands.serve import serve as run_server
+
+    try:
+        settings = load_settings(
+            config, os.environ, {name: value for name, value in flags.items() if value is not None}
+        )
+        start_logging(settings)
+        run_server(settings)
+    except SetupError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _checked_by(read: Callable[[str], str]) -> Callable[[click.Context, click.Parameter, str | None], str | None]:
+    def callback(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+        try:
+            return None if value is None else read(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
+
+
+@main.command()
+@click.argument("url", callback=_checked_by(base_url))
+@click.option("--model", help="The model to ask, where the server lists several.")
+@click.option(
+    "--api-key", envvar="TRUESTREAM_CHECK_API_KEY", show_envvar=True, callback=_checked_by(checked_key), help="Its key."
+)
+@click.option("--max-tokens", type=click.IntRange(16), default=1024, show_default=True, help="For each answer.")
+@click.option(
+    "--timeout", type=click.IntRange(1, 86400), default=600, show_default=True, help="Seconds that it may be silent."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and no table.")
+def check(url: str, model: str | None, api_key: str | None, max_tokens: int, timeout: int, as_json: bool) -> None:
+    """Find out what the OpenAI-compatible server at URL gets wrong, with about 20 short requests.
+
+    The exit status is 0 if no fault was found, 1 if one was, and 2 if the server could not be checked.
+    """
+    from proxy.commands.check import check as run_check
+
+    shows_progress = sys.stderr.isatty()
+
+    def tick() -> None:
+        click.echo("." * shows_progress, err=True, nl=False)
+
+    try:
+        report = asyncio.run(run_check(url, model, api_key, max_tokens, timeout, tick))
+    except SetupError as error:
+        raise _Undecided(printable(str(error))) from None
+    finally:
+        click.echo(err=True, nl=shows_progress)
+    click.echo(msgspec.json.encode(report) if as_json else "\n".join(report.lines(_width())))
+    sys.exit(bool(report.faults))
+
+
+@main.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option("--case", type=click.Path(path_type=Path), help="Write it to this new file as a test case.")
+@click.option("--dialect-dir", type=click.Path(path_type=Path), help="A folder of your own dialect files.")
+def replay(file: Path, case: Path | None, dialect_dir: Path | None) -> None:
+    """Show a request that was recorded under --record-dir, and run it again. No backend or model is needed.
+
+    The exit status is 1 if FILE is a test case that fails, and 2 if it cannot be used.
+    """
+    from proxy.commands.replay.command import replay as run_replay
+
+    logging.disable(logging.WARNING)
+    try:
+        sys.exit(not asyncio.run(run_replay(file, case, dialect_dir, _width(), click.echo)))
+    except SetupError as error:
+        raise _Undecided(printable(str(error))) from None
+
+
+def _width() -> int:
+    return shutil.get_terminal_size((120, 0)).columns

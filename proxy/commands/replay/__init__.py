@@ -1,0 +1,1 @@
+"""`truestream replay`: showing a recording, and running it again."""

@@ -1,0 +1,147 @@
+"""A recorded request, sent through today's gateway to a stand-in that says what the backend said. All on loopback."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+
+from proxy.api import create_app, read_defaults
+from proxy.backends import Model
+from proxy.core.errors import GatewayError, SetupError
+from proxy.core.turn import Json
+from proxy.dialects import Start
+from proxy.pipeline import Pipeline
+from proxy.pipeline.context import Account
+from proxy.recording.capture import Take
+from proxy.recording.format import Backend, Recording, as_bytes
+from proxy.recording.recorder import recording_of
+from proxy.routing import Pool, Services
+from proxy.settings import Settings
+from proxy.settings.loading import load_settings
+
+_ROOM = 1 << 40  # bytes
+_NAME = "recorded"
+
+
+def obstacle_to(recording: Recording) -> str | None:
+    """Why it cannot be run again."""
+    if recording.is_partial:
+        return "the backend sent more than was kept"
+    if recording.was_abandoned:
+        return "the client left before the end"
+    if (error := recording.got.error) and (error.status > 502 or (error.status > 500 and not recording.backend)):
+        return "the backend was down or silent"
+    return None
+
+
+async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Recording:
+    """Raises SetupError where today's gateway cannot be set up as that one was."""
+    backend = recording.backend or Backend("other", _NAME)
+    async with AsyncExitStack() as stack:
+        url = await stack.enter_async_context(_serving(_StandIn(recording, backend).app))
+        flags = recording.settings | {"probe": False, "max_body_bytes": _ROOM}
+        flags["models"] = {_NAME: {"backends": [url], "defaults": recording.defaults}}
+        flags |= {"dialect_dir": str(dialect_dir)} if dialect_dir else {}
+        if backend.configured_template:
+            file = stack.enter_context(NamedTemporaryFile(buffering=0))  # noqa: SIM115 (the stack closes it)
+            file.write(as_bytes(backend.configured_template))
+            flags["chat_template"] = file.name
+        settings = load_settings(None, {}, {name: value for name, value in flags.items() if value is not None})
+
+        pool = Pool(Services(settings, None, read_defaults), settings)
+        stack.push_async_callback(pool.close)
+        service = pool.services.named(_NAME)
+        try:
+            _teach((await service.replicas[0].route(_NAME, service.advice, CIMultiDict())).model, backend)
+        except GatewayError as error:
+            raise SetupError(str(error)) from None
+
+        witness = _Witness(settings)
+        request = recording.request
+        body = as_bytes(request if isinstance(request, str) else json.dumps(request))
+        async with (
+            _serving(create_app(Pipeline(pool, settings), settings, witness)) as gateway,
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as client,
+            client.post(gateway + recording.path, data=aiohttp.BytesPayload(body)) as response,
+        ):
+            await response.read()
+    if not witness.recording:
+        raise SetupError("the request cannot be read")
+    return witness.recording
+
+
+class _Witness:
+    """In the recorder's place."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.recording: Recording | None = None
+        self._settings = settings
+
+    def begin(self, path: str, body: bytes) -> Take:
+        return Take(path, body, _ROOM)
+
+    def end(self, account: Account) -> None:
+        self.recording = recording_of(account, self._settings, datetime.now(UTC))
+
+
+class _StandIn:
+    def __init__(self, recording: Recording, backend: Backend) -> None:
+        self._exchanges = list(recording.exchanges)
+        owner = "me" if backend.kind == "llama-cpp-python" else ""
+        self._lookups: dict[str, Json] = {"/v1/models": {"data": [{"id": backend.model, "owned_by": owner}]}}
+        if backend.kind == "LocalAI":
+            self._lookups["/.well-known/localai.json"] = {"version": backend.version}
+        elif backend.kind == "llama-server":
+            names = "chat_template", "chat_template_tool_use", "bos_token", "eos_token"
+            self._lookups["/props"] = {name: getattr(backend, name) for name in names}
+            self._lookups["/apply-template"] = {"prompt": backend.own_prompt}
+        self.app = web.Application(client_max_size=_ROOM)
+        self.app.router.add_route("*", "/{path:.*}", self._handle)
+
+    async def _handle(self, request: web.Request) -> web.StreamResponse:
+        if request.path in self._lookups:
+            return web.json_response(self._lookups[request.path])
+        if request.path == "/tokenize":  # nobody reads the prompt, so any ids will do
+            parts = (await request.json())["content"]
+            ids = [each if isinstance(each, int) else 0 for each in parts] if isinstance(parts, list) else []
+            return web.json_response({"tokens": ids})
+        if request.method != "POST":
+            raise web.HTTPNotFound
+        await request.read()
+        if not (self._exchanges and self._exchanges[0].path == request.path):
+            return web.json_response({"error": f"the recording has no further answer of {request.path}"}, status=500)
+        exchange = self._exchanges.pop(0)
+        response = web.StreamResponse(status=exchange.status)
+        await response.prepare(request)
+        await response.write(exchange.body)
+        if exchange.is_broken and request.transport:
+            request.transport.close()
+        return response
+
+
+def _teach(model: Model, backend: Backend) -> None:
+    memory = model.memory
+    memory.splits, memory.refuses_late_system = backend.splits_reasoning, backend.refuses_late_system
+    for lesson in backend.lessons:
+        traits = memory.traits(lesson.thinking, lesson.tools)
+        traits.doubles, traits.has_slot = lesson.doubles, lesson.has_slot
+        traits.leaks, traits.mislabels = lesson.leaks, lesson.mislabels
+        traits.start = Start[lesson.start.upper()] if lesson.start else None
+        traits.dialect = model.advice.catalog.get(lesson.dialect or "")
+
+
+@asynccontextmanager
+async def _serving(app: web.Application) -> AsyncIterator[str]:
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,95 @@
+"""Errors, named by whose fault they are. Each knows the HTTP status that reports it."""
+
+from proxy.core.turn import Call
+
+
+class SetupError(Exception):
+    """The gateway cannot start as configured. The message is for the operator."""
+
+
+class GatewayError(Exception):
+    """A request failed. The message is for the client."""
+
+    status = 500
+    kind = "server_error"
+
+    def __init__(
+        self, message: str, *, param: str | None = None, code: str | None = None, retry_after: str | None = None
+    ) -> None:
+        super().__init__(message)
+        self.param = param
+        self.code = code
+        self.retry_after = retry_after
+
+
+class RequestError(GatewayError):
+    """The client's request is malformed, or asks for what this model cannot do."""
+
+    status = 400
+    kind = "invalid_request_error"
+
+
+class UnauthorizedError(RequestError):
+    status = 401
+    kind = "authentication_error"
+
+
+class ForbiddenError(RequestError):
+    status = 403
+    kind = "permission_error"
+
+
+class NotFoundError(RequestError):
+    status = 404
+
+
+class TooLargeError(RequestError):
+    status = 413
+
+
+class BusyError(GatewayError):
+    """Too many requests are waiting. The same request may succeed later."""
+
+    status = 429
+    kind = "rate_limit_error"
+
+
+class ModelOutputError(GatewayError):
+    """The model wrote something that cannot be delivered.
+
+    Not a 5xx, because client libraries repeat those, at the price of a whole generation each time.
+    """
+
+    status = 422
+    kind = "model_output_error"
+
+
+class Violation(ModelOutputError):
+    """An attempt has broken what the request demands. `call` is the call at fault, where it was a complete one."""
+
+    def __init__(self, message: str, code: str, call: Call | None = None) -> None:
+        super().__init__(message, code=code)
+        self.call = call
+
+
+class WithheldCall(Violation):
+    """The model has called a tool that it was shown only for the sake of the prompt cache."""
+
+
+class BackendError(GatewayError):
+    """The backend failed, or broke its protocol."""
+
+    status = 502
+    kind = "backend_error"
+
+
+class BackendUnavailableError(BackendError):
+    """The backend is down or still loading. The same request may succeed later."""
+
+    status = 503
+    kind = "unavailable_error"
+
+
+class BackendSilentError(BackendUnavailableError):
+    status = 504
+    kind = "timeout_error"

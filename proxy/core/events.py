@@ -1,0 +1,152 @@
+"""What happens during one answer. A whole answer is these events, folded.
+
+Calls never overlap: `CallArguments` and `CallEnded` belong to the latest `CallStarted`.
+A call with no `CallEnded` was cut off.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from dataclasses import astuple, dataclass
+from enum import StrEnum
+from itertools import groupby
+from typing import Any, Literal
+
+import msgspec
+
+FinishReason = Literal["stop", "length", "tool_calls", "content_filter"]
+
+
+class Repair(StrEnum):
+    """Each way in which the gateway departs from what it was given. docs/answers.md explains them."""
+
+    ANSWER_IN_REASONING = "answer_in_reasoning"
+    CALL_IN_REASONING = "call_in_reasoning"
+    CUT_OFF_CALL = "cut_off_call"
+    DOUBLED_OPENER = "doubled_opener"
+    ENCODED_ARGUMENTS = "encoded_arguments"
+    HISTORY_ARGUMENTS = "history_arguments"
+    HISTORY_ID = "history_id"
+    HISTORY_ROLES = "history_roles"
+    LONE_SURROGATE = "lone_surrogate"
+    MISSING_CLOSER = "missing_closer"
+    MISSING_OPENER = "missing_opener"
+    NOISY_HEADER = "noisy_header"
+    OTHER_SYNTAX = "other_syntax"
+    STRAY_CLOSER = "stray_closer"
+    SURPLUS_CALL = "surplus_call"
+    TEXT_AFTER_CALLS = "text_after_calls"
+    TEXT_AROUND_JSON = "text_around_json"
+    UNESCAPED_CONTROL = "unescaped_control"
+    WITHHELD_CALL = "withheld_call"
+
+    CONTROL_TEXT = "control_text"  # docs/llama-server.md
+
+    # Of a backend's chat route: docs/relay.md
+    CALL_FORMAT = "call_format"
+    DOUBLED_FIRST_TOKEN = "doubled_first_token"
+    FINISH_REASON = "finish_reason"
+    FIRST_TOKEN_RUN = "first_token_run"
+    LEAKED_CALL = "leaked_call"
+    LEAKED_REASONING = "leaked_reasoning"
+    LOST_ANSWER = "lost_answer"
+    REPEATED_CALL = "repeated_call"
+    REPEATED_TEXT = "repeated_text"
+    RESTARTED_ANSWER = "restarted_answer"
+    UNDECLARED_CALL = "undeclared_call"
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt: int = 0
+    cached: int = 0
+    completion: int = 0
+    reasoning: int = 0
+    """Of the completion."""
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+class _Event(msgspec.Struct, frozen=True, gc=False):
+    """One is made for each token, and a dataclass would take ten times as long."""
+
+
+class Reasoning(_Event, frozen=True):
+    text: str
+
+
+class Content(_Event, frozen=True):
+    text: str
+    offset: int = 0
+    """Where the text begins in the model's raw output. It is not compared."""
+    logprobs: tuple[dict[str, Any], ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Content) and (self.text, self.logprobs) == (other.text, other.logprobs)
+
+    __ne__ = object.__ne__
+
+
+class CallStarted(_Event, frozen=True):
+    name: str
+
+
+class CallArguments(_Event, frozen=True):
+    """The next piece of one JSON object."""
+
+    text: str
+
+
+class CallEnded(_Event, frozen=True):
+    pass
+
+
+class CallBroken(_Event, frozen=True):
+    """A call to a declared tool turned out to be malformed. Unless some of it was `sent`, its text follows."""
+
+    name: str
+    sent: bool
+
+
+class Repaired(_Event, frozen=True):
+    kind: Repair
+
+
+class Progress(_Event, frozen=True):
+    """llama.cpp's `prompt_progress` and `timings` so far, for a client that asked for them."""
+
+    fields: dict[str, Any]
+
+
+class Finished(_Event, frozen=True):
+    reason: FinishReason
+    usage: Usage
+    timings: dict[str, Any] | None = None
+    """llama.cpp's own, unchanged."""
+    stop: str | None = None
+    """The stop string that ended the answer."""
+
+
+Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBroken | Repaired | Progress | Finished
+TEXTS = (Reasoning, Content, CallArguments)
+"""The events that are only a further piece of text."""
+Note = Callable[[Repair], None]
+"""Is told of each repair that is made."""
+Batches = AsyncGenerator[tuple[int, list[Event]]]
+"""The events that arrived together, with the index of their choice."""
+Outlet = Callable[[list[Event]], bool]
+"""Sends events without waiting, and says whether the client has room for more."""
+Express = Callable[[list[Event]], bool]
+"""Is offered each batch first, and says whether it has dealt with it."""
+
+
+def joined(events: Iterable[Event]) -> Iterator[Event]:
+    """Yield the events with each run of one kind of text as a single event."""
+    for kind, group in groupby(events, type):
+        if kind not in TEXTS:
+            yield from group
+            continue
+        run: list[Any] = list(group)
+        fields: dict[str, Any] = {"text": "".join([event.text for event in run])}
+        if kind is Content:
+            fields["logprobs"] = tuple(token for event in run for token in event.logprobs)
+        yield msgspec.structs.replace(run[0], **fields)

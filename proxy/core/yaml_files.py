@@ -1,0 +1,69 @@
+"""Reading the YAML of settings and dialect files, with errors that name the line."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import yaml
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as they were typed, for the field's own type to convert, and refuses a repeated key.
+
+    YAML's guesses would turn `[--flash-attn, off]` into a boolean and `010` into 8.
+    """
+
+    yaml_implicit_resolvers = {
+        first: [resolver for resolver in resolvers if resolver[0].endswith(":null")]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        try:
+            return super().construct_object(node, deep)
+        except (AttributeError, LookupError, ValueError):  # as from `!!bool maybe`
+            raise yaml.MarkedYAMLError(problem=f"this is no {node.tag}", problem_mark=node.start_mark) from None
+
+
+def load_yaml(data: bytes) -> Any:
+    """Raises ValueError, with the line."""
+    try:
+        return yaml.load(data, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ValueError(f"{line}{error.problem}") from None
+    except yaml.reader.ReaderError as error:
+        number = data.count(b"\n", 0, error.position) + 1
+        raise ValueError(f"line {number}: not YAML in UTF-8 or UTF-16: {error.reason}") from None
+    except RecursionError:
+        raise ValueError("line 1: it is nested too deeply") from None
+
+
+def line_of(path: str, data: bytes) -> int:
+    """The line of the field at `path` in well-formed YAML, or of the nearest one around it."""
+    node, line = yaml.compose(data, _Loader), 0
+    for step in re.findall(r"[^.\[\]]+", path):
+        children = {}
+        if isinstance(node, yaml.MappingNode):
+            children = {str(key.value): (key, value) for key, value in node.value}
+        elif isinstance(node, yaml.SequenceNode):
+            children = {str(index): (item, item) for index, item in enumerate(node.value)}
+        if step not in children:
+            break
+        place, node = children[step]
+        line = place.start_mark.line
+    return line + 1
+
+
+def load_own_yaml(data: bytes) -> Any:
+    """For files that are known to be sound, ten times as quickly. Every scalar is text."""
+    return yaml.load(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))

@@ -1,0 +1,1 @@
+"""Keeping slow work off the event loop, in a thread or in a worker process."""

@@ -1,0 +1,5 @@
+"""One Turn from end to end: a replica is chosen, attempts are made and judged, and the events are delivered."""
+
+from proxy.pipeline.pipeline import Pipeline
+
+__all__ = ["Pipeline"]

@@ -1,0 +1,132 @@
+"""One request while it runs. Whether it is worth a file is known only at its end, so until then all is kept raw."""
+
+from collections.abc import Callable, Iterable
+from contextlib import aclosing
+from dataclasses import replace
+from itertools import groupby
+
+import msgspec
+
+from proxy.backends import Kind, Model, Route
+from proxy.backends.discovery import Props
+from proxy.core.events import Batches, CallArguments, CallStarted, Content, Event, Finished, Outlet, Reasoning
+from proxy.core.turn import Json
+from proxy.recording.format import Backend, Call, Choice, Exchange, Lesson, as_text
+from proxy.routing import Service
+from proxy.settings import ModelEntry
+from proxy.transport.server import Heard
+
+_KINDS = {Kind.LOCALAI: "LocalAI", Kind.LLAMA_CPP_PYTHON: "llama-cpp-python"}
+
+
+class Take:
+    """`room` is how many of the backend's bytes are kept."""
+
+    def __init__(self, path: str, body: bytes, room: int) -> None:
+        self.path = path
+        self.body = body
+        self.backend: Backend | None = None
+        self.own_settings: Json = {}
+        """Those of the model that was asked."""
+        self.defaults: Json = {}
+        self._room = room
+        self._model: Model | None = None
+        self._heard: list[tuple[Exchange, bytearray, Heard]] = []
+        self._events: dict[int, list[Event]] = {}
+
+    @property
+    def is_partial(self) -> bool:
+        return self._room < 0
+
+    def follow(self, route: Route, service: Service) -> Route:
+        """The same route, listened to. What another replica said before is forgotten."""
+        self._model, self._heard, self.backend = route.model, [], _described(route.model)
+        own = service.advice.settings
+        self.own_settings = msgspec.structs.asdict(own)
+        self.own_settings |= {} if route.model.has_chat_route else {"relay": "never"}
+        if isinstance(own, ModelEntry):
+            self.defaults = own.defaults | own.aliases.get(service.name, {})
+        raw, chat = (replace(line, listener=self._listen) for line in (route.raw, route.chat))
+        return replace(route, raw=raw, chat=chat)
+
+    def _listen(self, path: str, sent: Json, status: int) -> Heard:
+        if self._model and not self._heard:  # a probe may have taught us more by now
+            self.backend = _described(self._model)
+        body = bytearray()
+
+        def add(data: bytes) -> None:
+            self._room -= len(data)
+            body.extend(b"" if self.is_partial else data)
+
+        self._heard.append((Exchange(path, status, [], sent=sent), body, heard := Heard(add)))  # type: ignore[arg-type]
+        return heard
+
+    async def watch(self, run: Callable[[Outlet | None], Batches], streamed: bool, outlet: Outlet | None) -> Batches:
+        """Runs an answer, and notes what the client gets. A whole reply reaches it only if all of it does."""
+        events = self._events if streamed else {}
+
+        def note(index: int, batch: list[Event]) -> list[Event]:
+            if not (streamed and self.is_partial):
+                events.setdefault(index, []).extend(batch)
+            return batch
+
+        async with aclosing(run(outlet and (lambda batch: outlet(note(0, batch))))) as batches:
+            async for index, batch in batches:
+                yield index, note(index, batch)
+        self._events = events
+
+    def exchanges(self) -> list[Exchange]:
+        return [
+            msgspec.structs.replace(exchange, received=as_text(body).split("\n"), is_broken=heard.is_broken)
+            for exchange, body, heard in self._heard
+        ]
+
+    def choices(self) -> list[Choice]:
+        choices = [_folded(self._events.get(index, ())) for index in range(max(self._events, default=-1) + 1)]
+        return choices if any(choice != Choice() for choice in choices) else []
+
+
+def _folded(events: Iterable[Event]) -> Choice:
+    choice = Choice()
+    for kind, group in groupby(events, type):
+        run = list(group)
+        text = "".join(getattr(event, "text", "") for event in run)
+        if kind is Reasoning:
+            choice.reasoning += text
+        elif kind is Content:
+            choice.content += text
+        elif kind is CallArguments:
+            choice.tool_calls[-1].arguments += text
+        choice.tool_calls += (Call(event.name) for event in run if isinstance(event, CallStarted))
+        choice.finish_reason = run[0].reason if isinstance(run[0], Finished) else choice.finish_reason
+    return choice
+
+
+def _described(model: Model) -> Backend:
+    props, memory = model.props or Props(), model.memory
+    return Backend(
+        kind="llama-server" if model.props else _KINDS.get(model.identity.kind, "other"),  # type: ignore[arg-type]
+        model=model.name,
+        version=model.identity.version,
+        chat_template=props.chat_template,
+        chat_template_tool_use=props.chat_template_tool_use,
+        bos_token=props.bos_token,
+        eos_token=props.eos_token,
+        own_prompt=model.templates.servers_prompt if model.templates else "",
+        configured_template=model.advice.template,
+        splits_reasoning=memory.splits,
+        refuses_late_system=memory.refuses_late_system,
+        lessons=[
+            Lesson(
+                thinking,
+                tools,
+                traits.doubles,
+                traits.has_slot,
+                traits.start.name.lower() if traits.start else None,  # type: ignore[arg-type]
+                traits.dialect.name if traits.dialect else None,
+                traits.leaks,
+                traits.mislabels,
+            )
+            for (thinking, tools), traits in memory.by_way.items()
+        ],
+    )

@@ -1,5 +1,0 @@
-"""The relay path: a backend's own chat route, with its answer mended. `mender.py` gives the order of the repairs."""
-
-from proxy.relay.attempt import Relay
-
-__all__ = ["Relay"]

@@ -1,0 +1,88 @@
+"""What the gateway counts. The names are part of its public interface; docs/monitoring.md explains them."""
+
+from prometheus_client import Counter, Gauge, Histogram, Info
+
+from proxy import __version__
+from proxy.core.events import Repair
+from proxy.pipeline.context import Account
+
+OUTCOMES = (
+    *("ok", "cancelled", "bad_request", "unauthorized", "overloaded"),
+    *("invalid_output", "backend_error", "internal_error"),
+)
+ROUTES = ("chat", "responses", "messages", "models", "other")
+_MOST_MODELS = 50
+
+Info("truestream_build", "The gateway's version.").info({"version": __version__})
+
+_requests = Counter("truestream_requests_total", "Requests that have ended.", ["route", "outcome"])
+requests = {(route, outcome): _requests.labels(route, outcome) for route in ROUTES for outcome in OUTCOMES}
+open_requests = Gauge("truestream_requests_in_flight", "Requests that are open, queued ones too.")
+queued = Gauge("truestream_requests_queued", "Requests that wait for room at a backend.")
+tasks = Gauge("truestream_tasks", "The event loop's tasks: a few, and some for each open connection.")
+
+_repairs = Counter("truestream_repairs_total", "Repairs made to a request or an answer.", ["kind"])
+repairs = {kind: _repairs.labels(kind.value) for kind in Repair}
+_validations = Counter("truestream_schema_validations_total", "Answers and calls checked against a schema.", ["result"])
+validations = {result: _validations.labels(result) for result in ("valid", "rejected", "tolerated")}
+retries = Counter("truestream_retries_total", "Further attempts after an answer was rejected.")
+_recordings = Counter("truestream_recordings_total", "Requests that were to be recorded.", ["result"])
+recordings = {result: _recordings.labels(result) for result in ("written", "dropped")}
+
+backend_up = Gauge("truestream_backend_up", "Whether a backend can answer.", ["backend"])
+backend_restarts = Counter("truestream_backend_restarts_total", "Restarts of the managed engine.")
+failovers = Counter("truestream_failovers_total", "Requests that went on to another replica after a failure.")
+
+_prompt_tokens = Counter("truestream_prompt_tokens_total", "Prompt tokens, cached ones too.", ["model"])
+_cached_tokens = Counter("truestream_cached_prompt_tokens_total", "Prompt tokens from the backend's cache.", ["model"])
+_generated_tokens = Counter("truestream_generation_tokens_total", "Tokens that models wrote.", ["model"])
+
+# OpenTelemetry's GenAI histograms. Their advised buckets are continued, since a model on a CPU outruns them.
+_GEN_AI = ("gen_ai_operation_name", "gen_ai_provider_name", "gen_ai_request_model")
+_DOUBLING = [0.01 * 2**power for power in range(18)]
+_SLOW = (20, 40, 80, 160, 640, 2560)
+_duration = Histogram(
+    "gen_ai_server_request_duration_seconds", "Time to the last byte.", [*_GEN_AI, "error_type"], buckets=_DOUBLING
+)
+_first_token = Histogram(
+    "gen_ai_server_time_to_first_token_seconds",
+    "Time to the model's first text, for answers that succeed.",
+    _GEN_AI,
+    buckets=(0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, *_SLOW),
+)
+_per_token = Histogram(
+    "gen_ai_server_time_per_output_token_seconds",
+    "Time for each token after the first, for answers that succeed.",
+    _GEN_AI,
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5),
+)
+_queue_time = Histogram("truestream_queue_time_seconds", "Time until a backend had room.", buckets=_DOUBLING)
+
+_models: set[str] = set()
+
+
+def record(account: Account, route: str, outcome: str) -> None:
+    requests[route, outcome].inc()
+    for kind, times in account.repairs.items():
+        repairs[kind].inc(times)
+    if account.queue_time is None:  # no model was asked
+        return
+    _queue_time.observe(account.queue_time)
+    model, age, usage = _bounded(account.model), account.age, account.usage
+    labels = "chat", account.provider, model
+    _duration.labels(*labels, "" if outcome == "ok" else outcome).observe(age)
+    if usage:
+        _prompt_tokens.labels(model).inc(max(usage.prompt, 0))
+        _cached_tokens.labels(model).inc(max(usage.cached, 0))
+        _generated_tokens.labels(model).inc(max(usage.completion, 0))
+    if outcome == "ok" and account.first_token is not None:
+        _first_token.labels(*labels).observe(account.first_token)
+        if usage and usage.completion > 1:
+            _per_token.labels(*labels).observe((age - account.first_token) / (usage.completion - 1))
+
+
+def _bounded(model: str) -> str:
+    """A backend can list any number of models."""
+    if model and len(_models) < _MOST_MODELS:
+        _models.add(model)
+    return model if model in _models else "other"

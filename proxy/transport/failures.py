@@ -1,0 +1,62 @@
+"""The many ways in which backends report a failure, turned into the gateway's errors."""
+
+from typing import Any
+
+import msgspec
+
+from proxy.core.errors import (
+    BackendError,
+    BackendUnavailableError,
+    BusyError,
+    ForbiddenError,
+    GatewayError,
+    NotFoundError,
+    RequestError,
+    TooLargeError,
+    UnauthorizedError,
+)
+
+_REFUSALS: dict[Any, type[GatewayError]] = {
+    400: RequestError,
+    401: UnauthorizedError,
+    403: ForbiddenError,
+    404: NotFoundError,
+    413: TooLargeError,
+    422: RequestError,
+    429: BusyError,
+}
+# LocalAI and llama-cpp-python pass an overflow on in words alone, under any status.
+_OVERFLOWS = ("exceeds the available context size", "maximum context length", "exceed context window")
+# What llama-server says, under a 500, of a request that it will never serve.
+_LASTING = ("input is not supported", "Jinja Exception")
+
+
+def ended_early() -> BackendError:
+    return BackendError("the backend's stream ended before the answer did")
+
+
+def error_in_body(body: bytes, status: int | None = None, retry_after: str | None = None) -> GatewayError:
+    try:
+        reported = msgspec.json.decode(body)
+    except (ValueError, RecursionError):
+        reported = body.decode(errors="replace").strip()
+    error = error_from(reported.get("error") or reported if isinstance(reported, dict) else reported, status)
+    error.retry_after = retry_after
+    return error
+
+
+def error_from(reported: Any, status: int | None = None) -> GatewayError:
+    details = reported if isinstance(reported, dict) else {"message": reported}
+    message = str(details.get("message") or details.get("detail") or "no reason given")[:1000]
+    code = details.get("code")
+    status = status or (code if isinstance(code, int) else None)
+    if details.get("type") == "exceed_context_size_error":
+        sizes = f"{details.get('n_prompt_tokens')} tokens, and the context holds {details.get('n_ctx')}"
+        return RequestError(f"messages: the prompt has {sizes}", param="messages", code="context_length_exceeded")
+    if code == "context_length_exceeded" or any(words in message for words in _OVERFLOWS):
+        return RequestError(f"messages: {message}", param="messages", code="context_length_exceeded")
+    if refusal := _REFUSALS.get(400 if any(words in message for words in _LASTING) else status):
+        return refusal(f"the backend refused the request: {message}", code=code if isinstance(code, str) else None)
+    if status == 503:
+        return BackendUnavailableError(f"the backend is not ready: {message}")
+    return BackendError(f"the backend failed ({status or 'no status'}): {message}")

@@ -1,0 +1,270 @@
+"""HTTP to one server, whatever its kind."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+from multidict import CIMultiDict, MultiMapping
+from yarl import URL
+
+from proxy.core.errors import (
+    BackendError,
+    BackendSilentError,
+    BackendUnavailableError,
+    NotFoundError,
+    UnauthorizedError,
+)
+from proxy.transport.failures import error_in_body
+from proxy.transport.feed import Decoder, Feed
+from proxy.transport.headers import CREDENTIALS, end_to_end
+from proxy.transport.reuse import IDLE, Reuse
+from proxy.transport.watchdog import Watchdog
+
+T = TypeVar("T")
+R = TypeVar("R")
+Address = Callable[[float], Awaitable[str]]
+"""Gives the server's URL. For a managed engine that is starting, it waits up to that many seconds."""
+
+START_PATIENCE = 30.0  # seconds
+ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
+LONGEST_BODY = 64 << 20
+
+_SUPERVISOR_PATIENCE = 5.0
+_LOOKUP_PATIENCE = 60.0  # a busy server answers late
+# These describe the client's body, or would have llama-server generate on for a client that has left.
+_NOT_FOR_OUR_REQUESTS = (
+    *("accept", "accept-encoding", "content-encoding", "content-length", "content-type", "range"),
+    *("if-modified-since", "if-none-match", "x-conversation-id"),
+)
+
+
+def fixed_address(url: str) -> Address:
+    encoded = str(URL(url)).rstrip("/")
+
+    async def address(_: float) -> str:
+        return encoded
+
+    return address
+
+
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),  # or one client's login would serve the next
+        timeout=ONLY_TO_CONNECT,
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+    )
+
+
+class Server:
+    def __init__(self, address: Address, api_key: str | None, silence: float, is_managed: bool = False) -> None:
+        self.address = address
+        self.api_key = api_key
+        self.streams = 0
+        """The answers that are awaited."""
+        self.heard = 0.0
+        """When one of them last brought something."""
+        self.outages = 0
+        self.reuse = Reuse()
+        self.silence = silence
+        self._is_managed = is_managed
+
+    @cached_property
+    def _http(self) -> aiohttp.ClientSession:
+        return _session(aiohttp.TCPConnector(force_close=True, limit=0))
+
+    @cached_property
+    def _kept_http(self) -> aiohttp.ClientSession:
+        """It is for streams alone. A look at the server takes a new connection, which leads to its successor."""
+        return _session(aiohttp.TCPConnector(keepalive_timeout=IDLE, limit=0))
+
+    async def close(self) -> None:
+        await self._http.close()
+        await self._kept_http.close()
+
+    def headers_for(self, client: MultiMapping[str], without: tuple[str, ...] = ()) -> CIMultiDict[str]:
+        if not self.api_key:
+            return end_to_end(client, (*without, "host", "expect"))
+        headers = end_to_end(client, (*without, *CREDENTIALS, "host", "expect"))
+        headers["Authorization"] = f"Bearer {self.api_key}"
+        return headers
+
+    def line(self, client: MultiMapping[str] | None = None) -> "Line":
+        headers = self.headers_for(client or CIMultiDict(), _NOT_FOR_OUR_REQUESTS)
+        if key := headers.get("X-Api-Key"):  # Anthropic's spelling, which only some chat routes know
+            headers.setdefault("Authorization", f"Bearer {key}")
+        headers.update({"Content-Type": "application/json", "Accept": "application/json, text/event-stream"})
+        return Line(self, headers)
+
+    async def url(self, target: str, patience: float = START_PATIENCE) -> URL:
+        """`target` is an encoded path with its query. Its leading slash keeps it out of the URL's host."""
+        assert target.startswith("/")
+        return URL(await self.address(patience) + target, encoded=True)
+
+    @asynccontextmanager
+    async def request(
+        self,
+        method: str,
+        target: str,
+        silence: float,
+        patience: float = START_PATIENCE,
+        keeps: bool = False,
+        **options: Any,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """There is no limit but on `silence`: a request may wait for a slot, and an answer be of any length."""
+        with self.blamed():
+            async with await self._send(method, target, silence, patience, keeps, options) as response:
+                del options  # a long stream need not keep its request's body
+                with closing(Watchdog(response, silence, self.hear)):
+                    yield response
+
+    async def _send(
+        self, method: str, target: str, silence: float, patience: float, keeps: bool, options: dict[str, Any]
+    ) -> aiohttp.ClientResponse:
+        """A managed engine's port closes a moment before its supervisor learns that it has died."""
+        deadline = time.monotonic() + (min(patience, _SUPERVISOR_PATIENCE) if self._is_managed else 0)
+        while True:
+            url = await self.url(target, patience)
+            try:
+                async with asyncio.timeout(None if silence == math.inf else silence):
+                    http = self._kept_http if keeps else self._http
+                    return await http.request(method, url, allow_redirects=False, **options)
+            except aiohttp.ClientConnectorError:
+                if time.monotonic() >= deadline:
+                    raise
+                await asyncio.sleep(_SUPERVISOR_PATIENCE / 100)
+            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
+                if not (keeps and self.reuse.is_established):
+                    raise
+                keeps = False  # the server may have closed a kept connection just as the request set out
+
+    def hear(self) -> None:
+        self.heard = time.monotonic()
+
+    @contextmanager
+    def streaming(self, counts: bool = True) -> Iterator[None]:
+        self.streams += counts
+        try:
+            yield
+        finally:
+            self.streams -= counts
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Turns what the connection raises into the gateway's errors."""
+        try:
+            yield
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            self.outages += 1
+            self.reuse.forget()
+            reason = error.strerror if isinstance(error, aiohttp.ClientConnectorError) else "timed out"
+            raise BackendUnavailableError(f"the backend cannot be reached: {reason}") from None
+        except TimeoutError:
+            raise BackendSilentError("the backend has been silent for too long") from None
+        except aiohttp.ClientError as error:
+            raise BackendError(f"the connection to the backend broke ({type(error).__name__})") from None
+
+
+@dataclass(slots=True)
+class Heard:
+    """What a listener keeps of one response."""
+
+    add: Callable[[bytes], None]
+    is_broken: bool = False
+
+
+Listener = Callable[[str, Any, int], Heard]
+"""Is told the path, the body and the status of each request that makes a model write."""
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """The gateway's own requests, made for one client. It lives no longer than that client's request."""
+
+    server: Server
+    headers: CIMultiDict[str]
+    prefix: str = ""
+    model: str | None = None
+    """Goes into each body, for a router."""
+    listener: Listener | None = None
+
+    def to(self, prefix: str = "", model: str | None = None) -> "Line":
+        return replace(self, prefix=prefix, model=model)
+
+    def open(
+        self, path: str, body: Any, silence: float, patience: float = START_PATIENCE, keeps: bool = False
+    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """GET, or POST `body`. The response may have any status."""
+        if body is not None and self.model is not None:
+            body = body | {"model": self.model}
+        method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
+        target = self.prefix + path
+        return self.server.request(method, target, silence, patience, keeps, data=data, headers=self.headers)
+
+    async def stream(
+        self, path: str, body: Any, decoder: Decoder[T], take: Callable[[list[T]], R | None]
+    ) -> AsyncGenerator[R]:
+        """See `Feed`. Closing the result cancels generation."""
+        server, keeps, began = self.server, self.server.reuse.ask(), time.monotonic()
+        with server.streaming():
+            async with self.open(path, body, server.silence, keeps=keeps) as response:
+                heard = self.listener(path, body, response.status) if self.listener else None
+                del body
+                await self.check(response, heard)
+                server.hear()
+                feed = Feed(response, decoder, take, heard.add if heard else None)
+                if keeps and feed.transport:
+                    response.content.on_eof(partial(server.reuse.note_end, feed.transport, began))
+                try:
+                    async with aclosing(feed.results(lingers=keeps)) as results:
+                        async for result in results:
+                            yield result
+                finally:
+                    if heard:
+                        heard.is_broken = bool(response.content.exception())
+
+    async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
+        """None where the server has no such route, or one that answers in another shape."""
+        silence = self.server.silence
+        async with self.open(path, body, silence if patient else min(silence, _LOOKUP_PATIENCE)) as response:
+            if response.status in (400, 404, 405, 422, 501) or 300 <= response.status < 400:
+                return None
+            await self.check(response)
+            try:
+                return msgspec.json.decode(await read_body(response), type=shape)
+            except (ValueError, RecursionError):
+                return None
+
+    async def check(self, response: aiohttp.ClientResponse, heard: Heard | None = None) -> None:
+        if response.status == 200:
+            return
+        body = await read_body(response)
+        if heard:
+            heard.add(body)
+        error = error_in_body(body, response.status, response.headers.get("Retry-After"))
+        if isinstance(error, UnauthorizedError) and self.server.api_key:
+            raise BackendError("the backend refuses the gateway's key: set backend_api_key to the right one")
+        if isinstance(error, NotFoundError) and "model" not in str(error).lower():
+            raise BackendError(f"the backend has no {response.url.path}")
+        raise error
+
+
+async def read_body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for data in response.content.iter_any():
+        body += data
+        if len(body) > LONGEST_BODY:
+            raise too_long()
+    return bytes(body)
+
+
+def too_long() -> BackendError:
+    return BackendError(f"the backend sent a body of over {LONGEST_BODY} bytes")

@@ -1,0 +1,59 @@
+"""The lossless fixes: finding the one JSON value in an answer."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from proxy.core.events import Content, Repair, Repaired
+from proxy.parse import JsonAnswer
+from tests.support.parsing import joined
+
+AROUND = Repaired(Repair.TEXT_AROUND_JSON)
+
+
+def extract(pieces, types, cut=False):
+    answer = JsonAnswer(types)
+    return joined([event for piece in pieces for event in answer.feed([Content(piece)])] + answer.finish(cut))
+
+
+@pytest.mark.parametrize(
+    ("text", "types", "expected"),
+    [
+        ('\n{"b": 1e400, "a": "}"}\n', {"object"}, [Content('{"b": 1e400, "a": "}"}')]),
+        ('```json\n{"a": 1}\n```', {"object"}, [Content('{"a": 1}'), AROUND]),
+        ('Here, {name} and [1]: {"a": 1} or {"a": 2}', {"object"}, [Content('{"a": 1}'), AROUND]),
+        ("It is [as asked]: [1, [2]].", {"array"}, [Content("[1, [2]]"), AROUND]),
+        ('[{"a": 1}]', {"object"}, [AROUND]),
+        ('{"a": [1]}', {"array"}, [AROUND]),
+        ("{'a': {}}", {"object"}, [AROUND]),
+        ('[1, oops, {"a": 1}]', {"object"}, [AROUND]),
+        ('As [table 2] shows: {"a": 1}', {"object"}, [Content('{"a": 1}'), AROUND]),
+        ('{"a": 1', {"object"}, [Content('{"a": 1')]),
+        (' "a {\\"b\\"}" ', {"string", "object"}, [Content('"a {\\"b\\"}"')]),
+        (" 12\n", {"integer"}, [Content("12")]),
+        ("Sure:\n```\ntrue\n```", {"boolean"}, [Content("true"), AROUND]),
+        ("3 of 4", {"integer"}, [AROUND]),
+    ],
+)
+def test_the_value_is_the_models_own_text(text, types, expected):
+    assert extract([text], types) == extract(text, types) == expected
+
+
+def test_cut_off_json_is_never_closed():
+    assert extract(['{"a": "rm /tm'], {"object"}, cut=True) == [Content('{"a": "rm /tm')]
+    assert extract(["{"], {"object"}, cut=True) == [Content("{")]
+
+
+def test_the_value_streams_from_its_start():
+    answer = JsonAnswer({"object"})
+    assert [answer.feed([Content(piece)]) for piece in ("So: ", "{", '"a', '": 1}.')] == [
+        [],
+        [],
+        [Content('{"a')],
+        [Content('": 1}')],
+    ]
+
+
+@given(st.text('{}[]"\\a1 \n`,:', max_size=30), st.sets(st.sampled_from(["object", "array", "string"])), st.booleans())
+def test_every_way_of_cutting_gives_the_same_events(text, types, cut):
+    assert extract([text], types, cut) == extract(text, types, cut)
