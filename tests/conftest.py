@@ -1,10 +1,7 @@
 import pytest
 from hypothesis import settings
 
-from proxy.api import create_app, read_defaults
-from proxy.pipeline import Pipeline
-from proxy.recording.recorder import Recorder
-from proxy.routing import Pool, Services
+from proxy.gateway import Gateway
 from proxy.settings.loading import load_settings
 
 pytest.register_assert_rewrite("tests.support")
@@ -20,13 +17,9 @@ def gateway_with(aiohttp_client):
     """A client of a gateway in this process."""
 
     async def build(**flags):
-        chosen = load_settings(None, {}, flags)
-        pool = Pool(Services(chosen, None, read_defaults), chosen)
-        recorder = Recorder(chosen) if chosen.record_dir else None
-        app = create_app(Pipeline(pool, chosen), chosen, recorder)
-        app.on_cleanup.append(lambda _: pool.close())
-        client = await aiohttp_client(app)
-        client.pool, client.recorder = pool, recorder
+        gateway = Gateway(load_settings(None, {}, flags))
+        client = await aiohttp_client(gateway.app)
+        client.pool, client.recorder = gateway.pool, gateway.recorder
         return client
 
     return build

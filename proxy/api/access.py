@@ -5,7 +5,7 @@ import secrets
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from proxy.api.traffic import PROBES, account_of
+from proxy.api.traffic import PROBES, context_of
 from proxy.core.errors import UnauthorizedError
 from proxy.settings import Settings
 
@@ -34,7 +34,7 @@ class Access:
                 message = "give a valid API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`"
                 raise UnauthorizedError(message, code="invalid_api_key")
             for name in ours:  # no backend needs to learn the gateway's keys
-                del account_of(request).headers[name]
+                del context_of(request).headers[name]
         return await handler(request)
 
     async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:

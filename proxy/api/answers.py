@@ -16,7 +16,7 @@ from proxy.api.messages.reply import MessagesReply
 from proxy.api.replies import Reply, send
 from proxy.api.responses import request as responses_request
 from proxy.api.responses.reply import OUR_IDS, ResponsesReply
-from proxy.api.traffic import TRAFFIC, account_of
+from proxy.api.traffic import CAPTURE, TRAFFIC, context_of
 from proxy.core.errors import RequestError
 from proxy.offload import pacing
 from proxy.pipeline import Pipeline
@@ -79,22 +79,23 @@ class Answers:
         return json_response({"object": "response.input_tokens", "input_tokens": await self._count(request, asked)})
 
     async def _count(self, request: web.Request, asked: _Asked) -> int:
-        return await self._pipeline.count_tokens(asked.model, asked.turn, account_of(request))
+        return await self._pipeline.count_tokens(asked.model, asked.turn, context_of(request))
 
     async def _answer(self, request: web.Request, asked: _Asked, reply: Callable[[str], Reply]) -> web.StreamResponse:
-        account, model = account_of(request), asked.model or request.query.get("model", "")
-        run = partial(self._pipeline.run, model, asked.turn, asked.stream, account)
-        if account.take:
-            run = partial(account.take.watch, run, asked.stream)
+        context, model = context_of(request), asked.model or request.query.get("model", "")
+        run = partial(self._pipeline.run, model, asked.turn, asked.stream, context)
+        if capture := request.get(CAPTURE):
+            context.on_route = capture.follow
+            run = partial(capture.watch, run, asked.stream)
         return await send(
-            request, run, lambda: reply(model or account.served_name or "default"), asked.stream, self._settings
+            request, run, lambda: reply(model or context.served_name or "default"), asked.stream, self._settings
         )
 
 
 async def _recorded_body(request: web.Request) -> bytes:
     body = await body_of(request)
     if recorder := request.app[TRAFFIC].recorder:
-        account_of(request).take = recorder.begin(request.path, body)
+        request[CAPTURE] = recorder.begin(request.path, body)
     return body
 
 

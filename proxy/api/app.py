@@ -11,9 +11,10 @@ from proxy.api.access import Access
 from proxy.api.answers import Answers
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
-from proxy.api.traffic import TRAFFIC, Recorder, Traffic
+from proxy.api.traffic import TRAFFIC, Traffic
 from proxy.core.errors import BackendUnavailableError
 from proxy.pipeline import Pipeline
+from proxy.recording import Recorder
 from proxy.routing import Pool
 from proxy.settings import Settings
 

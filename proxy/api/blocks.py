@@ -19,7 +19,7 @@ _EVENTS: dict[Kind, type] = {"reasoning": Reasoning, "text": Content, "call": Ca
 encode = msgspec.json.Encoder().encode
 
 
-class Block:
+class OutputBlock:
     def __init__(self, index: int, kind: Kind, name: str) -> None:
         self.index = index
         self.kind = kind
@@ -36,13 +36,13 @@ class Block:
         return self._text.getvalue()
 
 
-class Blocks:
+class OutputBlocks:
     def __init__(self, shows_reasoning: bool, has_logprobs: bool = False) -> None:
         self._has_logprobs = has_logprobs
-        self.all: list[Block] = []
+        self.all: list[OutputBlock] = []
         self.finished: Finished | None = None
         self._shows_reasoning = shows_reasoning
-        self._open: Block | None = None
+        self._open: OutputBlock | None = None
         self._continuation: type | None = None  # the kind of event that only adds to the open block
 
     def extend(self, events: list[Event]) -> str:
@@ -53,7 +53,7 @@ class Blocks:
             return text
         return ""
 
-    def steps(self, events: list[Event]) -> Iterator[tuple[Step, Block]]:
+    def steps(self, events: list[Event]) -> Iterator[tuple[Step, OutputBlock]]:
         """`add` is of the block's `last` piece."""
         for event in events:
             match event:
@@ -71,7 +71,7 @@ class Blocks:
                     self.finished = event
                     yield from self._close(is_cut=reason in ("length", "content_filter"))
 
-    def _add(self, kind: Kind, text: str, logprobs: tuple[Json, ...] = ()) -> Iterator[tuple[Step, Block]]:
+    def _add(self, kind: Kind, text: str, logprobs: tuple[Json, ...] = ()) -> Iterator[tuple[Step, OutputBlock]]:
         if not self._open or self._open.kind != kind:
             yield from self._begin(kind)
         block = self.all[-1]
@@ -81,13 +81,13 @@ class Blocks:
         self._continuation = None if self._has_logprobs else _EVENTS[kind]
         yield "add", block
 
-    def _begin(self, kind: Kind, name: str = "") -> Iterator[tuple[Step, Block]]:
+    def _begin(self, kind: Kind, name: str = "") -> Iterator[tuple[Step, OutputBlock]]:
         yield from self._close(is_cut=self._open is not None and self._open.kind == "call")  # it has had no end
-        self._open = Block(len(self.all), kind, name)
+        self._open = OutputBlock(len(self.all), kind, name)
         self.all.append(self._open)
         yield "open", self._open
 
-    def _close(self, is_cut: bool = False) -> Iterator[tuple[Step, Block]]:
+    def _close(self, is_cut: bool = False) -> Iterator[tuple[Step, OutputBlock]]:
         block, self._open, self._continuation = self._open, None, None
         if block:
             block.is_cut = is_cut

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from aiohttp import web
 
-from proxy.api.traffic import account_of
+from proxy.api.traffic import context_of
 from proxy.core.errors import RequestError, TooLargeError
 from proxy.core.events import Repair
 from proxy.core.reading import DEEPEST_BODY, explain, is_deeper_than, without_lone_surrogates
@@ -68,7 +68,7 @@ async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Requ
             raise RequestError(f"Content-Encoding: {coding[:64]} is none of {', '.join(DECODED)}") from None
         if (mended := await asyncio.to_thread(without_lone_surrogates, body)) == body:
             raise
-    account_of(request).repairs[Repair.LONE_SURROGATE] += 1
+    context_of(request).repairs[Repair.LONE_SURROGATE] += 1
     return await pacing.in_thread_if_slow(partial(reader, mended))
 
 

@@ -8,7 +8,7 @@ from aiohttp import web
 from proxy.api.bodies import body_of
 from proxy.api.errors import json_response
 from proxy.api.passthrough import pass_through
-from proxy.api.traffic import account_of
+from proxy.api.traffic import context_of
 from proxy.backends import Backend, Kind
 from proxy.core.errors import BackendError, NotFoundError, RequestError
 from proxy.core.turn import Json
@@ -46,7 +46,7 @@ class Forwarding:
             name = msgspec.json.decode(fields["model"], type=str)
         services = self._services
         service = services.listed.get(name) or services.named("")
-        account_of(request).model = service.name
+        context_of(request).model = service.name
         if "model" in fields and name in services.listed and service.backend_model != name:
             body = msgspec.json.encode(fields | {"model": service.backend_model})
         return first_up(service.replicas), body
@@ -76,10 +76,10 @@ class Forwarding:
         """The names in the settings, and those of the backend that serves all others, with what it says of them."""
         services, theirs = self._services, None
         if services.other and not services.other.name:
-            line = services.other.replicas[0].server.line(account_of(request).headers)
+            client = services.other.replicas[0].server.client(context_of(request).headers)
             query = request.rel_url.raw_query_string
             try:
-                theirs = await line.look_up("/v1/models" + (f"?{query}" if query else ""), Json)
+                theirs = await client.look_up("/v1/models" + (f"?{query}" if query else ""), Json)
             except BackendError:
                 if not services.listed:
                     raise
@@ -90,7 +90,7 @@ class Forwarding:
 
 
 async def _kind_of(backend: Backend, request: web.Request) -> Kind:
-    return (await backend.identity(backend.server.line(account_of(request).headers))).kind
+    return (await backend.identity(backend.server.client(context_of(request).headers))).kind
 
 
 def _described(name: str) -> Json:

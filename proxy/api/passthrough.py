@@ -12,7 +12,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.api.bodies import DECODED
-from proxy.api.traffic import account_of
+from proxy.api.traffic import context_of
 from proxy.backends import Backend
 from proxy.core.errors import BackendError, NotFoundError, RequestError
 from proxy.core.turn import Json
@@ -37,15 +37,15 @@ async def pass_through(
 
     `if_missing` is raised in place of the backend's own answer that it has no such route.
     """
-    account = account_of(request)
-    account.backend = backend.label
+    context = context_of(request)
+    context.backend = backend.label
     if not backend.has_chat_route:
         raise NotFoundError(f"{request.method} {request.path}: the built-in engine has no such route")
     if ".." in request.path.replace("\\", "/").split("/"):  # it could climb out of the path in the backend's URL
         raise RequestError("the path may not hold `..`")
     query = request.rel_url.raw_query_string
     target = (path or request.rel_url.raw_path) + (f"?{query}" if query else "")
-    headers = _with_forwarding(backend.server.headers_for(account.headers), request)
+    headers = _with_forwarding(backend.server.headers_for(context.headers), request)
     if request.headers.get("Upgrade", "").lower() == "websocket":
         return await _websocket(request, backend, target, headers)
 
@@ -99,15 +99,15 @@ def _without_tunnel(upstream: aiohttp.ClientResponse, response: web.StreamRespon
 
 
 async def _copy(request: web.Request, content: AsyncIterator[bytes], response: web.StreamResponse) -> None:
-    account = account_of(request)
+    context = context_of(request)
     try:
         await response.prepare(request)
         async for data in content:
             await response.write(data)
     except ConnectionResetError:
-        account.was_abandoned = True
+        context.was_abandoned = True
     except (aiohttp.ClientError, BackendError):
-        account.error = BackendError("the connection to the backend broke")
+        context.error = BackendError("the connection to the backend broke")
         if request.transport:  # the status is sent, so only a broken transfer can tell the client
             request.transport.close()
 

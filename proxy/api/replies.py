@@ -11,7 +11,7 @@ from typing import Protocol
 from aiohttp import web
 
 from proxy.api.errors import json_response, reportable
-from proxy.api.traffic import account_of
+from proxy.api.traffic import context_of
 from proxy.core.errors import GatewayError
 from proxy.core.events import Batches, Event, Outlet
 from proxy.core.turn import Json
@@ -57,7 +57,7 @@ class _Stream:
 
     def __init__(self, request: web.Request, new_reply: Callable[[], Reply], settings: Settings) -> None:
         self._request = request
-        self._account = account_of(request)
+        self._context = context_of(request)
         self._new_reply = new_reply
         self._settings = settings
         self._response = web.StreamResponse(headers=_STREAM_HEADERS)
@@ -83,11 +83,11 @@ class _Stream:
             except Exception as error:
                 if not self._response.prepared:
                     raise
-                self._account.error = reportable(error, self._request)
-                last = self._reply.failure(self._account.error)
+                self._context.error = reportable(error, self._request)
+                last = self._reply.failure(self._context.error)
             await self._write(last)
         except ConnectionError:
-            self._account.was_abandoned = True
+            self._context.was_abandoned = True
         finally:
             keeping.cancel()
             if self._write_timer:
@@ -125,8 +125,8 @@ class _Stream:
         if waited > self._settings.silence_timeout and self._transport:
             self._transport.abort()
             return
-        if waited > _TICK and self._account.seat:
-            self._account.seat.leave()  # llama-server writes on regardless, and others need not wait for this client
+        if waited > _TICK and self._context.permit:
+            self._context.permit.release()  # llama-server writes on regardless, so others need not wait
         self._write_timer = asyncio.get_running_loop().call_later(_TICK / 4, self._check_client)
 
     async def _keep_alive(self) -> None:

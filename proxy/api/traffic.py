@@ -5,7 +5,6 @@ import logging
 import re
 import uuid
 from contextlib import suppress
-from typing import Protocol
 
 from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
@@ -13,29 +12,25 @@ from aiohttp.typedefs import Handler
 from proxy.api.errors import error_response, reportable
 from proxy.core.errors import BackendError
 from proxy.core.turn import Json
-from proxy.pipeline.context import Account
-from proxy.recording import Take
+from proxy.pipeline.context import RequestContext
+from proxy.recording import Capture, Recorder
 from proxy.telemetry import metrics
 
 log = logging.getLogger(__name__)
 
 PROBES = ("/healthz", "/readyz", "/health")
+CAPTURE = web.RequestKey("capture", Capture)
 
 _UNCOUNTED = (*PROBES, "/metrics")
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _OUTCOMES = {401: "unauthorized", 403: "unauthorized", 429: "overloaded"}
 _UNSAID: tuple[object, ...] = (None, "", {})
-_ACCOUNT = web.RequestKey("account", Account)
+_CONTEXT = web.RequestKey("context", RequestContext)
 _POLL_INTERVAL = 0.05  # seconds
 
 
-def account_of(request: web.Request) -> Account:
-    return request[_ACCOUNT]
-
-
-class Recorder(Protocol):
-    def begin(self, path: str, body: bytes) -> Take: ...
-    def end(self, account: Account) -> None: ...
+def context_of(request: web.Request) -> RequestContext:
+    return request[_CONTEXT]
 
 
 class Traffic:
@@ -48,8 +43,8 @@ class Traffic:
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         given = request.headers.get("X-Request-Id", "")
         # The id goes on to the backend, and llama-cpp-python's server refuses one that is no UUID.
-        account = Account(given if _REQUEST_ID.fullmatch(given) else str(uuid.uuid4()), request.headers.copy())
-        request[_ACCOUNT], account.headers["X-Request-Id"] = account, account.id
+        context = RequestContext(given if _REQUEST_ID.fullmatch(given) else str(uuid.uuid4()), request.headers.copy())
+        request[_CONTEXT], context.headers["X-Request-Id"] = context, context.id
         counts = request.path not in _UNCOUNTED
         status = 0
         self._open += 1
@@ -58,8 +53,8 @@ class Traffic:
             try:
                 response = await handler(request)
             except Exception as error:
-                account.error = reportable(error, request)
-                response = error_response(account.error, _route_of(request))
+                context.error = reportable(error, request)
+                response = error_response(context.error, _route_of(request))
                 if isinstance(error, web.HTTPMethodNotAllowed):
                     response.headers["Allow"] = error.headers["Allow"]
             status = response.status
@@ -68,19 +63,19 @@ class Traffic:
                 await response.write_eof()
             return response
         except asyncio.CancelledError:
-            account.was_abandoned = True
+            context.was_abandoned = True
             raise
         finally:
             self._open -= 1
             metrics.open_requests.dec(counts)
-            if self.recorder and account.take:
-                self.recorder.end(account)
+            if self.recorder and (capture := request.get(CAPTURE)):
+                self.recorder.end(context, capture)
             if counts:
-                _report(request, account, status)
+                _report(request, context, status)
 
     async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
-        if account := request.get(_ACCOUNT):
-            response.headers["X-Request-Id"] = account.id
+        if context := request.get(_CONTEXT):
+            response.headers["X-Request-Id"] = context.id
         is_ended_by_closing = request.version < HttpVersion11 and response.content_length is None
         if (self.is_draining or is_ended_by_closing) and response.status != 101:
             response.headers["Connection"] = "close"
@@ -112,37 +107,37 @@ def _route_of(request: web.Request) -> str:
     return (request.match_info.route.name or "other").partition(".")[0]
 
 
-def _report(request: web.Request, account: Account, status: int) -> None:
-    outcome = _outcome(account, status)
-    metrics.record(account, _route_of(request), outcome)
+def _report(request: web.Request, context: RequestContext, status: int) -> None:
+    outcome = _outcome(context, status)
+    metrics.record(context, _route_of(request), outcome)
     level = logging.WARNING if outcome in ("backend_error", "internal_error") else logging.INFO
     if log.isEnabledFor(level):
         # Neither the query, which may hold a key, nor an error's details, which may quote the prompt.
-        fields: Json = {"id": account.id, "method": request.method, "path": request.path[:200]}
-        fields |= {"status": status or None, "outcome": outcome, "seconds": round(account.age, 3)} | _details(account)
+        fields: Json = {"id": context.id, "method": request.method, "path": request.path[:200]}
+        fields |= {"status": status or None, "outcome": outcome, "seconds": round(context.age, 3)} | _details(context)
         log.log(level, "request", extra={"fields": {key: each for key, each in fields.items() if each not in _UNSAID}})
 
 
-def _outcome(account: Account, status: int) -> str:
-    if error := account.error:
+def _outcome(context: RequestContext, status: int) -> str:
+    if error := context.error:
         if error.kind == "model_output_error":
             return "invalid_output"
         if error.status == 500:
             return "internal_error"
         status = error.status
-    elif account.was_abandoned:
+    elif context.was_abandoned:
         return "cancelled"
     return "ok" if status < 400 else "backend_error" if status >= 500 else _OUTCOMES.get(status, "bad_request")
 
 
-def _details(account: Account) -> Json:
-    fields: Json = {"model": account.model, "backend": account.backend, "via": account.path, "finish": account.finish}
-    times = {"queued": account.queue_time, "first_token": account.first_token}
+def _details(context: RequestContext) -> Json:
+    fields: Json = {"model": context.model, "backend": context.backend, "via": context.path, "finish": context.finish}
+    times = {"queued": context.queue_time, "first_token": context.first_token}
     fields |= {name: round(seconds, 3) for name, seconds in times.items() if seconds is not None}
-    if usage := account.usage:
+    if usage := context.usage:
         fields |= {"prompt_tokens": usage.prompt, "cached_tokens": usage.cached, "completion_tokens": usage.completion}
-    fields["repairs"] = {kind.value: times for kind, times in account.repairs.items()}
-    fields["recording"] = account.recording
-    if error := account.error:
+    fields["repairs"] = {kind.value: times for kind, times in context.repairs.items()}
+    fields["recording"] = context.recording
+    if error := context.error:
         fields["error"] = str(error).partition(": ")[0] if isinstance(error, BackendError) else error.code or error.kind
     return fields

@@ -27,19 +27,19 @@ from proxy.prompt.rendering import render
 from proxy.safeguards.fields import sampling_fields
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
-from proxy.transport.server import Line
+from proxy.transport.server import BackendClient
 
 _ENDING = 256  # characters of the prompt that tell how its reasoning is to be closed
 
 
-async def raw_prompt(llama: Llama, line: Line, turn: Turn) -> tuple[Prompt, str | Spelled]:
+async def raw_prompt(llama: Llama, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
     """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
     marked = await pacing.in_thread_if_slow(lambda: llama.control_text.marked(with_tool_choice_in_words(turn), MARK))
     prompt = fitted_to_own_grammar(await render(llama.templates.prompter(turn), marked), turn)
-    return prompt, await spelled(line, llama.control_text, prompt.text, MARK) if MARK in prompt.text else prompt.text
+    return prompt, await spelled(client, llama.control_text, prompt.text, MARK) if MARK in prompt.text else prompt.text
 
 
-class Generation:
+class RawAttempt:
     """The reasoning budget is kept here, so that it works on every backend: when it is spent, the stream is
     dropped, and a second request goes on from the same text with the reasoning closed. The backend's prompt
     cache makes that cheap.
@@ -50,7 +50,7 @@ class Generation:
     def __init__(
         self,
         llama: Llama,
-        line: Line,
+        client: BackendClient,
         turn: Turn,
         prompt: Prompt,
         sent: str | Spelled,
@@ -63,7 +63,7 @@ class Generation:
         self.answer = Answer(turn, contract, ends_after_calls=prompt.describes_tools)
         self.starts_in_reasoning = prompt.start is Start.REASONING
         self._llama = llama
-        self._line = line
+        self._client = client
         self._turn = turn
         self._start = prompt.start  # of the next request
         self._steering = contract if settings.grammar and may_steer(turn) else None
@@ -101,8 +101,8 @@ class Generation:
         if self._budget == 0 and self.starts_in_reasoning:
             self._interrupt()
         while not self._is_finished:
-            interruptions, take = self._interruptions, partial(self._take, express)
-            batches = self._llama.complete(self._line, await pacing.in_thread_if_slow(self._request), take)
+            interruptions, handle = self._interruptions, partial(self._handle, express)
+            batches = self._llama.complete(self._client, await pacing.in_thread_if_slow(self._request), handle)
             if self._budget is None:
                 self._sent = ""
             async with aclosing(batches):
@@ -127,10 +127,10 @@ class Generation:
             fields["timings_per_token"] = True  # we will hang up before the last event brings them
         return fields
 
-    def _take(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
+    def _handle(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
         """Do what `_take_any` does, by a shorter way for one token of an answer that needs only parsing."""
         if not (self._is_plain and len(pieces) == 1 and (text := (piece := pieces[0]).content) and not piece.stop):
-            return self._take_any(express, pieces)
+            return self._handle_any(express, pieces)
         self._latest = piece
         self.written += len(text)
         events = self._parser.feed(text)
@@ -141,7 +141,7 @@ class Generation:
             events = self.answer.feed(events)
         return None if express(events) else events
 
-    def _take_any(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
+    def _handle_any(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
         events: list[Event] = []
         for piece in pieces:
             self._latest = piece

@@ -15,11 +15,11 @@ from urllib.parse import quote
 from cachetools import LRUCache
 from multidict import MultiMapping
 
-from proxy.backends.config import Advice
+from proxy.backends.config import ModelConfig
 from proxy.backends.discovery import Identity, Kind, Props, identify, is_still, listing_of
 from proxy.backends.model import Model, study
 from proxy.core.errors import BackendError, BackendSilentError, BackendUnavailableError, GatewayError
-from proxy.transport.server import START_PATIENCE, Line, Server
+from proxy.transport.server import START_PATIENCE, BackendClient, Server
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -38,8 +38,8 @@ class Route:
 
     backend: "Backend"
     model: Model
-    raw: Line
-    chat: Line
+    raw: BackendClient
+    chat: BackendClient
     name: str
     """What the backend is to call the model. It may be empty."""
     found: float = field(default_factory=time.monotonic)
@@ -50,7 +50,7 @@ class Route:
 
     async def renewed(self) -> "Route":
         """Return the route to the model that the backend runs now."""
-        return await self.backend.route(self.name, self.model.advice, self.chat.headers)
+        return await self.backend.route(self.name, self.model.config, self.chat.headers)
 
     async def confirm(self) -> None:
         """Raise BackendUnavailableError if the model has changed, since a prompt for the old one would mislead it."""
@@ -93,10 +93,10 @@ class Backend:
         """As far as the last check or request has shown."""
         self._identity = _Known[Identity]()
         self._outages = 0
-        self._models: LRUCache[tuple[str, Advice], _Known[Model]] = LRUCache(_MOST_MODELS)
+        self._models: LRUCache[tuple[str, ModelConfig], _Known[Model]] = LRUCache(_MOST_MODELS)
         self._health_path: str | None = None
 
-    async def identity(self, line: Line) -> Identity:
+    async def identity(self, client: BackendClient) -> Identity:
         await self.server.address(START_PATIENCE)  # outside the lock, or the waits for a starting engine would add up
         known = self._identity
         if known.value and not known.is_stale and self._outages == self.server.outages:
@@ -105,19 +105,19 @@ class Backend:
             if self._outages != self.server.outages:  # it may have come back with other defaults
                 self._outages, known.value = self.server.outages, None
             if not known.value or (known.is_stale and not self._would_interrupt()):
-                if known.value is None or not await self._unless_busy(is_still(known.value, line), True):
+                if known.value is None or not await self._unless_busy(is_still(known.value, client), True):
                     if known.value:
                         self.server.reuse.forget()
-                    known.value = await identify(line)
+                    known.value = await identify(client)
                     self._models.clear()
                 known.checked = time.monotonic()
             return known.value
 
-    async def route(self, name: str, advice: Advice, client: MultiMapping[str]) -> Route:
-        chat = self.server.line(client)
+    async def route(self, name: str, config: ModelConfig, client_headers: MultiMapping[str]) -> Route:
+        chat = self.server.client(client_headers)
         identity = await self.identity(chat)
         raw, props_path = _way_to(name, identity.kind, chat)
-        known = self._models.setdefault(("" if identity.kind is Kind.LLAMA_SERVER else name, advice), _Known())
+        known = self._models.setdefault(("" if identity.kind is Kind.LLAMA_SERVER else name, config), _Known())
         if known.value and not (props_path and known.is_stale):
             return Route(self, known.value, raw, chat, name)
         async with known.turn():
@@ -129,7 +129,7 @@ class Backend:
                 props = props if props and props.chat_template else None
                 if not known.value or props != known.value.props:
                     listed = await _name_of(name, identity, chat)
-                    known.value = await study(raw, listed, identity, props, advice, self.has_chat_route)
+                    known.value = await study(raw, listed, identity, props, config, self.has_chat_route)
                 known.checked = time.monotonic()
             return Route(self, known.value, raw, chat, name)
 
@@ -166,43 +166,43 @@ class Backend:
 
     def _is_writing(self) -> bool:
         server = self.server
-        return self._would_interrupt() or (server.streams > 0 and time.monotonic() - server.heard < _LIVELY)
+        return self._would_interrupt() or (server.streams > 0 and time.monotonic() - server.last_heard < _LIVELY)
 
     async def _ask_health(self) -> None:
         """Needs no credentials: a server that asks for them is up."""
-        line = self.server.line()
+        client = self.server.client()
         for path in dict.fromkeys(filter(None, (self._health_path, *_HEALTH_PATHS))):
-            async with line.open(path, None, _HEALTH_PATIENCE, patience=0) as response:
+            async with client.open(path, None, _HEALTH_PATIENCE, patience=0) as response:
                 if response.status >= 500:
-                    await line.check(response)
+                    await client.check(response)
                 if response.status in (200, 204, 401, 403):
                     self._health_path = path
                     return
         raise BackendUnavailableError(f"the backend has none of {', '.join(_HEALTH_PATHS)}")
 
 
-def _way_to(name: str, kind: Kind, line: Line) -> tuple[Line, str | None]:
+def _way_to(name: str, kind: Kind, client: BackendClient) -> tuple[BackendClient, str | None]:
     """The line to the llama-server that may run one model of several, and the path of its `/props`."""
     if kind is Kind.ROUTER and name:
-        return line.to(model=name), f"/props?model={quote(name, safe='')}"
+        return client.to(model=name), f"/props?model={quote(name, safe='')}"
     if kind is Kind.LLAMA_SWAP and not {"", ".", ".."}.intersection(name.split("/")):
-        return line.to(prefix=f"/upstream/{quote(name)}"), "/props"
-    return line, None
+        return client.to(prefix=f"/upstream/{quote(name)}"), "/props"
+    return client, None
 
 
-async def _props(line: Line, path: str) -> Props | None:
+async def _props(client: BackendClient, path: str) -> Props | None:
     """This loads the model, which a request is waiting for."""
     try:
-        return await line.look_up(path, Props, patient=True)
+        return await client.look_up(path, Props, patient=True)
     except BackendUnavailableError:
         raise
     except BackendError:
-        if line.model:  # a router has only llama-servers behind it
+        if client.model:  # a router has only llama-servers behind it
             raise
         return None
 
 
-async def _name_of(asked: str, identity: Identity, line: Line) -> str:
+async def _name_of(asked: str, identity: Identity, client: BackendClient) -> str:
     if identity.kind is not Kind.LLAMA_SERVER:
         return asked or (min(identity.names) if len(identity.names) == 1 else "default")
-    return min((await listing_of(line)).names, default="default")
+    return min((await listing_of(client)).names, default="default")

@@ -7,22 +7,22 @@ from pathlib import Path
 from proxy.core.errors import SetupError
 from proxy.dialects import Dialect
 from proxy.prompt import ChatTemplate, TemplateError
-from proxy.settings import Handling
+from proxy.settings import ModelSettings
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Advice:
-    settings: Handling
+class ModelConfig:
+    settings: ModelSettings
     catalog: Mapping[str, Dialect]
     dialect: Dialect | None
     template: str
 
 
-def read_advice(settings: Handling, catalog: Mapping[str, Dialect]) -> Advice:
+def read_model_config(settings: ModelSettings, catalog: Mapping[str, Dialect]) -> ModelConfig:
     if settings.dialect and settings.dialect not in catalog:
         raise SetupError(f"dialect ({settings.dialect!r}): expected one of {', '.join(sorted(catalog))}")
     template = _read_template(Path(settings.chat_template)) if settings.chat_template else ""
-    return Advice(settings, catalog, catalog.get(settings.dialect or ""), template)
+    return ModelConfig(settings, catalog, catalog.get(settings.dialect or ""), template)
 
 
 def _read_template(path: Path) -> str:

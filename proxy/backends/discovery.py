@@ -8,7 +8,7 @@ import msgspec
 
 from proxy.core.errors import BackendUnavailableError, GatewayError
 from proxy.core.turn import Json
-from proxy.transport.server import Line
+from proxy.transport.server import BackendClient
 
 
 class Kind(StrEnum):
@@ -62,11 +62,11 @@ _BY_OWNER = {"llama-swap": Kind.LLAMA_SWAP, "me": Kind.LLAMA_CPP_PYTHON}
 _RELEASE = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
 
 
-async def identify(line: Line) -> Identity:
+async def identify(client: BackendClient) -> Identity:
     """Raises rather than guess from what a client's credentials did not let us see."""
     doubt: GatewayError | None = None
     try:
-        props = await line.look_up("/props", Props)
+        props = await client.look_up("/props", Props)
         if props and props.role == "router":
             return Identity(Kind.ROUTER, props)
         if props and props.chat_template:
@@ -76,35 +76,35 @@ async def identify(line: Line) -> Identity:
     except GatewayError as error:  # other servers may fail in any way on a route that they lack
         doubt = error
 
-    listing = await listing_of(line)
+    listing = await listing_of(client)
     owners = {str(model.get("owned_by")) for model in listing.data}
     if doubt and ("llamacpp" in owners or not listing.data):  # llama-server lists its models without a key
         raise doubt
     if kind := next((kind for owner, kind in _BY_OWNER.items() if owner in owners), None):
         return Identity(kind, names=listing.names)
-    if version := await _localai_version(line):
+    if version := await _localai_version(client):
         return Identity(Kind.LOCALAI, names=listing.names, version=version)
     return Identity(Kind.PLAIN, names=listing.names)
 
 
-async def is_still(identity: Identity, line: Line) -> bool:
+async def is_still(identity: Identity, client: BackendClient) -> bool:
     """With fewer requests than `identify`."""
     if identity.props:
-        return await line.look_up("/props", Props) == identity.props
+        return await client.look_up("/props", Props) == identity.props
     if identity.version:
-        return await _localai_version(line) == identity.version
-    return (await listing_of(line)).names == identity.names
+        return await _localai_version(client) == identity.version
+    return (await listing_of(client)).names == identity.names
 
 
-async def listing_of(line: Line) -> Listing:
-    return await line.look_up("/v1/models", Listing) or Listing([])
+async def listing_of(client: BackendClient) -> Listing:
+    return await client.look_up("/v1/models", Listing) or Listing([])
 
 
-async def _localai_version(line: Line) -> str:
+async def _localai_version(client: BackendClient) -> str:
     # The first route is from v4.1.1. vLLM has the second too, and writes no "v".
     for path, beginning in (("/.well-known/localai.json", ""), ("/version", "v")):
         try:
-            about = await line.look_up(path, _About)
+            about = await client.look_up(path, _About)
         except BackendUnavailableError:
             raise
         except GatewayError:

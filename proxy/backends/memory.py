@@ -10,7 +10,7 @@ _LIFETIME = 3600.0  # seconds; LocalAI can change a model or its backend without
 
 
 @dataclass(slots=True)
-class Traits:
+class Findings:
     """Of one way of asking: the thinking switch changes the prompt, and with it all of these."""
 
     doubles: bool | None = None
@@ -35,14 +35,14 @@ class Memory:
         """Whether the backend is known to put reasoning into a field of its own."""
         self.refuses_late_system = False
         """Whether its template takes a system message only at the beginning."""
-        self.by_way: dict[tuple[bool | None, bool], Traits] = {}
+        self.by_way: dict[tuple[bool | None, bool], Findings] = {}
 
-    def traits(self, thinking: bool | None, tools: bool) -> Traits:
-        traits = self.by_way.setdefault((thinking, tools), Traits())
-        if time.monotonic() - traits.since > _LIFETIME:
-            traits.doubles, traits.has_slot, traits.probed, traits.since = None, True, False, time.monotonic()
-        return traits
+    def findings(self, thinking: bool | None, tools: bool) -> Findings:
+        findings = self.by_way.setdefault((thinking, tools), Findings())
+        if time.monotonic() - findings.since > _LIFETIME:
+            findings.doubles, findings.has_slot, findings.probed, findings.since = None, True, False, time.monotonic()
+        return findings
 
     @property
     def has_doubled(self) -> bool:
-        return any(traits.doubles for traits in self.by_way.values())
+        return any(findings.doubles for findings in self.by_way.values())

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from proxy.backends.config import Advice
+from proxy.backends.config import ModelConfig
 from proxy.backends.discovery import Identity, Props
 from proxy.backends.llama_server.raw_route import Llama
 from proxy.backends.memory import Memory
@@ -13,7 +13,7 @@ from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Turn
 from proxy.prompt import TemplateError
 from proxy.prompt.control_text import ControlText
-from proxy.transport.server import Line
+from proxy.transport.server import BackendClient
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class Model:
     name: str
     identity: Identity
-    advice: Advice
+    config: ModelConfig
     props: Props | None
     """Where llama-server runs it."""
     llama: Llama | None
@@ -42,7 +42,7 @@ class Model:
     def raw_path(self, turn: Turn) -> Llama | None:
         """None where `turn` is to be relayed."""
         media = turn.first_media
-        if self.has_chat_route and self.advice.settings.relay != "never":
+        if self.has_chat_route and self.config.settings.relay != "never":
             return None if media else self.llama
         if media:
             raise RequestError(f"{media.path}: Only text can be sent to this model", param=media.path)
@@ -50,18 +50,18 @@ class Model:
 
 
 async def study(
-    line: Line, name: str, identity: Identity, props: Props | None, advice: Advice, has_chat_route: bool
+    client: BackendClient, name: str, identity: Identity, props: Props | None, config: ModelConfig, has_chat_route: bool
 ) -> Model:
-    relay = advice.settings.relay if has_chat_route else "never"
+    relay = config.settings.relay if has_chat_route else "never"
     llama, templates, doubt = None, None, None
     if props:
         try:
-            llama = await Llama.studied(line, props, advice)
+            llama = await Llama.studied(client, props, config)
             templates, doubt = llama.templates, llama.templates.tool_use.doubt
         except TemplateError as error:
             doubt = f"it is not valid Jinja2: {error}"
-    elif advice.template:
-        templates = await asyncio.to_thread(Templates, Props(), advice)
+    elif config.template:
+        templates = await asyncio.to_thread(Templates, Props(), config)
 
     control_text = llama.control_text if llama else None
     if relay == "never" and not llama:
@@ -72,10 +72,10 @@ async def study(
         llama = templates = None
     elif relay == "always":
         llama = None
-    dialect = templates.tool_use.dialect if templates else advice.dialect
+    dialect = templates.tool_use.dialect if templates else config.dialect
     path, known = "raw" if llama else "relay", dialect.name if dialect else "unknown"
     # Before a server with many models, any name is studied, so a client could fill the log.
     level = logging.INFO if props or name in identity.names else logging.DEBUG
     log.log(level, "model %r on %s: %s path, dialect %s", name, identity.kind, path, known)
     memory = Memory(splits=props is not None)
-    return Model(name, identity, advice, props, llama, templates, has_chat_route, memory, control_text)
+    return Model(name, identity, config, props, llama, templates, has_chat_route, memory, control_text)

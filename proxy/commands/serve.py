@@ -6,19 +6,18 @@ import logging
 import resource
 import signal
 import sys
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, suppress
 
 import uvloop
 from aiohttp import web
 
-from proxy.api import TRAFFIC, create_app, read_defaults
+from proxy.api import TRAFFIC
 from proxy.backends import Backend
 from proxy.core.errors import SetupError
 from proxy.engine import Launch, Supervisor, plan_launch
+from proxy.gateway import Gateway
 from proxy.offload import workers
-from proxy.pipeline import Pipeline
-from proxy.recording.recorder import Recorder
-from proxy.routing import Pool, Services
+from proxy.routing import Pool
 from proxy.settings import Settings
 from proxy.telemetry import metrics
 from proxy.transport.server import Server
@@ -59,16 +58,13 @@ async def _serve(settings: Settings, launch: Launch | None) -> None:
             server = Server(supervisor.address, supervisor.api_key, settings.silence_timeout, is_managed=True)
             engine = Backend("engine", server, has_chat_route=launch.engine == "llama-server")
             engine.is_up = False
-        pool = Pool(Services(settings, engine, read_defaults), settings)
+        gateway = Gateway(settings, engine)
         if supervisor:
             await stack.enter_async_context(supervisor)
-        stack.push_async_callback(pool.close)
-        _export(pool)
+        _export(gateway.pool)
 
-        recorder = stack.enter_context(closing(Recorder(settings))) if settings.record_dir else None
-        app = create_app(Pipeline(pool, settings), settings, recorder)
         # Without handler_cancellation, the backend would go on generating for a client that has left.
-        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(gateway.app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         site = web.TCPSite(runner, settings.host, settings.port, backlog=_BACKLOG)
@@ -83,11 +79,11 @@ async def _serve(settings: Settings, launch: Launch | None) -> None:
             gc.freeze()  # what is loaded stays, and a full collection would stop every stream to look at it
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             log.info("serving at http://%s:%d/v1", host, runner.addresses[0][1])
-            await pool.watch()
+            await gateway.pool.watch()
         except asyncio.CancelledError:  # a second signal cancels this too
             main.uncancel()
             await site.stop()
-            await app[TRAFFIC].drain(runner, patience)
+            await gateway.app[TRAFFIC].drain(runner, patience)
 
 
 def _export(pool: Pool) -> None:

@@ -11,7 +11,7 @@ from proxy.parse.elements import ElementReader
 from proxy.parse.headers import Header, Headers
 from proxy.parse.json_text import decode, escape, read_arguments, read_members
 from proxy.parse.literals import LiteralReader
-from proxy.parse.output import Draft, Output
+from proxy.parse.output import CallDraft, Output
 from proxy.parse.parameters import Parameters
 from proxy.parse.reader import CutOff, Malformed, Reader, Step
 from proxy.parse.tags import TagReader
@@ -36,9 +36,9 @@ class CallReader:
         self._tools = tools
         self._hold = hold
         self._headers = Headers(reader, dialect, tools)
-        self._draft: Draft | None = None
+        self._draft: CallDraft | None = None
         self._is_marked = True
-        self._done: list[Draft] = []
+        self._done: list[CallDraft] = []
 
     @property
     def _has_begun(self) -> bool:
@@ -76,7 +76,7 @@ class CallReader:
         return True
 
     def _body(self, name: str, repairs: set[Repair]) -> Step[None]:
-        draft = self._draft = Draft(self._output, self._hold, repairs)
+        draft = self._draft = CallDraft(self._output, self._hold, repairs)
         draft.named(name)
         yield from read_arguments(self._reader, draft)
         self._end(draft)
@@ -92,7 +92,7 @@ class CallReader:
             if section.close and not (yield from self._close(section.close)):
                 self._output.repaired(Repair.MISSING_CLOSER)
             while stray := (yield from reader.look(self._dialect.closing_tags)):
-                reader.take(stray.end)
+                reader.consume(stray.end)
                 self._output.repaired(Repair.STRAY_CLOSER)
                 self.is_closed = True
             self.settled = reader.offset
@@ -102,8 +102,8 @@ class CallReader:
     def _call(self, header: Header) -> Step[None]:
         reader, syntax = self._reader, header.syntax
         self._is_marked = header.is_marked
-        draft = self._draft = Draft(self._output, self._hold, header.repairs)
-        reader.take(header.end)
+        draft = self._draft = CallDraft(self._output, self._hold, header.repairs)
+        reader.consume(header.end)
         if syntax.members:
             yield from read_members(reader, draft, syntax.members, self._tools, strictly=not header.is_marked)
         else:
@@ -116,7 +116,7 @@ class CallReader:
             draft.repairs.add(Repair.MISSING_CLOSER)
         self._end(draft)
 
-    def _arguments(self, draft: Draft, syntax: Calls) -> Step[None]:
+    def _arguments(self, draft: CallDraft, syntax: Calls) -> Step[None]:
         reader, parameters = self._reader, Parameters(self._tools[draft.name])
         if syntax.has_json_arguments:
             yield from read_arguments(reader, draft)
@@ -131,7 +131,7 @@ class CallReader:
         else:
             yield from ElementReader(reader, draft, self._headers, syntax, parameters).read()
 
-    def _code(self, draft: Draft, syntax: Calls) -> Step[None]:
+    def _code(self, draft: CallDraft, syntax: Calls) -> Step[None]:
         """The rest of the turn, as the tool's one argument."""
         reader, key = self._reader, Parameters(self._tools[draft.name]).sole_key()
         yield from reader.wait_for(len(syntax.open.trail))
@@ -139,7 +139,7 @@ class CallReader:
         if not (key and is_apart) or (yield from reader.expect("{")) or (yield from reader.ends()):
             yield from self._arguments(draft, syntax)
             return
-        reader.take(len(syntax.open.trail))
+        reader.consume(len(syntax.open.trail))
         draft.arguments(f'{{"{escape(key)}": "')
         yield from reader.run(_REST, lambda text: draft.arguments(escape(text)))
         if reader.cut:
@@ -155,11 +155,11 @@ class CallReader:
             end, present = 0, list[str]()
         else:
             end, present = yield from self._reader.expect_some(closer.words)
-        self._reader.take(end)
+        self._reader.consume(end)
         self.is_closed = closer.words[-1] in present and any(map(is_markup, present))
         return len(present) == len(closer.words)
 
-    def _end(self, draft: Draft) -> None:
+    def _end(self, draft: CallDraft) -> None:
         draft.end()
         self._done.append(draft)
         self._draft = None

@@ -38,11 +38,11 @@ class Messages:
         reader, output, syntax = self._reader, self._output, self._syntax
         started = yield from reader.expect(syntax.start.words)
         if started and (yield from reader.ends(started.end)):
-            reader.take(started.end)
+            reader.consume(started.end)
             return
         has_header = started or not syntax.header or (yield from reader.expect((*syntax.header, *syntax.body.words)))
         if not (has_header and (header := (yield from self._header(started.end if started else 0)))):
-            output.content(reader.take(started.end if started else 0))
+            output.content(reader.consume(started.end if started else 0))
             yield from self._content()
             return
 
@@ -121,7 +121,7 @@ class Messages:
             if marker is not self._dialect.end and (yield from self._header_follows()):
                 self._output.repaired(Repair.MISSING_CLOSER)
                 return
-            sink(reader.take(size))
+            sink(reader.consume(size))
 
     def _header_follows(self) -> Step[bool]:
         """One that is exactly as the dialect has it, or that names a tool."""

@@ -4,7 +4,7 @@ from proxy.core.events import Repair
 from proxy.dialects import Calls
 from proxy.parse.headers import Headers
 from proxy.parse.json_text import escape, ran_out
-from proxy.parse.output import Draft
+from proxy.parse.output import CallDraft
 from proxy.parse.parameters import Parameters
 from proxy.parse.reader import Filled, Malformed, Reader, Step
 from proxy.parse.values import STRING, Value
@@ -16,7 +16,9 @@ _DEEPEST = 50
 
 
 class ElementReader:
-    def __init__(self, reader: Reader, draft: Draft, headers: Headers, syntax: Calls, parameters: Parameters) -> None:
+    def __init__(
+        self, reader: Reader, draft: CallDraft, headers: Headers, syntax: Calls, parameters: Parameters
+    ) -> None:
         assert syntax.elements
         self._reader = reader
         self._draft = draft
@@ -41,7 +43,7 @@ class ElementReader:
         write, count = self._draft.arguments, 0
         write("[" if is_array else "{")
         while opener := (yield from self._opener()):
-            self._reader.take(opener.end)
+            self._reader.consume(opener.end)
             key = opener.fields["key"]
             write((", " if count else "") + ("" if is_array else f'"{escape(key)}": '))
             yield from self._element((*path, count if is_array else key), key)
@@ -59,13 +61,13 @@ class ElementReader:
             raise Malformed
         if not end:
             self._draft.repairs.add(Repair.MISSING_CLOSER)
-        reader.take(end)
+        reader.consume(end)
 
     def _text(self, key: str, types: frozenset[str]) -> Step[None]:
         reader, value, start = self._reader, Value(self._draft.arguments, types), self._reader.offset
         while found := (yield from reader.until((self._tags.closing,), value.add)):
             if (yield from self._closer(key)) is None:
-                value.add(reader.take(found[1]))
+                value.add(reader.consume(found[1]))
             elif reader.offset > start:
                 return value.end()
             else:

@@ -63,7 +63,7 @@ class JsonAnswer:
     def _read(self) -> Step[None]:
         reader = self._reader
         if "string" in self._types and (quote := (yield from reader.look('"'))):
-            reader.take(quote.end - 1)
+            reader.consume(quote.end - 1)
             with suppress(Malformed):
                 yield from read_string(reader, self._send, self._repairs)
         elif (yield from self._find_container()):
@@ -82,7 +82,7 @@ class JsonAnswer:
             )
             if not begins_json:
                 depth = depth + 1 if bracket in _AFTER else max(depth - 1, 0)
-                self._drop(reader.take(1))
+                self._drop(reader.consume(1))
             elif not depth and _TYPES[bracket] in self._types:
                 return True
             else:

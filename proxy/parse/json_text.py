@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from proxy.core.events import Repair
 from proxy.core.reading import refuse_constant
 from proxy.dialects.blocks import Members
-from proxy.parse.output import Draft
+from proxy.parse.output import CallDraft
 from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step
 
 _SCALAR = re.compile(r"[-+.\dEaeflnrstu]+")
@@ -39,14 +39,16 @@ def decode(text: str) -> Any:
         raise Malformed from None
 
 
-def read_arguments(reader: Reader, draft: Draft) -> Step[None]:
+def read_arguments(reader: Reader, draft: CallDraft) -> Step[None]:
     """A JSON object, passed to `draft` as it arrives."""
     yield from move_to(reader, ("{",))
     yield from read_container(reader, draft.arguments, draft.repairs)
     decode(draft.text)
 
 
-def read_members(reader: Reader, draft: Draft, members: Members, names: Collection[str], strictly: bool) -> Step[None]:
+def read_members(
+    reader: Reader, draft: CallDraft, members: Members, names: Collection[str], strictly: bool
+) -> Step[None]:
     """A call that is one JSON object. Its members come in any order.
 
     `strictly` is for one with no markup before it, which must have arguments, and no key that calls do not have.
@@ -74,7 +76,7 @@ def read_members(reader: Reader, draft: Draft, members: Members, names: Collecti
         draft.arguments("{}")
 
 
-def _given_arguments(reader: Reader, draft: Draft) -> Step[None]:
+def _given_arguments(reader: Reader, draft: CallDraft) -> Step[None]:
     """An object, a string that holds one, or null."""
     if draft.text:
         raise Malformed
@@ -91,13 +93,13 @@ def move_to(reader: Reader, words: Collection[str]) -> Step[str]:
     """Move up to one of `words`, which must come next."""
     if not (found := (yield from reader.expect(words))):
         raise Malformed
-    reader.take(found.end - len(found.text))
+    reader.consume(found.end - len(found.text))
     return found.text
 
 
 def move_past(reader: Reader, *words: str) -> Step[str]:
     word = yield from move_to(reader, words)
-    return reader.take(len(word))
+    return reader.consume(len(word))
 
 
 def _scalar(reader: Reader) -> Step[Any]:
@@ -118,7 +120,7 @@ def read_container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[Non
             continue
         if character not in "{[]}":
             raise Malformed
-        sink(reader.take(1))
+        sink(reader.consume(1))
         depth += 1 if character in "{[" else -1
         if not depth:
             return
@@ -126,17 +128,17 @@ def read_container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[Non
 
 
 def read_string(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
-    sink(reader.take(1))
+    sink(reader.consume(1))
     while character := (yield from reader.run(_IN_STRING, sink)):
         if character < " ":
             repairs.add(Repair.UNESCAPED_CONTROL)
-            sink(escape(reader.take(1)))
+            sink(escape(reader.consume(1)))
             continue
-        sink(reader.take(1))
+        sink(reader.consume(1))
         if character == '"':
             return
         if (yield from reader.run(_NO_RUN, sink)):  # the character after a backslash
-            sink(reader.take(1))
+            sink(reader.consume(1))
     ran_out(reader)
 
 

@@ -61,7 +61,7 @@ class LiteralReader:
             scalar = yield from self._word(_SCALAR)
             self._sink(_CONSTANTS.get(scalar, scalar))
             return
-        reader.take(found.end)
+        reader.consume(found.end)
         if found.text == "{":
             yield from self._members("}", ":", depth + 1)
         elif found.text in _BRACKETS:
@@ -80,7 +80,7 @@ class LiteralReader:
             yield from self.value(depth)
             separator = ", "
             if (yield from move_to(reader, (",", closer))) == ",":
-                reader.take(1)
+                reader.consume(1)
         yield from move_past(reader, closer)
         self._sink("}" if assign else "]")
 
@@ -88,7 +88,7 @@ class LiteralReader:
         reader = self._reader
         yield from reader.run(_SPACE, _drop)
         if quote := (yield from reader.expect(self._quotes)):
-            reader.take(quote.end)
+            reader.consume(quote.end)
             yield from self._string(quote.text, assign)
         else:
             self._sink(f'"{escape((yield from self._word(_BARE_KEY)).rstrip())}"')
@@ -112,11 +112,11 @@ class LiteralReader:
             if marker is _BACKSLASH:
                 yield from self._escape()
             elif (yield from reader.expect(followers, size)) or (yield from reader.ends(size)):
-                reader.take(size)
+                reader.consume(size)
                 self._sink('"')
                 return
             else:
-                self._text(reader.take(1))
+                self._text(reader.consume(1))
         ran_out(reader)
 
     def _escape(self) -> Step[None]:
@@ -124,9 +124,9 @@ class LiteralReader:
         yield from self._reader.wait_for(_LONGEST_ESCAPE)
         if match := _ESCAPE.match(self._reader.peek(_LONGEST_ESCAPE)):
             # Beyond ASCII it stays an escape: it may be half of a surrogate pair.
-            self._sink(json.dumps(codecs.decode(self._reader.take(match.end()), "unicode_escape"))[1:-1])
+            self._sink(json.dumps(codecs.decode(self._reader.consume(match.end()), "unicode_escape"))[1:-1])
         else:
-            self._text(self._reader.take(1))
+            self._text(self._reader.consume(1))
 
     def _text(self, text: str) -> None:
         self._sink(escape(text))

@@ -53,7 +53,7 @@ class Output:
         return events
 
 
-class Draft:
+class CallDraft:
     """One call while it is being read.
 
     It is held back until it ends, because some clients complete cut-off arguments and run the call.

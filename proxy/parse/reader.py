@@ -91,7 +91,7 @@ class Reader:
 
     # Consuming
 
-    def take(self, size: int) -> str:
+    def consume(self, size: int) -> str:
         start = self._position
         self._position += size
         return self._text[start : self._position]
@@ -115,7 +115,7 @@ class Reader:
         """Pass a run of `characters` to `sink`. Return the character after it, unconsumed; "" at the end."""
         while True:
             if match := characters.match(self._text, self._position):
-                sink(self.take(len(match[0])))
+                sink(self.consume(len(match[0])))
             if self._position < len(self._text) or self.ended:
                 return self._text[self._position : self._position + 1]
             self._passing = characters.fullmatch, sink, None

@@ -52,7 +52,7 @@ class Regions:
                 yield from self._skips_trailers()
             opener = yield from reader.look(self._triggers[0].words)  # white space before it is no content
             yield from self._calls_in_content(opener and self._triggers[0], 0, Place.START)
-        reader.take(max(0, -reader.offset))  # what was prompted is not the model's text
+        reader.consume(max(0, -reader.offset))  # what was prompted is not the model's text
 
         closer = dialect.content.close if dialect.content and is_wrapped else None
         markers = (*filter(None, (closer, dialect.end)), *self._triggers)
@@ -63,7 +63,7 @@ class Regions:
                 lead = spelled[: size - len(spelled.lstrip())]
                 yield from self._calls_in_content(marker, size, self._prose.place(lead))
             elif not (yield from self._skips_trailers()):
-                self._output.content(reader.take(size))
+                self._output.content(reader.consume(size))
 
     # Reasoning
 
@@ -99,7 +99,7 @@ class Regions:
             if marker is not region.close:
                 yield from self._calls_in_reasoning(size, region.close)
             elif (yield from self._is_quoted(size)):
-                output.reasoning(reader.take(size))
+                output.reasoning(reader.consume(size))
             else:
                 yield from reader.skip(size, marker.trail)
                 return
@@ -124,7 +124,7 @@ class Regions:
                 is_sound = complete and (_is_own(header) or calls.has_required_arguments)
                 if is_sound and (yield from self._turn_ends(*closer.words)):
                     reader.stop_recording()
-                    reader.take(len(reader.unread))
+                    reader.consume(len(reader.unread))
                     output.add(Repaired(Repair.CALL_IN_REASONING), *held.drain())
                     return
         text = self._not_a_call(start, start + trigger_size)
@@ -151,14 +151,14 @@ class Regions:
         reader = self._reader
         end = yield from reader.look_past(self._dialect.trailers)
         if (yield from reader.ends(end)):
-            reader.take(len(reader.unread))
+            reader.consume(len(reader.unread))
             return True
         if not (end and self._triggers and (opener := (yield from reader.look(self._triggers[0].words, end)))):
             return False
         with suppress(CutOff):
             if not (yield from self._headers.first(end)):
                 return False
-        reader.take(opener.end - len(opener.text))
+        reader.consume(opener.end - len(opener.text))
         return True
 
     def _calls_in_content(self, trigger: Marker | None, trigger_size: int, place: Place) -> Step[None]:
@@ -171,7 +171,7 @@ class Regions:
                 raise
             header = None
         if not header or (place is Place.CODE and not _is_own(header)):
-            self._output.content(reader.take(trigger_size))
+            self._output.content(reader.consume(trigger_size))
             return
         reader.record()
         is_expected = _is_own(header) or (place is Place.START and not header.repairs)
@@ -212,7 +212,7 @@ class Regions:
 
     def _not_a_call(self, since: int, trigger_end: int) -> str:
         """The text of a failed attempt. It includes the trigger at least, so the same attempt is not made again."""
-        self._reader.take(max(0, trigger_end - self._reader.offset))
+        self._reader.consume(max(0, trigger_end - self._reader.offset))
         return self._reader.stop_recording(since)
 
 

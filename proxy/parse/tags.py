@@ -13,7 +13,7 @@ from proxy.dialects.blocks import Tags
 from proxy.dialects.markup import Marker
 from proxy.parse.headers import Headers
 from proxy.parse.json_text import escape, ran_out
-from proxy.parse.output import Draft
+from proxy.parse.output import CallDraft
 from proxy.parse.parameters import Parameters
 from proxy.parse.reader import Malformed, Reader, Step
 from proxy.parse.values import STRING, Value
@@ -38,7 +38,9 @@ def _borders(syntax: Calls, tags: Tags, is_quoted: bool) -> _Borders:
 
 
 class TagReader:
-    def __init__(self, reader: Reader, draft: Draft, headers: Headers, syntax: Calls, parameters: Parameters) -> None:
+    def __init__(
+        self, reader: Reader, draft: CallDraft, headers: Headers, syntax: Calls, parameters: Parameters
+    ) -> None:
         assert syntax.tags
         self._reader = reader
         self._draft = draft
@@ -72,7 +74,7 @@ class TagReader:
         reader, quote = self._reader, self._tags.quote
         is_quoted = False
         if quote and (opener := (yield from reader.look(quote.open.words))) and opener.end == len(opener.text):
-            is_quoted = bool(reader.take(opener.end))
+            is_quoted = bool(reader.consume(opener.end))
         borders = _borders(self._syntax, self._tags, is_quoted)
         markers = (borders.closer,) if is_quoted else tuple(filter(None, borders))
         quotes_a_call = False
@@ -80,7 +82,7 @@ class TagReader:
             marker, size = found
             if marker is borders.closer:
                 if (yield from self._markup_follows(size, quotes_a_call)):
-                    reader.take(size)
+                    reader.consume(size)
                     value.end()
                     return
             elif marker is borders.call_opener:
@@ -89,7 +91,7 @@ class TagReader:
                 self._draft.repairs.add(Repair.MISSING_CLOSER)
                 value.end()
                 return
-            value.add(reader.take(1))  # the closer may begin inside what was found
+            value.add(reader.consume(1))  # the closer may begin inside what was found
         ran_out(reader)
 
     def _lacks_closer(self, at_call_closer: bool) -> Step[bool]:

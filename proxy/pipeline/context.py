@@ -2,19 +2,21 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from multidict import CIMultiDict
 
+from proxy.backends import Route
 from proxy.core.errors import GatewayError
 from proxy.core.events import Event, Finished, Progress, Repair, Repaired, Usage
-from proxy.recording import Take
-from proxy.routing.admission import Seat
+from proxy.routing import Service
+from proxy.routing.admission import Permit
 
 
 @dataclass(slots=True)
-class Account:
+class RequestContext:
     id: str
     headers: CIMultiDict[str]
     """The client's, as a backend may see them."""
@@ -26,7 +28,7 @@ class Account:
     backend: str = ""
     provider: str = ""
     path: str = ""
-    seat: Seat | None = None
+    permit: Permit | None = None
     queue_time: float | None = None
     first_token: float | None = None
     """Seconds from the beginning to the model's first text, which may then be held."""
@@ -37,8 +39,8 @@ class Account:
     """Why each attempt that was made again was refused."""
     error: GatewayError | None = None
     was_abandoned: bool = False
-    take: Take | None = None
-    """Where requests are recorded."""
+    on_route: Callable[[Route, Service], Route] | None = None
+    """Where requests are recorded, this is shown each route that is tried, and returns the one to take."""
     recording: str = ""
     """The name of its file."""
 
@@ -47,7 +49,7 @@ class Account:
         return time.monotonic() - self.began
 
     def own_work(self) -> AbstractContextManager[None]:
-        return self.seat.left_if_slow() if self.seat else nullcontext()
+        return self.permit.released_if_slow() if self.permit else nullcontext()
 
     def note(self, events: list[Event]) -> bool:
         """Returns whether any of them is for the client."""

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from proxy.core.errors import ModelOutputError
 from proxy.core.events import Event, Outlet, joined
-from proxy.pipeline.context import Account
+from proxy.pipeline.context import RequestContext
 from proxy.pipeline.judge import Judge
 
 _LOOSE = 256  # events; a long answer that is kept token by token takes long to put together at its end
@@ -20,13 +20,19 @@ class Delivery:
     """Most batches are a little more text, and go `express`. The others go through `judged`, and then up the stack."""
 
     def __init__(
-        self, source: Source, judge: Judge, account: Account, most_held: int, is_held: bool, outlet: Outlet | None
+        self,
+        source: Source,
+        judge: Judge,
+        context: RequestContext,
+        most_held: int,
+        is_held: bool,
+        outlet: Outlet | None,
     ) -> None:
         self.held: list[Event] = []
         self._joined = 0  # how many of them have been joined with their neighbours
         self._source = source
         self._judge = judge
-        self._account = account
+        self._context = context
         self._most_held = most_held
         self._is_held = is_held
         self._outlet = outlet
@@ -46,13 +52,13 @@ class Delivery:
 
     async def judged(self, events: list[Event]) -> list[Event]:
         """Those that the client is to get now."""
-        source, account = self._source, self._account
-        if account.first_token is None and source.written and source.is_streamed:
-            account.first_token = account.age
+        source, context = self._source, self._context
+        if context.first_token is None and source.written and source.is_streamed:
+            context.first_token = context.age
         if not self._judge.passes_at_once(events):
-            with account.own_work():
+            with context.own_work():
                 events = await self._judge.feed(events)
-        if not self._is_held and account.note(events):
+        if not self._is_held and context.note(events):
             self._delivered = source.written
         self._hold(events if self._is_held else [])
         self._is_open = source.written > 0 and (self._is_held or self._outlet is not None)

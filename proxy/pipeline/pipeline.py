@@ -9,15 +9,15 @@ from functools import partial
 import msgspec
 
 from proxy.attempts import steering
-from proxy.attempts.raw import Generation, raw_prompt
-from proxy.attempts.relay import Relay
-from proxy.attempts.relay.expectations import Outlook, start_by_template
+from proxy.attempts.raw import RawAttempt, raw_prompt
+from proxy.attempts.relay import RelayAttempt
+from proxy.attempts.relay.expectations import Expectations, start_by_template
 from proxy.backends import Route
 from proxy.core.errors import BackendError, BusyError, RequestError, Violation, WithheldCall
 from proxy.core.events import Batches, Event, Finished, Outlet, Repair, Repaired, Usage
 from proxy.core.turn import Turn
 from proxy.offload import pacing
-from proxy.pipeline.context import Account
+from proxy.pipeline.context import RequestContext
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.judge import Judge
 from proxy.routing import Pool, Service, first_up, in_order_for
@@ -25,7 +25,7 @@ from proxy.schema import Compiled, Contract, check_sizes, compiled_answer, contr
 from proxy.settings import Settings
 from proxy.telemetry import metrics
 
-Attempt = Generation | Relay
+Attempt = RawAttempt | RelayAttempt
 
 
 class Pipeline:
@@ -34,27 +34,27 @@ class Pipeline:
         self._settings = settings
 
     async def run(
-        self, name: str, turn: Turn, streamed: bool, account: Account, outlet: Outlet | None = None
+        self, name: str, turn: Turn, streamed: bool, context: RequestContext, outlet: Outlet | None = None
     ) -> Batches:
         """Closing the result cancels generation. Another replica is tried only until a backend has sent something.
 
         While the result is being waited for, text may go to `outlet` instead.
         """
         service = self.pool.services.named(name)
-        account.model = account.served_name = service.name
+        context.model = context.served_name = service.name
         turn, answer = await self._prepared(service, turn)
         replicas = in_order_for(turn, service.replicas)
         while True:
-            before = account.age
-            route, seat = await self.pool.seat(service, name, replicas, account.headers)
-            account.queue_time = (account.queue_time or 0) + account.age - before
-            account.seat, has_begun = seat, False
-            _book(account, service, route)
+            before = context.age
+            route, permit = await self.pool.admit(service, name, replicas, context.headers)
+            context.queue_time = (context.queue_time or 0) + context.age - before
+            context.permit, has_begun = permit, False
+            _book(context, service, route)
             try:
                 if not route.is_recent:  # it has waited in the queue
-                    _book(account, service, route := await route.renewed())
-                route = account.take.follow(route, service) if account.take else route
-                async with aclosing(await self._choices(route, turn, answer, streamed, account, outlet)) as batches:
+                    _book(context, service, route := await route.renewed())
+                route = context.on_route(route, service) if context.on_route else route
+                async with aclosing(await self._choices(route, turn, answer, streamed, context, outlet)) as batches:
                     async for batch in batches:
                         has_begun = True
                         yield batch
@@ -66,24 +66,24 @@ class Pipeline:
                     raise
                 metrics.failovers.inc()
             finally:
-                seat.leave()
+                permit.release()
 
-    async def count_tokens(self, name: str, turn: Turn, account: Account) -> int:
+    async def count_tokens(self, name: str, turn: Turn, context: RequestContext) -> int:
         """Of the prompt. A chat route has no way to count but to read it and write one token."""
         service = self.pool.services.named(name)
         prepared, _ = await self._prepared(service, turn)
         backend = first_up(in_order_for(prepared, service.replicas))
-        route = await backend.route(service.backend_model or name, service.advice, account.headers)
+        route = await backend.route(service.backend_model or name, service.config, context.headers)
         if llama := route.model.raw_path(prepared):
             _, sent = await raw_prompt(llama, route.raw, self._for_raw_path(prepared))
             return await llama.count(route.raw, sent)
         unbound = replace(prepared, answer=None, tool_choice=replace(turn.tool_choice, required=False), max_tokens=1)
-        async with aclosing(self.run(name, unbound, False, account)) as batches:
+        async with aclosing(self.run(name, unbound, False, context)) as batches:
             async for _ in batches:
                 pass
-        if not (account.usage and account.usage.prompt):
+        if not (context.usage and context.usage.prompt):
             raise BackendError("the backend does not count tokens")
-        return account.usage.prompt
+        return context.usage.prompt
 
     async def _prepared(self, service: Service, turn: Turn) -> tuple[Turn, Compiled | None]:
         """Return the turn as any backend is to get it, and the schema of its answer."""
@@ -105,18 +105,24 @@ class Pipeline:
         return replace(turn, shows_all_tools=True) if is_enforced else turn
 
     async def _choices(
-        self, route: Route, turn: Turn, answer: Compiled | None, streamed: bool, account: Account, outlet: Outlet | None
+        self,
+        route: Route,
+        turn: Turn,
+        answer: Compiled | None,
+        streamed: bool,
+        context: RequestContext,
+        outlet: Outlet | None,
     ) -> Batches:
         settings, llama = self._settings, route.model.raw_path(turn)
-        account.path = "raw" if llama else "relay"
+        context.path = "raw" if llama else "relay"
         turn = steering.with_slot_among(self._for_raw_path(turn) if llama else turn, route.model.slots)
-        dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else Relay.dialect()
-        with account.own_work():
+        dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else RelayAttempt.dialect()
+        with context.own_work():
             contract = await contract_for(turn, answer, dialect, settings.strict_tools)
         # Only an answer that nobody has seen yet can be tried again.
         is_held = not streamed or (settings.hold_until_valid and contract.is_binding)
-        is_held = is_held or (turn.tool_choice.required and Relay.ignores_tool_choice(route.model))
-        choice = partial(self._choice, route, contract, is_held, account)
+        is_held = is_held or (turn.tool_choice.required and RelayAttempt.ignores_tool_choice(route.model))
+        choice = partial(self._choice, route, contract, is_held, context)
         if turn.choices == 1:
             return choice(turn, 0, outlet)
         # With no outlet, or text would overtake what waits in their queue.
@@ -128,7 +134,7 @@ class Pipeline:
         route: Route,
         contract: Contract,
         is_held: bool,
-        account: Account,
+        context: RequestContext,
         turn: Turn,
         index: int,
         outlet: Outlet | None,
@@ -138,11 +144,11 @@ class Pipeline:
         kept: list[Event] = []  # of an attempt that was not wrong, and that a stream would have delivered
         while True:
             try:
-                with account.own_work():
+                with context.own_work():
                     attempt = await self._attempt(route, turn, contract, is_held, is_retry=retries > 0)
                 await route.confirm()
                 judge = Judge(turn, contract, attempt.starts_in_reasoning)
-                delivery = Delivery(attempt, judge, account, settings.max_held_characters, is_held, outlet)
+                delivery = Delivery(attempt, judge, context, settings.max_held_characters, is_held, outlet)
                 async with aclosing(attempt.events(delivery.express)) as batches:
                     async for events in batches:
                         yield index, await delivery.judged(events)
@@ -150,7 +156,7 @@ class Pipeline:
                             break
                 if not (violation := judge.violation):
                     held = [_with_usage(event, spent) for event in (*kept, *delivery.held)]
-                    account.note(held)
+                    context.note(held)
                     yield index, held
                     return
                 spent += attempt.usage
@@ -162,7 +168,7 @@ class Pipeline:
                     raise violation
                 retries += 1
                 metrics.retries.inc()
-                account.rejections.append(str(violation))
+                context.rejections.append(str(violation))
                 turn = steering.with_correction(turn, attempt.answer.content, violation)
             except RequestError as error:
                 raise violation or error from None  # the client is not to blame for a correction that does not fit
@@ -170,17 +176,17 @@ class Pipeline:
     async def _attempt(self, route: Route, turn: Turn, contract: Contract, is_held: bool, is_retry: bool) -> Attempt:
         if llama := route.model.raw_path(turn):
             prompt, sent = await raw_prompt(llama, route.raw, turn)
-            return Generation(llama, route.raw, turn, prompt, sent, contract, self._settings)
-        outlook = Outlook(route.model, turn, await start_by_template(route.model, turn))
-        return Relay(route, turn, outlook, contract, self._settings, is_held, is_retry)
+            return RawAttempt(llama, route.raw, turn, prompt, sent, contract, self._settings)
+        expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
+        return RelayAttempt(route, turn, expected, contract, self._settings, is_held, is_retry)
 
 
-def _book(account: Account, service: Service, route: Route) -> None:
+def _book(context: RequestContext, service: Service, route: Route) -> None:
     model = route.model
-    account.served_name = service.name or model.name
-    account.model = service.name or (model.name if model.props or model.name in model.identity.names else "")
-    account.backend = route.backend.label
-    account.provider = "llama.cpp" if model.props else model.identity.kind.name.lower()
+    context.served_name = service.name or model.name
+    context.model = service.name or (model.name if model.props or model.name in model.identity.names else "")
+    context.backend = route.backend.label
+    context.provider = "llama.cpp" if model.props else model.identity.kind.name.lower()
 
 
 def _with_usage(event: Event, earlier: Usage) -> Event:

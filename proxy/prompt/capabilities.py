@@ -26,7 +26,7 @@ _SWITCHES: dict[str, tuple[Any, Any]] = {
 }
 
 
-class Habits:
+class TemplateCapabilities:
     """`text_part` is the dialect's. Each finding is used by the samples that follow it."""
 
     def __init__(self, template: ChatTemplate, text_part: Mapping[str, str] | None = None) -> None:

@@ -17,7 +17,7 @@ from proxy.core.reading import is_deeper_than
 from proxy.core.turn import Call, Json, Message, Role
 from proxy.dialects import Dialect
 from proxy.dialects.markup import fill
-from proxy.prompt.capabilities import Habits
+from proxy.prompt.capabilities import TemplateCapabilities
 from proxy.prompt.spelling import spell_calls, spell_result
 
 FILLER = "(no text)"
@@ -30,9 +30,9 @@ _decode_object = msgspec.json.Decoder(Json, float_hook=float).decode
 
 
 class History:
-    def __init__(self, messages: Sequence[Message], habits: Habits, dialect: Dialect) -> None:
+    def __init__(self, messages: Sequence[Message], capabilities: TemplateCapabilities, dialect: Dialect) -> None:
         self.repairs: list[Repair] = []
-        self._habits = habits
+        self._capabilities = capabilities
         self._dialect = dialect
         self._call_numbers = count()
         self._call_ids: set[str] = set()
@@ -45,30 +45,30 @@ class History:
 
     def _in_accepted_role(self, message: Message, is_late: bool) -> Message:
         """A role that the template would refuse or drop becomes user text."""
-        habits = self._habits
-        if message.role == "system" and not (habits.late_system if is_late else habits.system):
+        capabilities = self._capabilities
+        if message.role == "system" and not (capabilities.late_system if is_late else capabilities.system):
             return Message("user", message.content)
-        if message.role == "tool" and not habits.results:
+        if message.role == "tool" and not capabilities.results:
             return Message("user", spell_result(message.content))
         return message
 
     def _alternating(self, messages: Iterable[Message]) -> list[Message]:
         """Where the template insists, user and assistant take turns."""
-        habits = self._habits
+        capabilities = self._capabilities
         placed: list[Message] = []
-        speaker = "" if habits.answer_first else "assistant"  # of the last turn
+        speaker = "" if capabilities.answer_first else "assistant"  # of the last turn
         for message in messages:
-            if message.role == "assistant" and not (message.content or message.calls or habits.empty_answer):
+            if message.role == "assistant" and not (message.content or message.calls or capabilities.empty_answer):
                 self.repairs.append(Repair.HISTORY_ROLES)
                 message = replace(message, content=FILLER)
             last = placed[-1] if placed else Message("system")
-            is_turn = message.role in _OTHER and (habits.calls_are_turns or not message.calls)
+            is_turn = message.role in _OTHER and (capabilities.calls_are_turns or not message.calls)
             if is_turn and message.role == speaker:
                 is_first = len(placed) < 2 and last.role == "system"
-                if last.role == speaker and not (last.calls or habits.repeated_roles):
+                if last.role == speaker and not (last.calls or capabilities.repeated_roles):
                     self.repairs.append(Repair.HISTORY_ROLES)
                     message = _merged(placed.pop(), message)
-                elif is_first or not habits.calls_are_turns:
+                elif is_first or not capabilities.calls_are_turns:
                     self.repairs.append(Repair.HISTORY_ROLES)
                     placed.append(Message(_OTHER[message.role], FILLER))
             speaker = message.role if is_turn else speaker
@@ -94,22 +94,22 @@ class History:
 
     def _exchange(self, message: Message, after: list[Message]) -> Iterator[Message]:
         """One assistant message with calls, and their results in the order of the calls: many templates show no ids."""
-        habits = self._habits
+        capabilities = self._capabilities
         pairs = []
         for call, result in zip(message.calls, self._take_results(message.calls, after), strict=True):
             mended = self._mended(call)
             pairs.append((mended, [replace(result, call_id=mended.id, name=call.name)] if result else []))
 
-        if habits.calls and habits.content_apart and message.content:
+        if capabilities.calls and capabilities.content_apart and message.content:
             yield Message("assistant", message.content)
             message = replace(message, content="")
-        if habits.calls and not habits.parallel_calls:
+        if capabilities.calls and not capabilities.parallel_calls:
             for call, answers in pairs:
                 yield from (replace(message, calls=(call,)), *answers)
                 message = Message("assistant")
         else:
             calls = tuple(call for call, _ in pairs)
-            if not habits.calls and self._dialect.calls:
+            if not capabilities.calls and self._dialect.calls:
                 text = message.content + spell_calls(calls, self._dialect.calls)
                 yield replace(message, content=text.strip(), calls=())
             else:
@@ -121,20 +121,22 @@ class History:
         """Each call's result, removed from `among`. One with an id that no call has answers the first call left."""
         self._call_ids.update(call.id for call in calls)
 
-        def take(candidates: Iterable[int]) -> Message | None:
+        def pop_first(candidates: Iterable[int]) -> Message | None:
             index = next((index for index in candidates if among[index].role == "tool"), None)
             return None if index is None else among.pop(index)
 
-        results = [take(n for n, each in enumerate(among) if each.call_id == call.id) for call in calls]
+        results = [pop_first(n for n, each in enumerate(among) if each.call_id == call.id) for call in calls]
         for index, result in enumerate(results):
-            if not result and (stray := take(n for n, each in enumerate(among) if each.call_id not in self._call_ids)):
+            if not result and (
+                stray := pop_first(n for n, each in enumerate(among) if each.call_id not in self._call_ids)
+            ):
                 results[index] = stray
                 self.repairs.append(Repair.HISTORY_ID)
         return results
 
     def _lone(self, message: Message) -> Message:
         """A result that answers no call before it is user text, to a template that would refuse it."""
-        if message.role != "tool" or self._habits.lone_results or not self._habits.results:
+        if message.role != "tool" or self._capabilities.lone_results or not self._capabilities.results:
             return message
         self.repairs.append(Repair.HISTORY_ROLES)
         return Message("user", spell_result(message.content))
@@ -144,7 +146,7 @@ class History:
         call_id, number = call.id, next(self._call_numbers)
         if (syntax := self._dialect.calls) and syntax.history_id:
             call_id = fill(syntax.history_id, name=call.name, index=str(number))
-        elif not (call_id and (self._habits.any_id or _SHORT_ID.fullmatch(call_id))):
+        elif not (call_id and (self._capabilities.any_id or _SHORT_ID.fullmatch(call_id))):
             self.repairs.append(Repair.HISTORY_ID)
             call_id = f"c{number:08}"
         return Call(call_id, call.name, arguments)
@@ -152,23 +154,23 @@ class History:
     # The template's own terms
 
     def _for_template(self, message: Message) -> Json:
-        habits = self._habits
+        capabilities = self._capabilities
         content, reasoning = message.content, message.reasoning
-        if message.calls and reasoning and not habits.reasoning_beside_content:
+        if message.calls and reasoning and not capabilities.reasoning_beside_content:
             content, reasoning = "", _paragraphs(reasoning, content)
         fields: Json = {"role": message.role, "content": content}
-        fields |= habits.in_every_answer if message.role == "assistant" else {}
-        optional = {habits.reasoning_key: reasoning, "name": message.name, "tool_call_id": message.call_id}
+        fields |= capabilities.in_every_answer if message.role == "assistant" else {}
+        optional = {capabilities.reasoning_key: reasoning, "name": message.name, "tool_call_id": message.call_id}
         fields |= {key: value for key, value in optional.items() if value}
         if message.calls:
-            fields["content"] = content or habits.content_beside_calls
+            fields["content"] = content or capabilities.content_beside_calls
             fields["tool_calls"] = [self._call_for_template(call) for call in message.calls]
-        if reasoning and habits.reasoning_as_part and message.role == "assistant":
+        if reasoning and capabilities.reasoning_as_part and message.role == "assistant":
             fields["content"] = [{"type": "thinking", "thinking": reasoning}, {"type": "text", "text": content}]
         return fields
 
     def _call_for_template(self, call: Call) -> Json:
-        arguments = call.arguments if self._habits.text_arguments else json.loads(call.arguments)
+        arguments = call.arguments if self._capabilities.text_arguments else json.loads(call.arguments)
         return {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
 
 

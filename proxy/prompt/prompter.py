@@ -13,7 +13,7 @@ from proxy.core.errors import RequestError
 from proxy.core.events import Repair
 from proxy.core.turn import Json, Message, Thinking, Tool, Turn
 from proxy.dialects import Dialect, Start
-from proxy.prompt.capabilities import QUESTION, Habits
+from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 from proxy.prompt.closing import Closing
 from proxy.prompt.history import History
 from proxy.prompt.rehearsal import Rehearsal
@@ -37,7 +37,7 @@ class Prompter:
     """Renders for one template.
 
     `adds_bos` says that the backend's tokenizer puts BOS first by itself. `servers_prompt` is the backend's
-    own rendering of `habits.QUESTION`, which shows the defaults that it was launched with. The dialect
+    own rendering of `capabilities.QUESTION`, which shows the defaults that it was launched with. The dialect
     is one of `catalog`, unless the operator has named it.
     """
 
@@ -54,9 +54,9 @@ class Prompter:
         self.dialect = dialect or dialects.detect(template.source, catalog)
         self.doubt: str | None = None
         """Why a backend's own parser may do better with this template than ours."""
-        self._habits = Habits(template, self.dialect.text_part)
+        self._capabilities = TemplateCapabilities(template, self.dialect.text_part)
         reads_calls = bool(dialect) or self._settle_dialect(template.source, (catalog or dialects.shipped()).values())
-        self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._habits, self.dialect)
+        self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._capabilities, self.dialect)
         self._learn_reasoning(template.source, is_named=bool(dialect))
 
         # Where the model's own calls cannot be read, tools go into its system text, with the commonest call syntax.
@@ -65,22 +65,22 @@ class Prompter:
             hermes = dialects.shipped()["hermes"]
             changes = {"calls": hermes.calls, "siblings": hermes.siblings, "variants": ()}
             self._tool_dialect = msgspec.structs.replace(self.dialect, **changes)
-            if self._habits.tools or self._habits.calls:
-                self._habits.hide_tools()
+            if self._capabilities.tools or self._capabilities.calls:
+                self._capabilities.hide_tools()
 
     def _settle_dialect(self, source: str, others: Iterable[Dialect]) -> bool:
         """Keep the detected dialect, find one that reads the template, or doubt. Return whether calls are read."""
-        habits = self._habits
+        capabilities = self._capabilities
         try:
-            habits.prompt([QUESTION], None, {})
+            capabilities.prompt([QUESTION], None, {})
         except TemplateError as error:
             self.doubt = f"it cannot render a simple question: {error}"
             return True
         reading_calls = None
         for dialect in (self.dialect, *sorted(others, key=lambda each: each.detect.rank)):
-            rehearsal = Rehearsal(habits, dialect, source)
+            rehearsal = Rehearsal(capabilities, dialect, source)
             # Calls that are never rendered are evidence for no dialect but the detected one.
-            if (habits.calls or dialect is self.dialect or not dialect.has_calls) and rehearsal.reads_calls():
+            if (capabilities.calls or dialect is self.dialect or not dialect.has_calls) and rehearsal.reads_calls():
                 if rehearsal.reads_answers():
                     self.dialect = dialect
                     return True
@@ -91,11 +91,13 @@ class Prompter:
 
     def _learn_reasoning(self, source: str, is_named: bool) -> None:
         """A shipped dialect also covers models that do not reason, so the template decides. An operator is believed."""
-        habits, dialect = self._habits, self.dialect
-        _, reply = Rehearsal(habits, dialect, source).written(Message("assistant", "sample_answer", "sample_thought"))
-        without = habits.render([QUESTION], None, variables_for(Thinking(False), habits, dialect))
+        capabilities, dialect = self._capabilities, self.dialect
+        _, reply = Rehearsal(capabilities, dialect, source).written(
+            Message("assistant", "sample_answer", "sample_thought")
+        )
+        without = capabilities.render([QUESTION], None, variables_for(Thinking(False), capabilities, dialect))
         self._closing = Closing.learned(dialect, reply, without)
-        region, known = dialect.reasoning, source + habits.render([QUESTION]) + reply
+        region, known = dialect.reasoning, source + capabilities.render([QUESTION]) + reply
         is_operators = is_named or dialect is not dialects.shipped().get(dialect.name)
         self._may_reason = is_operators or not region or any(word in known for word in region.close.words)
 
@@ -104,23 +106,23 @@ class Prompter:
 
     @property
     def takes_late_system(self) -> bool:
-        return self._habits.late_system
+        return self._capabilities.late_system
 
     def variables(self, turn: Turn) -> Json:
         """Those that the turn sets, under this template's names."""
-        return {**variables_for(turn.thinking, self._habits, self.dialect), **turn.template_variables}
+        return {**variables_for(turn.thinking, self._capabilities, self.dialect), **turn.template_variables}
 
     def prompt(self, turn: Turn) -> Prompt:
         messages, last = turn.messages, turn.messages[-1]
         if is_begun := len(messages) > 1 and last.role == "assistant" and not last.calls:
             messages = messages[:-1]
         tools = [for_template(tool) for tool in turn.shown_tools]
-        if describes_tools := bool(tools) and not self._habits.tools:
+        if describes_tools := bool(tools) and not self._capabilities.tools:
             description = Message("system", describe_tools_in(tools, self._tool_dialect))
             leading = len(list(takewhile(lambda message: message.role == "system", messages)))
             messages, tools = (*messages[:leading], description, *messages[leading:]), []
 
-        history = History(messages, self._habits, self._tool_dialect)
+        history = History(messages, self._capabilities, self._tool_dialect)
         variables = {**self._defaults, **self.variables(turn)}
         try:
             text = self._render(history.messages, tools, variables)
@@ -148,12 +150,12 @@ class Prompter:
     def _render(self, messages: list[Json], tools: list[Json], variables: Json) -> str:
         """A template that walks schemas can trip over one. That tool's schema is then shown in its description."""
         try:
-            return self._habits.prompt(messages, tools, variables)
+            return self._capabilities.prompt(messages, tools, variables)
         except TemplateError:
-            mended = [tool if self._habits.render([QUESTION], [tool]) else _in_words(tool) for tool in tools]
+            mended = [tool if self._capabilities.render([QUESTION], [tool]) else _in_words(tool) for tool in tools]
             if mended == tools:
                 raise
-            return self._habits.prompt(messages, mended, variables)
+            return self._capabilities.prompt(messages, mended, variables)
 
 
 def _in_words(tool: Json) -> Json:

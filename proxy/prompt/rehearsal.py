@@ -10,7 +10,7 @@ from proxy.core.turn import Call, Message, Thinking, Tool
 from proxy.dialects import Dialect, Start
 from proxy.dialects.markup import tokens_in
 from proxy.parse import Parser
-from proxy.prompt.capabilities import QUESTION, Habits
+from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 from proxy.prompt.history import History
 from proxy.prompt.spelling import for_template
 from proxy.prompt.thinking import variables_for
@@ -30,20 +30,20 @@ _CALL_MARKUP = re.compile(r"<[^\s<>]*(?i:(?:tool|function)\W?_?call)[^\s<>]*>|\[
 
 
 class Rehearsal:
-    def __init__(self, habits: Habits, dialect: Dialect, source: str) -> None:
-        self._habits = habits
+    def __init__(self, capabilities: TemplateCapabilities, dialect: Dialect, source: str) -> None:
+        self._capabilities = capabilities
         self._dialect = dialect
         self._source = source
-        self._variables = variables_for(Thinking(True), habits, dialect)
+        self._variables = variables_for(Thinking(True), capabilities, dialect)
 
     def written(self, reply: Message) -> tuple[Start, str]:
         """`reply` as the model would write it, and where it starts. The template's next turn may follow it."""
         question = Message("user", QUESTION["content"])
         listed = [for_template(Tool(call.name, "d")) for call in reply.calls[:1]]
         results = (Message("tool", "sample_result", call_id=call.id) for call in reply.calls)
-        history = History([question, reply, *results], self._habits, self._dialect).messages
+        history = History([question, reply, *results], self._capabilities, self._dialect).messages
         prompt, whole = (
-            self._habits.render(messages, listed, self._variables).rpartition(question.content)[2]
+            self._capabilities.render(messages, listed, self._variables).rpartition(question.content)[2]
             for messages in (history[:1], history)
         )
         shared = commonprefix([prompt, whole])
@@ -54,10 +54,10 @@ class Rehearsal:
         return self._dialect.start_after(shared), whole[len(shared) :].partition("sample_result")[0]
 
     def reads_calls(self) -> bool:
-        habits, dialect = self._habits, self._dialect
-        if not habits.calls:
-            return dialect.has_calls or not (habits.tools or _CALL_MARKUP.search(self._source))
-        calls = _CALLS if habits.parallel_calls else _CALLS[:1]
+        capabilities, dialect = self._capabilities, self._dialect
+        if not capabilities.calls:
+            return dialect.has_calls or not (capabilities.tools or _CALL_MARKUP.search(self._source))
+        calls = _CALLS if capabilities.parallel_calls else _CALLS[:1]
         events = self._parsed(*self.written(Message("assistant", reasoning="sample_thought", calls=calls)))
         ends = [index for index, event in enumerate(events) if event == CallEnded()]
         events = events[: ends[-1]] if ends else []
@@ -70,7 +70,7 @@ class Rehearsal:
 
     def reads_answers(self) -> bool:
         """With their reasoning. Where past reasoning is not shown, the template's markup must be the dialect's."""
-        dialect, prompt = self._dialect, self._habits.render([QUESTION], None, self._variables)
+        dialect, prompt = self._dialect, self._capabilities.render([QUESTION], None, self._variables)
         start, text = self.written(Message("assistant", "sample_answer", "sample_thought"))
         thought = "sample_thought" if "sample_thought" in text else ""
         if not thought and not dialect.channels and _REASONING_MARKUP.search(known := self._source + prompt):

@@ -7,20 +7,20 @@ from typing import Any
 from proxy.core.turn import Json, Thinking
 from proxy.dialects import Dialect
 from proxy.dialects.markup import squeezed
-from proxy.prompt.capabilities import QUESTION, Habits
+from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 
 
-def variables_for(thinking: Thinking, habits: Habits, dialect: Dialect) -> Json:
+def variables_for(thinking: Thinking, capabilities: TemplateCapabilities, dialect: Dialect) -> Json:
     variables: Json = {}
     if thinking.enabled is not None:
-        variables = {name: on if thinking.enabled else off for name, (on, off) in habits.switches.items()}
+        variables = {name: on if thinking.enabled else off for name, (on, off) in capabilities.switches.items()}
     asked = "none" if thinking.enabled is False else thinking.effort or (thinking.enabled and dialect.efforts.get("on"))
     if asked and ((effort := dialect.efforts.get(asked, asked)) != "none" or dialect.efforts.get("none") == "none"):
         variables[dialect.effort_variable] = effort
     return variables
 
 
-def launch_defaults(servers_prompt: str, habits: Habits, dialect: Dialect) -> Mapping[str, Any]:
+def launch_defaults(servers_prompt: str, capabilities: TemplateCapabilities, dialect: Dialect) -> Mapping[str, Any]:
     """The variables that best explain the prompt that a server rendered for `QUESTION`.
 
     Only the nearest match can be asked for: the server drops BOS, may have another date, and old builds
@@ -30,7 +30,7 @@ def launch_defaults(servers_prompt: str, habits: Habits, dialect: Dialect) -> Ma
         return {}
 
     def likeness(variables: Json) -> int:
-        ours, theirs = squeezed(habits.render([QUESTION], None, variables)), squeezed(servers_prompt)
+        ours, theirs = squeezed(capabilities.render([QUESTION], None, variables)), squeezed(servers_prompt)
         return len(commonprefix([ours, theirs])) + len(commonprefix([ours[::-1], theirs[::-1]]))
 
     asked = [
@@ -39,4 +39,4 @@ def launch_defaults(servers_prompt: str, habits: Habits, dialect: Dialect) -> Ma
         Thinking(True),
         *(Thinking(True, level) for level in ("low", "medium", "high")),
     ]
-    return max((variables_for(thinking, habits, dialect) for thinking in asked), key=likeness)
+    return max((variables_for(thinking, capabilities, dialect) for thinking in asked), key=likeness)

@@ -1,8 +1,9 @@
 """Requests that needed a repair or failed, as files.
 
-`take.py` follows a request and `recorder.py` stores it. `replay.py` is the command that reads it.
+`capture.py` follows a request, `recorder.py` stores it, and `format.py` is the file.
 """
 
-from proxy.recording.capture import Take
+from proxy.recording.capture import Capture
+from proxy.recording.recorder import FileRecorder, Recorder
 
-__all__ = ["Take"]
+__all__ = ["Capture", "FileRecorder", "Recorder"]

@@ -11,27 +11,27 @@ from proxy.backends import Kind, Model, Route
 from proxy.backends.discovery import Props
 from proxy.core.events import Batches, CallArguments, CallStarted, Content, Event, Finished, Outlet, Reasoning
 from proxy.core.turn import Json
-from proxy.recording.format import Backend, Call, Choice, Exchange, Lesson, as_text
+from proxy.recording.format import Choice, Exchange, Lesson, RecordedBackend, RecordedCall, as_text
 from proxy.routing import Service
 from proxy.settings import ModelEntry
-from proxy.transport.server import Heard
+from proxy.transport.server import ResponseCopy
 
 _KINDS = {Kind.LOCALAI: "LocalAI", Kind.LLAMA_CPP_PYTHON: "llama-cpp-python"}
 
 
-class Take:
+class Capture:
     """`room` is how many of the backend's bytes are kept."""
 
     def __init__(self, path: str, body: bytes, room: int) -> None:
         self.path = path
         self.body = body
-        self.backend: Backend | None = None
+        self.backend: RecordedBackend | None = None
         self.own_settings: Json = {}
         """Those of the model that was asked."""
         self.defaults: Json = {}
         self._room = room
         self._model: Model | None = None
-        self._heard: list[tuple[Exchange, bytearray, Heard]] = []
+        self._copies: list[tuple[Exchange, bytearray, ResponseCopy]] = []
         self._events: dict[int, list[Event]] = {}
 
     @property
@@ -40,17 +40,17 @@ class Take:
 
     def follow(self, route: Route, service: Service) -> Route:
         """The same route, listened to. What another replica said before is forgotten."""
-        self._model, self._heard, self.backend = route.model, [], _described(route.model)
-        own = service.advice.settings
+        self._model, self._copies, self.backend = route.model, [], _described(route.model)
+        own = service.config.settings
         self.own_settings = msgspec.structs.asdict(own)
         self.own_settings |= {} if route.model.has_chat_route else {"relay": "never"}
         if isinstance(own, ModelEntry):
             self.defaults = own.defaults | own.aliases.get(service.name, {})
-        raw, chat = (replace(line, listener=self._listen) for line in (route.raw, route.chat))
+        raw, chat = (replace(client, listener=self._listen) for client in (route.raw, route.chat))
         return replace(route, raw=raw, chat=chat)
 
-    def _listen(self, path: str, sent: Json, status: int) -> Heard:
-        if self._model and not self._heard:  # a probe may have taught us more by now
+    def _listen(self, path: str, sent: Json, status: int) -> ResponseCopy:
+        if self._model and not self._copies:  # a probe may have taught us more by now
             self.backend = _described(self._model)
         body = bytearray()
 
@@ -58,8 +58,8 @@ class Take:
             self._room -= len(data)
             body.extend(b"" if self.is_partial else data)
 
-        self._heard.append((Exchange(path, status, [], sent=sent), body, heard := Heard(add)))  # type: ignore[arg-type]
-        return heard
+        self._copies.append((Exchange(path, status, [], sent=sent), body, copy := ResponseCopy(add)))  # type: ignore[arg-type]
+        return copy
 
     async def watch(self, run: Callable[[Outlet | None], Batches], streamed: bool, outlet: Outlet | None) -> Batches:
         """Runs an answer, and notes what the client gets. A whole reply reaches it only if all of it does."""
@@ -77,8 +77,8 @@ class Take:
 
     def exchanges(self) -> list[Exchange]:
         return [
-            msgspec.structs.replace(exchange, received=as_text(body).split("\n"), is_broken=heard.is_broken)
-            for exchange, body, heard in self._heard
+            msgspec.structs.replace(exchange, received=as_text(body).split("\n"), is_broken=copy.is_broken)
+            for exchange, body, copy in self._copies
         ]
 
     def choices(self) -> list[Choice]:
@@ -97,14 +97,14 @@ def _folded(events: Iterable[Event]) -> Choice:
             choice.content += text
         elif kind is CallArguments:
             choice.tool_calls[-1].arguments += text
-        choice.tool_calls += (Call(event.name) for event in run if isinstance(event, CallStarted))
+        choice.tool_calls += (RecordedCall(event.name) for event in run if isinstance(event, CallStarted))
         choice.finish_reason = run[0].reason if isinstance(run[0], Finished) else choice.finish_reason
     return choice
 
 
-def _described(model: Model) -> Backend:
+def _described(model: Model) -> RecordedBackend:
     props, memory = model.props or Props(), model.memory
-    return Backend(
+    return RecordedBackend(
         kind="llama-server" if model.props else _KINDS.get(model.identity.kind, "other"),  # type: ignore[arg-type]
         model=model.name,
         version=model.identity.version,
@@ -113,20 +113,20 @@ def _described(model: Model) -> Backend:
         bos_token=props.bos_token,
         eos_token=props.eos_token,
         own_prompt=model.templates.servers_prompt if model.templates else "",
-        configured_template=model.advice.template,
+        configured_template=model.config.template,
         splits_reasoning=memory.splits,
         refuses_late_system=memory.refuses_late_system,
         lessons=[
             Lesson(
                 thinking,
                 tools,
-                traits.doubles,
-                traits.has_slot,
-                traits.start.name.lower() if traits.start else None,  # type: ignore[arg-type]
-                traits.dialect.name if traits.dialect else None,
-                traits.leaks,
-                traits.mislabels,
+                findings.doubles,
+                findings.has_slot,
+                findings.start.name.lower() if findings.start else None,  # type: ignore[arg-type]
+                findings.dialect.name if findings.dialect else None,
+                findings.leaks,
+                findings.mislabels,
             )
-            for (thinking, tools), traits in memory.by_way.items()
+            for (thinking, tools), findings in memory.by_way.items()
         ],
     )

@@ -24,7 +24,7 @@ class _Part(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     pass
 
 
-class Call(_Part):
+class RecordedCall(_Part):
     name: str
     arguments: str = ""
 
@@ -32,7 +32,7 @@ class Call(_Part):
 class Choice(_Part):
     reasoning: str = ""
     content: str = ""
-    tool_calls: list[Call] = []
+    tool_calls: list[RecordedCall] = []
     finish_reason: str = ""
 
 
@@ -71,7 +71,7 @@ class Exchange(_Part):
 
 
 class Lesson(_Part):
-    """What earlier answers had shown of a relayed model, for one way of asking it: see `backends.memory.Traits`."""
+    """What earlier answers had shown of a relayed model, for one way of asking it: see `backends.memory.Findings`."""
 
     thinking: bool | None = None
     tools: bool = False
@@ -83,7 +83,7 @@ class Lesson(_Part):
     mislabels: bool = False
 
 
-class Backend(_Part):
+class RecordedBackend(_Part):
     kind: Literal["llama-server", "LocalAI", "llama-cpp-python", "other"]
     model: str
     version: str = ""
@@ -120,7 +120,7 @@ class Recording(_Part, kw_only=True):
     settings: Json = {}
     defaults: Json = {}
     """The request fields that the settings give this model."""
-    backend: Backend | None = None
+    backend: RecordedBackend | None = None
 
     def __post_init__(self) -> None:
         if unknown := sorted(self.settings.keys() - SETTINGS):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
@@ -15,8 +16,8 @@ from proxy import __version__
 from proxy.core.errors import SetupError
 from proxy.core.reading import DEEPEST_BODY, is_deeper_than
 from proxy.core.turn import Json
-from proxy.pipeline.context import Account
-from proxy.recording.capture import Take
+from proxy.pipeline.context import RequestContext
+from proxy.recording.capture import Capture
 from proxy.recording.format import SETTINGS, VERSION, Failure, Outcome, Recording, as_text, encoded
 from proxy.settings import Settings
 from proxy.telemetry import metrics
@@ -29,7 +30,20 @@ _UNTELLING = (401, 403, 429)  # these say nothing about a request but who sent i
 _OURS = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[\w.-]+\.json(\.part)?")
 
 
-class Recorder:
+class Recorder(Protocol):
+    """What is told of each request that asks a model for an answer."""
+
+    def begin(self, path: str, body: bytes) -> Capture:
+        """Return the capture that is to follow a request."""
+
+    def end(self, context: RequestContext, capture: Capture) -> None:
+        """Take note that the request has ended, in whatever way."""
+
+    def close(self) -> None:
+        """Finish what is still being written."""
+
+
+class FileRecorder:
     """Writes in a thread of its own, and never fails a request."""
 
     def __init__(self, settings: Settings) -> None:
@@ -48,23 +62,23 @@ class Recorder:
     def close(self) -> None:
         self._writer.shutdown()
 
-    def begin(self, path: str, body: bytes) -> Take:
-        return Take(path, body, self._settings.record_max_bytes // 4)
+    def begin(self, path: str, body: bytes) -> Capture:
+        return Capture(path, body, self._settings.record_max_bytes // 4)
 
-    def end(self, account: Account) -> None:
-        has_failed = account.error and account.error.status not in _UNTELLING
-        if not (has_failed or account.repairs or account.rejections):
+    def end(self, context: RequestContext, capture: Capture) -> None:
+        has_failed = context.error and context.error.status not in _UNTELLING
+        if not (has_failed or context.repairs or context.rejections):
             return
         if not self._places.acquire(blocking=False):
             metrics.recordings["dropped"].inc()
             return
         now = datetime.now(UTC)
-        name = account.recording = f"{now:%Y%m%dT%H%M%S.%f}Z-{account.id.replace(':', '-')}.json"
-        self._writer.submit(self._store, name, account, now)
+        name = context.recording = f"{now:%Y%m%dT%H%M%S.%f}Z-{context.id.replace(':', '-')}.json"
+        self._writer.submit(self._store, name, context, capture, now)
 
-    def _store(self, name: str, account: Account, time: datetime) -> None:
+    def _store(self, name: str, context: RequestContext, capture: Capture, time: datetime) -> None:
         try:
-            data = encoded(recording_of(account, self._settings, time))
+            data = encoded(recording_of(context, capture, self._settings, time))
             if len(data) > (limit := self._settings.record_max_bytes):
                 raise ValueError(f"it has {len(data)} bytes, and record_max_bytes allows {limit}")
             self._make_room(len(data))
@@ -96,27 +110,26 @@ class Recorder:
             part.unlink(missing_ok=True)
 
 
-def recording_of(account: Account, settings: Settings, time: datetime) -> Recording:
+def recording_of(context: RequestContext, capture: Capture, settings: Settings, time: datetime) -> Recording:
     """It has no header, key or address."""
-    take, error = account.take, account.error
-    assert take
-    chosen = msgspec.structs.asdict(settings) | take.own_settings
+    error = context.error
+    chosen = msgspec.structs.asdict(settings) | capture.own_settings
     return Recording(
         truestream_recording=VERSION,
         gateway=__version__,
         time=time.isoformat(timespec="seconds"),
-        id=account.id,
-        got=Outcome(take.choices(), Failure(error.status, error.code, str(error)) if error else None),
-        repairs={kind.value: times for kind, times in account.repairs.items()},
-        rejections=account.rejections,
-        was_abandoned=account.was_abandoned,
-        is_partial=take.is_partial,
-        path=take.path,
-        request=_readable(take.body),
-        exchanges=take.exchanges(),
+        id=context.id,
+        got=Outcome(capture.choices(), Failure(error.status, error.code, str(error)) if error else None),
+        repairs={kind.value: times for kind, times in context.repairs.items()},
+        rejections=context.rejections,
+        was_abandoned=context.was_abandoned,
+        is_partial=capture.is_partial,
+        path=capture.path,
+        request=_readable(capture.body),
+        exchanges=capture.exchanges(),
         settings={name: chosen[name] for name in SETTINGS},
-        defaults=take.defaults,
-        backend=take.backend,
+        defaults=capture.defaults,
+        backend=capture.backend,
     )
 
 

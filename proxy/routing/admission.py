@@ -14,26 +14,26 @@ _SLOW = 0.2
 
 
 @dataclass(frozen=True, slots=True)
-class Gate:
+class Capacity:
     key: Hashable
-    capacity: int
+    size: int
 
 
-class Seat:
-    def __init__(self, admission: "Admission", gate: Gate) -> None:
-        self.gate = gate
+class Permit:
+    def __init__(self, admission: "Admission", capacity: Capacity) -> None:
+        self.capacity = capacity
         self._admission: Admission | None = admission
 
-    def leave(self) -> None:
+    def release(self) -> None:
         """It may be called again."""
         admission, self._admission = self._admission, None
         if admission:
-            admission.free(self.gate)
+            admission.free(self.capacity)
 
     @contextmanager
-    def left_if_slow(self) -> Iterator[None]:
+    def released_if_slow(self) -> Iterator[None]:
         """Around the gateway's own work, such as on a hard schema, for which no backend should stand idle."""
-        timer = asyncio.get_running_loop().call_later(_SLOW, self.leave)
+        timer = asyncio.get_running_loop().call_later(_SLOW, self.release)
         try:
             yield
         finally:
@@ -46,7 +46,7 @@ class Admission:
     def __init__(self, queue_size: int) -> None:
         self._queue_size = queue_size
         self._taken: Counter[Hashable] = Counter()
-        self._queue: dict[asyncio.Future[Seat], Sequence[Gate]] = {}
+        self._queue: dict[asyncio.Future[Permit], Sequence[Capacity]] = {}
 
     @property
     def queued(self) -> int:
@@ -57,34 +57,34 @@ class Admission:
             message = f"the queue is full: {self._queue_size} requests may wait"
             raise BusyError(message, code="queue_full", retry_after=_RETRY_AFTER)
 
-    def take(self, gate: Gate) -> Seat | None:
-        if self._taken[gate.key] >= gate.capacity:
+    def try_acquire(self, capacity: Capacity) -> Permit | None:
+        if self._taken[capacity.key] >= capacity.size:
             return None
-        self._taken[gate.key] += 1
-        return Seat(self, gate)
+        self._taken[capacity.key] += 1
+        return Permit(self, capacity)
 
-    async def wait(self, gates: Sequence[Gate]) -> Seat:
+    async def wait(self, capacities: Sequence[Capacity]) -> Permit:
         """For a seat behind any of `gates`."""
-        if seat := next(filter(None, map(self.take, gates)), None):
-            return seat
+        if permit := next(filter(None, map(self.try_acquire, capacities)), None):
+            return permit
         self.refuse_beyond(self.queued)
-        waiter: asyncio.Future[Seat] = asyncio.get_running_loop().create_future()
-        self._queue[waiter] = gates
+        waiter: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
+        self._queue[waiter] = capacities
         try:
             return await waiter
         except asyncio.CancelledError:
             if not waiter.cancelled():  # the seat came just as the client left
-                waiter.result().leave()
+                waiter.result().release()
             raise
         finally:
             self._queue.pop(waiter, None)
 
-    def free(self, gate: Gate) -> None:
-        for waiter, gates in self._queue.items():
-            if not waiter.done() and (own := next((each for each in gates if each.key == gate.key), None)):
+    def free(self, capacity: Capacity) -> None:
+        for waiter, capacities in self._queue.items():
+            if not waiter.done() and (own := next((each for each in capacities if each.key == capacity.key), None)):
                 del self._queue[waiter]
-                waiter.set_result(Seat(self, own))
+                waiter.set_result(Permit(self, own))
                 return
-        self._taken[gate.key] -= 1
-        if not self._taken[gate.key]:
-            del self._taken[gate.key]
+        self._taken[capacity.key] -= 1
+        if not self._taken[capacity.key]:
+            del self._taken[capacity.key]

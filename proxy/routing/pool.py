@@ -13,7 +13,7 @@ from proxy.backends.backend import Backend, Route
 from proxy.backends.discovery import Kind
 from proxy.core.errors import BackendError, BackendUnavailableError, GatewayError
 from proxy.core.turn import Json, Turn
-from proxy.routing.admission import UNKNOWN_SLOTS, Admission, Gate, Seat
+from proxy.routing.admission import UNKNOWN_SLOTS, Admission, Capacity, Permit
 from proxy.routing.services import Service, Services
 from proxy.settings import Settings
 
@@ -27,42 +27,42 @@ class Pool:
         self.services = services
         self.admission = Admission(settings.queue_size)
         self._max_in_flight = settings.max_in_flight
-        self._unseated = 0
+        self._unadmitted = 0
 
     async def close(self) -> None:
         for backend in self.services.backends:
             await backend.server.close()
 
-    async def seat(
-        self, service: Service, name: str, replicas: Collection[Backend], client: MultiMapping[str]
-    ) -> tuple[Route, Seat]:
+    async def admit(
+        self, service: Service, name: str, replicas: Collection[Backend], client_headers: MultiMapping[str]
+    ) -> tuple[Route, Permit]:
         """At the first of `replicas` that has room, or else at the first to get some."""
-        self.admission.refuse_beyond(self._unseated, UNKNOWN_SLOTS)  # they may all be waiting for discovery
-        self._unseated += 1
+        self.admission.refuse_beyond(self._unadmitted, UNKNOWN_SLOTS)  # they may all be waiting for discovery
+        self._unadmitted += 1
         try:
-            full: dict[Gate, Route] = {}
+            full: dict[Capacity, Route] = {}
             failure: BackendError | None = None
             for backend in sorted(replicas, key=lambda backend: not backend.is_up):
                 if full and not backend.is_up:
                     break
                 try:
-                    route = await backend.route(service.backend_model or name, service.advice, client)
+                    route = await backend.route(service.backend_model or name, service.config, client_headers)
                 except BackendError as error:
                     backend.blame(error)
                     failure = error
                     continue
                 # Behind a router, each model has slots of its own.
                 key = backend, route.model.props and route.model.name
-                gate = Gate(key, self._max_in_flight or route.model.slots or UNKNOWN_SLOTS)
-                if seat := self.admission.take(gate):
-                    return route, seat
-                full[gate] = route
+                capacity = Capacity(key, self._max_in_flight or route.model.slots or UNKNOWN_SLOTS)
+                if permit := self.admission.try_acquire(capacity):
+                    return route, permit
+                full[capacity] = route
             if failure and not full:
                 raise failure
-            seat = await self.admission.wait(list(full))
-            return full[seat.gate], seat
+            permit = await self.admission.wait(list(full))
+            return full[permit.capacity], permit
         finally:
-            self._unseated -= 1
+            self._unadmitted -= 1
 
     async def check_health(self) -> None:
         """Returns as soon as one backend is seen to be well. The others' models are no reason to take a gateway out."""
@@ -100,12 +100,12 @@ class Pool:
         """Ahead of the first request, where that loads or wakes no model and needs no client's key."""
         services = [self.services.other, *self.services.listed.values()]
         with suppress(GatewayError):
-            line = backend.server.line()
-            is_single = (await backend.identity(line)).kind is Kind.LLAMA_SERVER
-            if is_single and not (await line.look_up("/props", Json) or {}).get("is_sleeping"):
+            client = backend.server.client()
+            is_single = (await backend.identity(client)).kind is Kind.LLAMA_SERVER
+            if is_single and not (await client.look_up("/props", Json) or {}).get("is_sleeping"):
                 for service in services:
                     if service and backend in service.replicas:
-                        await backend.route("", service.advice, CIMultiDict())
+                        await backend.route("", service.config, CIMultiDict())
 
 
 def first_up(replicas: Iterable[Backend]) -> Backend:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from proxy import dialects
 from proxy.backends.backend import Backend
-from proxy.backends.config import Advice, read_advice
+from proxy.backends.config import ModelConfig, read_model_config
 from proxy.core.errors import NotFoundError, RequestError, SetupError
 from proxy.core.turn import Json, Turn
 from proxy.settings import ModelEntry, Settings
@@ -17,7 +17,7 @@ from proxy.transport.server import Server, fixed_address
 @dataclass(frozen=True, slots=True)
 class Service:
     replicas: tuple[Backend, ...]
-    advice: Advice
+    config: ModelConfig
     name: str = ""
     """As the settings list it. Empty for the one that takes all other names."""
     backend_model: str = ""
@@ -31,14 +31,14 @@ class Services:
         self._read_defaults = read_defaults
         self._by_address: dict[tuple[str, str | None], Backend] = {}
         catalog = dialects.catalog(Path(settings.dialect_dir).expanduser() if settings.dialect_dir else None)
-        advice = read_advice(settings, catalog)
+        config = read_model_config(settings, catalog)
         usual = self._backend(settings.backend, settings.backend_api_key) if settings.backend else engine
-        self.other = Service((usual,), advice) if usual else None
+        self.other = Service((usual,), config) if usual else None
         """Serves the names that are not listed."""
         self.listed: dict[str, Service] = {}
         for name, entry in settings.models.items():
             try:
-                self._list(name, entry, usual, read_advice(entry, catalog))
+                self._list(name, entry, usual, read_model_config(entry, catalog))
             except (SetupError, RequestError) as error:
                 raise SetupError(f"models.{name}: {error}") from None
         self.backends = [*filter(None, [engine]), *self._by_address.values()]
@@ -54,11 +54,11 @@ class Services:
             return service
         raise NotFoundError(f"model: expected one of {', '.join(self.listed)}", param="model", code="model_not_found")
 
-    def _list(self, name: str, entry: ModelEntry, usual: Backend | None, advice: Advice) -> None:
+    def _list(self, name: str, entry: ModelEntry, usual: Backend | None, config: ModelConfig) -> None:
         replicas = tuple(dict.fromkeys(self._backend(url, entry.backend_api_key) for url in entry.backends))
         if not (replicas := replicas or ((usual,) if usual else ())):
             raise SetupError("it has no backends, and neither backend nor model is set")
-        service = Service(replicas, advice, name, entry.backend_model or name, self._defaults(entry.defaults))
+        service = Service(replicas, config, name, entry.backend_model or name, self._defaults(entry.defaults))
         for alias, fields in [(name, {}), *entry.aliases.items()]:
             if alias in self.listed:
                 raise SetupError(f"the name {alias} is given twice")

@@ -10,7 +10,7 @@ from functools import partial
 from cachetools import LRUCache
 
 from proxy.offload import workers
-from proxy.schema.jobs import Compiled, SchemaError, Source, compile_all
+from proxy.schema.jobs import Compiled, SchemaError, SchemaSource, compile_all
 
 LONGEST = 5.0  # seconds of CPU time, to compile a schema or to validate by it
 
@@ -21,16 +21,16 @@ _TOO_SLOW = SchemaError("", f"it could not be compiled in {LONGEST:g} seconds")
 # Handing a job to a worker costs as much as compiling a small schema, so several go together.
 _MOST_TOGETHER, _LARGEST_TOGETHER, _LONGEST_TOGETHER = 16, 16 << 10, 1.0  # schemas, bytes and seconds
 
-_cache: LRUCache[Source, tuple[Result, int]] = LRUCache(16 << 20, getsizeof=lambda entry: entry[1])
-_compiling: dict[Source, asyncio.Task[dict[Source, Result]]] = {}
+_cache: LRUCache[SchemaSource, tuple[Result, int]] = LRUCache(16 << 20, getsizeof=lambda entry: entry[1])
+_compiling: dict[SchemaSource, asyncio.Task[dict[SchemaSource, Result]]] = {}
 
 
-async def compile_each(sources: Sequence[Source]) -> tuple[list[Result], set[Source]]:
+async def compile_each(sources: Sequence[SchemaSource]) -> tuple[list[Result], set[SchemaSource]]:
     """Return the results, and the sources that were compiled for this request.
 
     One batch is compiled after the other, so that a request with many schemas takes turns with the other requests.
     """
-    known, new, overruns = _cached(sources), set[Source](), 0
+    known, new, overruns = _cached(sources), set[SchemaSource](), 0
     for batch in _batches(source for source in dict.fromkeys(sources) if source not in known):
         known |= _cached(batch)
         if ours := [source for source in batch if source not in known and source not in _compiling]:
@@ -43,12 +43,12 @@ async def compile_each(sources: Sequence[Source]) -> tuple[list[Result], set[Sou
     return [known.get(source, _TOO_SLOW) for source in sources], new
 
 
-def _cached(sources: Iterable[Source]) -> dict[Source, Result]:
+def _cached(sources: Iterable[SchemaSource]) -> dict[SchemaSource, Result]:
     return {source: entry[0] for source in sources if (entry := _cache.get(source))}
 
 
-def _batches(sources: Iterable[Source]) -> Iterator[list[Source]]:
-    batch: list[Source] = []
+def _batches(sources: Iterable[SchemaSource]) -> Iterator[list[SchemaSource]]:
+    batch: list[SchemaSource] = []
     for source in sources:
         if len(batch) == _MOST_TOGETHER or sum(len(each.text) for each in (*batch, source)) > _LARGEST_TOGETHER:
             yield batch
@@ -57,7 +57,7 @@ def _batches(sources: Iterable[Source]) -> Iterator[list[Source]]:
     yield batch
 
 
-def _start(batch: list[Source]) -> None:
+def _start(batch: list[SchemaSource]) -> None:
     def forget(_: object) -> None:
         for source in batch:
             del _compiling[source]
@@ -67,13 +67,13 @@ def _start(batch: list[Source]) -> None:
     _compiling.update(dict.fromkeys(batch, task))
 
 
-async def _compile(batch: list[Source]) -> dict[Source, Result]:
+async def _compile(batch: list[SchemaSource]) -> dict[SchemaSource, Result]:
     """If they take too long together, they are tried one by one."""
     if len(batch) > 1:
         with suppress(workers.OverrunError):
             together = await workers.run(partial(compile_all, batch), _LONGEST_TOGETHER)
             return {source: _kept(source, result) for source, result in zip(batch, together, strict=True)}
-    results: dict[Source, Result] = {}
+    results: dict[SchemaSource, Result] = {}
     for source in batch:
         try:
             (result,) = await workers.run(partial(compile_all, [source]), LONGEST)
@@ -85,7 +85,7 @@ async def _compile(batch: list[Source]) -> dict[Source, Result]:
     return results
 
 
-def _kept(source: Source, result: Result) -> Result:
+def _kept(source: SchemaSource, result: Result) -> Result:
     written = 0
     if isinstance(result, Compiled):  # each result has brought its own copy of the shared rules
         result = replace(result, schema=source.text, shared=tuple(map(sys.intern, result.shared)))

@@ -14,7 +14,7 @@ from proxy.dialects import Dialect, Start
 from proxy.offload import pacing, workers
 from proxy.schema.cache import LONGEST, compile_each
 from proxy.schema.gbnf import PRIMITIVES
-from proxy.schema.jobs import Compiled, SchemaError, Source, validate
+from proxy.schema.jobs import Compiled, SchemaError, SchemaSource, validate
 from proxy.schema.turn_grammar import Wanted, turn_rules
 
 log = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ async def compiled_answer(turn: Turn, is_shown: bool) -> Compiled | None:
     """
     if not turn.answer:
         return None
-    source = Source(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict or not is_shown)
+    source = SchemaSource(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict or not is_shown)
     (result,), _ = await compile_each([source])
     return _usable(result, turn.answer.path) if turn.wants_json or isinstance(result, Compiled) else None
 
@@ -118,8 +118,10 @@ async def contract_for(turn: Turn, answer: Compiled | None, dialect: Dialect, al
         return Contract(turn, answer, {}, None, {})
     strictness = {tool.name: tool.strict or all_strict or turn.tool_choice.required for tool in offered}
     texts = await pacing.in_thread_if_slow(lambda: [msgspec.json.encode(tool.parameters) for tool in offered])
-    sources = [Source(text, True, strictness[tool.name], syntax) for tool, text in zip(offered, texts, strict=True)]
-    results, new = await compile_each([*sources, Source(b"{}", True, syntax=syntax)])
+    sources = [
+        SchemaSource(text, True, strictness[tool.name], syntax) for tool, text in zip(offered, texts, strict=True)
+    ]
+    results, new = await compile_each([*sources, SchemaSource(b"{}", True, syntax=syntax)])
 
     anything = _usable(results.pop(), "tools")
     tools: dict[str, Compiled | None] = {}

@@ -19,7 +19,7 @@ class SchemaError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
+class SchemaSource:
     text: bytes
     is_arguments: bool
     strict: bool = False
@@ -49,7 +49,7 @@ class Compiled:
         return not (has_other_keys or self.types.isdisjoint(types_of(value)))
 
 
-def compile_all(sources: list[Source]) -> list[Compiled | SchemaError]:
+def compile_all(sources: list[SchemaSource]) -> list[Compiled | SchemaError]:
     from proxy.schema.compiler import compile_schema
 
     return list(map(compile_schema, sources))

@@ -11,7 +11,7 @@ ReasoningFormat = Literal["reasoning_content", "reasoning", "inline", "none"]
 _Answer = Literal["auto", "yes", "no"]
 
 
-class Handling(msgspec.Struct, frozen=True, kw_only=True):
+class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The settings that one model can have for itself. Each description is the help text of the setting's flag."""
 
     relay: Annotated[
@@ -28,7 +28,7 @@ class Handling(msgspec.Struct, frozen=True, kw_only=True):
     probe: Annotated[bool, Meta(description="Ask LocalAI for a few tokens, to learn the two settings above.")] = True
 
 
-class ModelEntry(Handling, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ModelEntry(ModelSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """One entry of `models`."""
 
     backends: Annotated[tuple[str, ...], Meta(description="The URLs of its replicas.")] = ()
@@ -39,7 +39,7 @@ class ModelEntry(Handling, frozen=True, kw_only=True, forbid_unknown_fields=True
     aliases: Annotated[dict[str, dict[str, Any]], Meta(description="More names, each with more defaults.")] = {}
 
 
-class Settings(Handling, frozen=True, kw_only=True):
+class Settings(ModelSettings, frozen=True, kw_only=True):
     backend: Annotated[str | None, Meta(description="URL of a running server to stand in front of.")] = None
     backend_api_key: Annotated[str | None, Meta(description="Sent to the backend in place of a client's key.")] = None
     model: Annotated[

@@ -14,7 +14,7 @@ import msgspec
 from proxy.core.errors import SetupError
 from proxy.core.reading import explain
 from proxy.core.yaml_files import load_yaml
-from proxy.settings.definitions import Handling, ModelEntry, Settings
+from proxy.settings.definitions import ModelEntry, ModelSettings, Settings
 
 _HINTS = get_type_hints(Settings, include_extras=True)
 _ENTRY_HINTS = get_type_hints(ModelEntry, include_extras=True)
@@ -59,7 +59,7 @@ def load_settings(file: Path | None, environment: Mapping[str, str], flags: Mapp
         if "backend" in layer or "model" in layer:
             values |= {"backend": None, "model": None}
         values |= {name: _converted(name, value, _HINTS[name], source) for name, (source, value) in layer.items()}
-    for_all = {name: values[name] for name in (*Handling.__struct_fields__, "backend_api_key") if name in values}
+    for_all = {name: values[name] for name in (*ModelSettings.__struct_fields__, "backend_api_key") if name in values}
     models = {name: _entry(name, for_all | own, environment) for name, own in values.pop("models", {}).items()}
     return Settings(**values, models=models)
 

@@ -4,7 +4,7 @@ from prometheus_client import Counter, Gauge, Histogram, Info
 
 from proxy import __version__
 from proxy.core.events import Repair
-from proxy.pipeline.context import Account
+from proxy.pipeline.context import RequestContext
 
 OUTCOMES = (
     *("ok", "cancelled", "bad_request", "unauthorized", "overloaded"),
@@ -61,24 +61,24 @@ _queue_time = Histogram("truestream_queue_time_seconds", "Time until a backend h
 _models: set[str] = set()
 
 
-def record(account: Account, route: str, outcome: str) -> None:
+def record(context: RequestContext, route: str, outcome: str) -> None:
     requests[route, outcome].inc()
-    for kind, times in account.repairs.items():
+    for kind, times in context.repairs.items():
         repairs[kind].inc(times)
-    if account.queue_time is None:  # no model was asked
+    if context.queue_time is None:  # no model was asked
         return
-    _queue_time.observe(account.queue_time)
-    model, age, usage = _bounded(account.model), account.age, account.usage
-    labels = "chat", account.provider, model
+    _queue_time.observe(context.queue_time)
+    model, age, usage = _bounded(context.model), context.age, context.usage
+    labels = "chat", context.provider, model
     _duration.labels(*labels, "" if outcome == "ok" else outcome).observe(age)
     if usage:
         _prompt_tokens.labels(model).inc(max(usage.prompt, 0))
         _cached_tokens.labels(model).inc(max(usage.cached, 0))
         _generated_tokens.labels(model).inc(max(usage.completion, 0))
-    if outcome == "ok" and account.first_token is not None:
-        _first_token.labels(*labels).observe(account.first_token)
+    if outcome == "ok" and context.first_token is not None:
+        _first_token.labels(*labels).observe(context.first_token)
         if usage and usage.completion > 1:
-            _per_token.labels(*labels).observe((age - account.first_token) / (usage.completion - 1))
+            _per_token.labels(*labels).observe((age - context.first_token) / (usage.completion - 1))
 
 
 def _bounded(model: str) -> str:

@@ -1,7 +1,7 @@
 """A backend's stream, worked off in the connection's own callback.
 
-Waking a task for each token costs more than parsing it. So what arrives is decoded and given to `take` at once, and
-the task sleeps on until `take` has a result for it. Until it asks for the next, aiohttp buffers and pauses as usual.
+Waking a task for each token costs more than parsing it. So what arrives is decoded and given to `handle` at once, and
+the task sleeps on until `handle` has a result for it. Until it asks for the next, aiohttp buffers and pauses as usual.
 """
 
 import asyncio
@@ -39,13 +39,13 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         self,
         response: aiohttp.ClientResponse,
         decoder: Decoder[T],
-        take: Callable[[list[T]], R | None],
+        handle: Callable[[list[T]], R | None],
         copy: Callable[[bytes], None] | None,
     ) -> None:
         """`copy` is given the body's bytes too."""
         self._content = response.content
         self._decoder = decoder
-        self._take = take
+        self._handle = handle
         self._copy = copy
         self._waiter: asyncio.Future[R | None] | None = None
         self._is_between_chunks = False
@@ -54,7 +54,7 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         """None where a short body has ended already."""
 
     async def results(self, lingers: bool) -> AsyncGenerator[R]:
-        """Those of `take` that are not None. Raises the decoder's failure after them.
+        """Those of `handle` that are not None. Raises the decoder's failure after them.
 
         If it `lingers`, it waits a moment for the body to end after its last event, so that the connection can be kept.
         """
@@ -93,7 +93,7 @@ class Feed(asyncio.Protocol, Generic[T, R]):
             await asyncio.sleep(0)
         is_cut_short = decoder.is_complete and isinstance(content.exception(), aiohttp.ClientPayloadError)
         if is_cut_short or content.at_eof():
-            return self._take(items) if (items := decoder.finish()) else None
+            return self._handle(items) if (items := decoder.finish()) else None
         data = content.read_nowait(_LARGEST_AT_ONCE)
         self._is_flooded = len(data) == _LARGEST_AT_ONCE
         if data:
@@ -104,7 +104,7 @@ class Feed(asyncio.Protocol, Generic[T, R]):
     def _work_off(self, data: bytes) -> R | None:
         if self._copy:
             self._copy(data)
-        return self._take(items) if (items := self._decoder.feed(data)) else None
+        return self._handle(items) if (items := self._decoder.feed(data)) else None
 
     def data_received(self, data: bytes) -> None:
         waiter, content = self._waiter, self._content

@@ -70,7 +70,7 @@ class Server:
         self.api_key = api_key
         self.streams = 0
         """The answers that are awaited."""
-        self.heard = 0.0
+        self.last_heard = 0.0
         """When one of them last brought something."""
         self.outages = 0
         self.reuse = Reuse()
@@ -90,19 +90,19 @@ class Server:
         await self._http.close()
         await self._kept_http.close()
 
-    def headers_for(self, client: MultiMapping[str], without: tuple[str, ...] = ()) -> CIMultiDict[str]:
+    def headers_for(self, client_headers: MultiMapping[str], without: tuple[str, ...] = ()) -> CIMultiDict[str]:
         if not self.api_key:
-            return end_to_end(client, (*without, "host", "expect"))
-        headers = end_to_end(client, (*without, *CREDENTIALS, "host", "expect"))
+            return end_to_end(client_headers, (*without, "host", "expect"))
+        headers = end_to_end(client_headers, (*without, *CREDENTIALS, "host", "expect"))
         headers["Authorization"] = f"Bearer {self.api_key}"
         return headers
 
-    def line(self, client: MultiMapping[str] | None = None) -> "Line":
-        headers = self.headers_for(client or CIMultiDict(), _NOT_FOR_OUR_REQUESTS)
+    def client(self, client_headers: MultiMapping[str] | None = None) -> "BackendClient":
+        headers = self.headers_for(client_headers or CIMultiDict(), _NOT_FOR_OUR_REQUESTS)
         if key := headers.get("X-Api-Key"):  # Anthropic's spelling, which only some chat routes know
             headers.setdefault("Authorization", f"Bearer {key}")
         headers.update({"Content-Type": "application/json", "Accept": "application/json, text/event-stream"})
-        return Line(self, headers)
+        return BackendClient(self, headers)
 
     async def url(self, target: str, patience: float = START_PATIENCE) -> URL:
         """`target` is an encoded path with its query. Its leading slash keeps it out of the URL's host."""
@@ -123,7 +123,7 @@ class Server:
         with self.blamed():
             async with await self._send(method, target, silence, patience, keeps, options) as response:
                 del options  # a long stream need not keep its request's body
-                with closing(Watchdog(response, silence, self.hear)):
+                with closing(Watchdog(response, silence, self.note_life)):
                     yield response
 
     async def _send(
@@ -146,8 +146,8 @@ class Server:
                     raise
                 keeps = False  # the server may have closed a kept connection just as the request set out
 
-    def hear(self) -> None:
-        self.heard = time.monotonic()
+    def note_life(self) -> None:
+        self.last_heard = time.monotonic()
 
     @contextmanager
     def streaming(self, counts: bool = True) -> Iterator[None]:
@@ -174,19 +174,19 @@ class Server:
 
 
 @dataclass(slots=True)
-class Heard:
+class ResponseCopy:
     """What a listener keeps of one response."""
 
     add: Callable[[bytes], None]
     is_broken: bool = False
 
 
-Listener = Callable[[str, Any, int], Heard]
+Listener = Callable[[str, Any, int], ResponseCopy]
 """Is told the path, the body and the status of each request that makes a model write."""
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class BackendClient:
     """The gateway's own requests, made for one client. It lives no longer than that client's request."""
 
     server: Server
@@ -196,7 +196,7 @@ class Line:
     """Goes into each body, for a router."""
     listener: Listener | None = None
 
-    def to(self, prefix: str = "", model: str | None = None) -> "Line":
+    def to(self, prefix: str = "", model: str | None = None) -> "BackendClient":
         return replace(self, prefix=prefix, model=model)
 
     def open(
@@ -210,17 +210,17 @@ class Line:
         return self.server.request(method, target, silence, patience, keeps, data=data, headers=self.headers)
 
     async def stream(
-        self, path: str, body: Any, decoder: Decoder[T], take: Callable[[list[T]], R | None]
+        self, path: str, body: Any, decoder: Decoder[T], handle: Callable[[list[T]], R | None]
     ) -> AsyncGenerator[R]:
         """See `Feed`. Closing the result cancels generation."""
         server, keeps, began = self.server, self.server.reuse.ask(), time.monotonic()
         with server.streaming():
             async with self.open(path, body, server.silence, keeps=keeps) as response:
-                heard = self.listener(path, body, response.status) if self.listener else None
+                copy = self.listener(path, body, response.status) if self.listener else None
                 del body
-                await self.check(response, heard)
-                server.hear()
-                feed = Feed(response, decoder, take, heard.add if heard else None)
+                await self.check(response, copy)
+                server.note_life()
+                feed = Feed(response, decoder, handle, copy.add if copy else None)
                 if keeps and feed.transport:
                     response.content.on_eof(partial(server.reuse.note_end, feed.transport, began))
                 try:
@@ -228,8 +228,8 @@ class Line:
                         async for result in results:
                             yield result
                 finally:
-                    if heard:
-                        heard.is_broken = bool(response.content.exception())
+                    if copy:
+                        copy.is_broken = bool(response.content.exception())
 
     async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
         """None where the server has no such route, or one that answers in another shape."""
@@ -243,12 +243,12 @@ class Line:
             except (ValueError, RecursionError):
                 return None
 
-    async def check(self, response: aiohttp.ClientResponse, heard: Heard | None = None) -> None:
+    async def check(self, response: aiohttp.ClientResponse, copy: ResponseCopy | None = None) -> None:
         if response.status == 200:
             return
         body = await read_body(response)
-        if heard:
-            heard.add(body)
+        if copy:
+            copy.add(body)
         error = error_in_body(body, response.status, response.headers.get("Retry-After"))
         if isinstance(error, UnauthorizedError) and self.server.api_key:
             raise BackendError("the backend refuses the gateway's key: set backend_api_key to the right one")

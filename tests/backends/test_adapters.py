@@ -197,7 +197,7 @@ async def test_a_whole_answer_needs_no_probe(connect):
 )
 async def test_the_kind_of_server(connect, routes, kind):
     (backend,) = (await connect(routes)).pool.services.backends
-    assert (await backend.identity(backend.server.line())).kind == kind
+    assert (await backend.identity(backend.server.client())).kind == kind
 
 
 async def test_what_was_learned_is_dropped_when_the_model_changes(connect, monkeypatch):

@@ -11,7 +11,7 @@ from proxy.core.events import Content, Reasoning, Repaired
 from proxy.core.turn import Call, Message
 from proxy.dialects import shipped
 from proxy.prompt import ChatTemplate
-from proxy.prompt.capabilities import Habits
+from proxy.prompt.capabilities import TemplateCapabilities
 from proxy.prompt.rehearsal import Rehearsal
 from tests.support.chat import tool
 from tests.support.families import DIALECT_OF, source_of
@@ -108,7 +108,7 @@ def replies(draw, without):
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_a_reply_comes_back_from_the_templates_own_rendering(template):
     source, dialect = source_of(template), shipped()[DIALECT_OF[template]]
-    rehearsal = Rehearsal(Habits(ChatTemplate(source, "<s>", "</s>")), dialect, source)
+    rehearsal = Rehearsal(TemplateCapabilities(ChatTemplate(source, "<s>", "</s>")), dialect, source)
 
     @settings(max_examples=6)
     @given(st.data(), replies(left_out(template)))

@@ -16,7 +16,7 @@ from proxy.core.errors import RequestError
 from proxy.core.turn import Tool, Turn
 from proxy.offload import pacing, workers
 from proxy.schema import cache, check_sizes
-from proxy.schema.jobs import Compiled, Source
+from proxy.schema.jobs import Compiled, SchemaSource
 
 ENDLESS = partial(re.match, "(a+)+$", "a" * 99 + "!")
 
@@ -61,7 +61,7 @@ async def test_a_quick_job_overtakes_any_number_of_slow_ones_which_end_when_nobo
 async def test_a_schema_is_compiled_once_for_all_who_wait_even_if_the_first_leaves(monkeypatch):
     jobs, run = [], workers.run
     monkeypatch.setattr(workers, "run", lambda call, limit: jobs.append(call) or run(call, limit))
-    sources = [Source(b'{"title": "compiled once %d"}' % number, True) for number in range(40)]
+    sources = [SchemaSource(b'{"title": "compiled once %d"}' % number, True) for number in range(40)]
     first, *others = (asyncio.create_task(cache.compile_each(sources)) for _ in range(8))
     await asyncio.sleep(0)
     first.cancel()
@@ -77,7 +77,7 @@ async def test_a_schema_that_is_too_slow_to_compile_does_not_fail_those_beside_i
 
     monkeypatch.setattr(workers, "run", run)
     titles = [b"a", b"slow 1", b"b", b"slow 2", b"not tried"]
-    sources = [Source(b'{"title": "%b"}' % title, True) for title in titles]
+    sources = [SchemaSource(b'{"title": "%b"}' % title, True) for title in titles]
     for usable in ([True, False, True, False, False], [True, False, True, False, True]):
         results, _ = await cache.compile_each(sources)
         assert [isinstance(result, Compiled) for result in results] == usable

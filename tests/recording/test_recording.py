@@ -10,8 +10,8 @@ import pytest
 from proxy.commands.replay.display import described
 from proxy.commands.replay.rerun import obstacle_to, run_again
 from proxy.core.errors import SetupError
-from proxy.recording.format import Call, Choice, load
-from proxy.recording.recorder import Recorder
+from proxy.recording.format import Choice, RecordedCall, load
+from proxy.recording.recorder import FileRecorder
 from proxy.settings import Settings
 from tests.support import tools
 from tests.support.canned import CHAT, DONE, ROLE, Reply, chunk, frame, stream, whole
@@ -62,7 +62,7 @@ def test_a_repaired_answer_is_recorded_shown_and_made_a_test_case(model, engine,
     assert '[reasoning]\nAsk.\n[call to get]\n{"city": "Oslo"}\n[finish: tool_calls]' in got
     assert "Repairs: missing_closer\nRun again by truestream" in done.stdout
     assert "the same answer" in done.stdout
-    assert load(case).expect.choices == [Choice("Ask.", "", [Call("get", '{"city": "Oslo"}')], "tool_calls")]
+    assert load(case).expect.choices == [Choice("Ask.", "", [RecordedCall("get", '{"city": "Oslo"}')], "tool_calls")]
     assert (command("replay", case).returncode, command("replay", file, "--case", case).returncode) == (0, 2)
 
     fields = json.loads(case.read_text())
@@ -187,7 +187,7 @@ async def test_a_folder_that_has_gone_costs_the_recording_and_not_the_answer(rel
 def test_a_folder_that_cannot_be_made_stops_the_start(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(SetupError, match="record_dir"):
-        Recorder(Settings(record_dir=str(tmp_path / "file" / "below")))
+        FileRecorder(Settings(record_dir=str(tmp_path / "file" / "below")))
 
 
 REPORTED = sorted((Path(__file__).parents[1] / "cases").glob("reported/*.json"))

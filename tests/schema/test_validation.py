@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from proxy.schema.compiler import compile_schema
-from proxy.schema.jobs import Compiled, Source
+from proxy.schema.jobs import Compiled, SchemaSource
 from proxy.schema.validation import DRAFTS, fault_in
 from tests.support import tools
 
@@ -21,7 +21,7 @@ exactly = msgspec.json.Encoder(decimal_format="number").encode
 
 def compiled(schema):
     """A request's own numbers are read as floats."""
-    return compile_schema(Source(msgspec.json.encode(json.loads(exactly(schema))), is_arguments=False))
+    return compile_schema(SchemaSource(msgspec.json.encode(json.loads(exactly(schema))), is_arguments=False))
 
 
 def fault(schema, text):

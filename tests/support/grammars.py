@@ -38,11 +38,11 @@ def schema_format(schema, strict=False):
 def _byte_model():
     """Token n is the byte n."""
     tools.engine_flags("built-in")
-    from proxy.engine.builtin.llama import Llama
+    from proxy.engine.builtin.llama import LoadedModel
 
     with tempfile.TemporaryDirectory() as folder:
         write_model(Path(folder, "m.gguf"), "", ["a"])
-        return Llama(f"{folder}/m.gguf", False, 0, 64, 1, 64, "off")
+        return LoadedModel(f"{folder}/m.gguf", False, 0, 64, 1, 64, "off")
 
 
 def accepts(grammar, text):

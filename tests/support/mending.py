@@ -5,29 +5,29 @@ from functools import cache
 from msgspec.structs import replace
 
 from proxy import dialects
-from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.expectations import Expectations
 from proxy.attempts.relay.mender import Mender
 from proxy.backends.chat.delta import Delta
-from proxy.backends.config import read_advice
+from proxy.backends.config import read_model_config
 from proxy.backends.discovery import Identity, Kind
 from proxy.backends.memory import Memory
 from proxy.backends.model import Model
 from proxy.core.turn import Message, Turn
-from proxy.settings import Handling
+from proxy.settings import ModelSettings
 from tests.support.parsing import joined
 
 PLAIN, LOCALAI = Identity(Kind.PLAIN), Identity(Kind.LOCALAI, version="v4.1.3")
 
 
 @cache
-def advice(**settings):
-    return read_advice(Handling(**settings), dialects.shipped())
+def config(**settings):
+    return read_model_config(ModelSettings(**settings), dialects.shipped())
 
 
 def mender_for(identity, hold=8, settings=None, build=Mender, **fields):
-    model = Model("m", identity, advice(**settings or {}), None, None, None, True, Memory(splits=False))
+    model = Model("m", identity, config(**settings or {}), None, None, None, True, Memory(splits=False))
     turn = Turn((Message("user", "Hi"),), **fields)
-    return build(Outlook(model, turn), turn, False, hold)
+    return build(Expectations(model, turn), turn, False, hold)
 
 
 def steps(identity, deltas, finish="stop", **options):

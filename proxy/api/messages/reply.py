@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from proxy.api.blocks import TEXT, Block, Blocks, Step, encode, named_frame
+from proxy.api.blocks import TEXT, OutputBlock, OutputBlocks, Step, encode, named_frame
 from proxy.api.errors import anthropic_envelope
 from proxy.api.replies import new_id
 from proxy.core.errors import GatewayError
@@ -24,7 +24,7 @@ _DELTAS = {
 class MessagesReply:
     def __init__(self, reasoning_format: ReasoningFormat, model: str) -> None:
         self._head: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
-        self._blocks = Blocks(reasoning_format != "none")
+        self._blocks = OutputBlocks(reasoning_format != "none")
         self._begun = False
         self._template = b""
 
@@ -76,7 +76,7 @@ class MessagesReply:
         return {"stop_reason": reason, "stop_sequence": stop}, _usage(finished.usage)
 
 
-def _events(step: Step, block: Block) -> Iterator[Json]:
+def _events(step: Step, block: OutputBlock) -> Iterator[Json]:
     if step == "open":
         yield {"type": "content_block_start", "content_block": _content(block, "")}
     else:
@@ -88,7 +88,7 @@ def _events(step: Step, block: Block) -> Iterator[Json]:
         yield {"type": "content_block_stop"}
 
 
-def _content(block: Block, text: str) -> Json:
+def _content(block: OutputBlock, text: str) -> Json:
     if block.kind == "call":
         return {"type": "tool_use", "id": new_id("toolu_"), "name": block.name, "input": msgspec.Raw(text or "{}")}
     if block.kind == "reasoning":

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-from proxy.api.blocks import NUMBER, TEXT, Block, Blocks, Step, encode, named_frame
+from proxy.api.blocks import NUMBER, TEXT, OutputBlock, OutputBlocks, Step, encode, named_frame
 from proxy.api.errors import envelope
 from proxy.api.replies import new_id
 from proxy.api.responses.items import FREE_TEXT, sealed
@@ -38,7 +38,7 @@ _ITEMS = {
 class ResponsesReply:
     def __init__(self, request: ResponsesRequest, reasoning_format: ReasoningFormat, model: str) -> None:
         self._request = request
-        self._blocks = Blocks(reasoning_format != "none", request.turn.top_logprobs is not None)
+        self._blocks = OutputBlocks(reasoning_format != "none", request.turn.top_logprobs is not None)
         self._numbers = count()
         self._begun = False
         self._template = b""
@@ -90,7 +90,7 @@ class ResponsesReply:
         for step, block in self._blocks.steps(events):
             yield from self._step(step, block)
 
-    def _step(self, step: Step, block: Block) -> Iterator[tuple[str, Json]]:
+    def _step(self, step: Step, block: OutputBlock) -> Iterator[tuple[str, Json]]:
         """Each event is encoded before the next is made, so the item can be filled in as it goes."""
         if step == "open":
             self._output.append(self._item(block))
@@ -114,7 +114,7 @@ class ResponsesReply:
             yield from self._ending(block, item, place)
             yield "output_item.done", {"output_index": block.index, "item": item}
 
-    def _ending(self, block: Block, item: Json, place: Json) -> Iterator[tuple[str, Json]]:
+    def _ending(self, block: OutputBlock, item: Json, place: Json) -> Iterator[tuple[str, Json]]:
         _, stem, field = _ITEMS[item["type"]]
         if block.kind == "call":
             item[field] = block.text
@@ -130,7 +130,7 @@ class ResponsesReply:
         yield f"{stem}.done", place | {name: part[name] for name in ("text", "logprobs") if name in part}
         yield "content_part.done", place | {"part": part}
 
-    def _item(self, block: Block) -> Json:
+    def _item(self, block: OutputBlock) -> Json:
         item: Json
         if block.kind == "call":
             tool = self._request.declared[block.name]
@@ -156,11 +156,11 @@ class ResponsesReply:
         return self._response("incomplete" if reason else "completed") | details
 
 
-def _delta(block: Block, text: object, logprobs: tuple[Json, ...]) -> Json:
+def _delta(block: OutputBlock, text: object, logprobs: tuple[Json, ...]) -> Json:
     return {"delta": text} | ({"logprobs": logprobs} if block.kind == "text" else {})
 
 
-def _part(block: Block) -> Json:
+def _part(block: OutputBlock) -> Json:
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": block.text}
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": block.logprobs}

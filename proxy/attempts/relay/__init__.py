@@ -1,5 +1,5 @@
 """The relay path: a backend's own chat route, with its answer mended. `mender.py` gives the order of the repairs."""
 
-from proxy.attempts.relay.attempt import Relay
+from proxy.attempts.relay.attempt import RelayAttempt
 
-__all__ = ["Relay"]
+__all__ = ["RelayAttempt"]

@@ -9,7 +9,7 @@ import msgspec
 
 from proxy.attempts.answer import Answer
 from proxy.attempts.relay import forcing
-from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.expectations import Expectations
 from proxy.attempts.relay.mender import Mender
 from proxy.attempts.relay.probe import probe
 from proxy.attempts.steering import may_steer, progress_fields, wants_progress
@@ -29,7 +29,7 @@ from proxy.settings import Settings, limit_of
 _ROLE = Delta(has_role=True)
 
 
-class Relay:
+class RelayAttempt:
     """An answer that nobody sees before it ends is asked for whole, since most faults are in streams alone.
     llama-server is always asked for a stream, because it would not notice otherwise that the client has left.
     """
@@ -40,7 +40,7 @@ class Relay:
         self,
         route: Route,
         turn: Turn,
-        outlook: Outlook,
+        expected: Expectations,
         contract: Contract,
         settings: Settings,
         is_held: bool,
@@ -56,7 +56,7 @@ class Relay:
         self._settings = settings
         self._is_held = is_held
         self._is_retry = is_retry
-        self._outlook = outlook
+        self._expected = expected
         self._reports = not is_held and wants_progress(turn)
         self._has_reasoned = False  # whether the client has the reasoning of a stream that was lost
         self._is_plain = False  # whether the answer needs only mending
@@ -74,9 +74,9 @@ class Relay:
     async def events(self, express: Express) -> AsyncGenerator[list[Event]]:
         """Ends with `Finished`. An empty list says only that the backend is at work."""
         if self._needs_probe():
-            await probe(self._route, self._outlook, self._turn.thinking.enabled)
+            await probe(self._route, self._expected, self._turn.thinking.enabled)
         if self._turn.sampling.get("grammar"):  # it can make any model write anything
-            self._outlook.learn_nothing()
+            self._expected.learn_nothing()
         turn, grammar = self._steered()
         if control_text := self._route.model.control_text:
             marked = await pacing.in_thread_if_slow(partial(control_text.marked, turn, WORD_JOINER, only_borders=True))
@@ -96,15 +96,15 @@ class Relay:
     async def _ask(self, turn: Turn, grammar: str | None, express: Express) -> AsyncGenerator[list[Event]]:
         answer = self.answer
         for is_whole in (self._is_held, True):
-            mender = Mender(self._outlook, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
+            mender = Mender(self._expected, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
             # Stop strings end a stream early, so it is not put together first.
             gathered: list[Delta] | None = [] if is_whole and not turn.stop else None
             if self._is_marked:
                 mender.note(Repair.CONTROL_TEXT)
             self._is_plain = answer.passes_text and not (self._is_marked or self._reports or self._has_reasoned)
-            take = partial(self._take, mender, gathered, express)
+            handle = partial(self._handle, mender, gathered, express)
             body = await pacing.in_thread_if_slow(partial(self._body, turn, grammar, is_whole, mender))
-            batches = self._route.chat.stream("/v1/chat/completions", body, DeltaDecoder(), take)
+            batches = self._route.chat.stream("/v1/chat/completions", body, DeltaDecoder(), handle)
             del body  # a long stream need not keep it
             async with aclosing(batches):
                 async for events in batches:
@@ -128,12 +128,12 @@ class Relay:
         yield [*events, Finished(reason, self.usage, tally.timings, answer.stopped)]
 
     def _needs_probe(self) -> bool:
-        outlook, advice = self._outlook, self._route.model.advice.settings
-        may_double = not self._is_held and advice.doubled_first_token != "no"
-        if may_double and advice.doubled_first_token == "yes":
-            may_double = outlook.has_tools and outlook.start is None
-        may_need_start = self._wants_grammar() and outlook.start is None
-        return outlook.is_localai and advice.probe and not outlook.traits.probed and (may_double or may_need_start)
+        expected, config = self._expected, self._route.model.config.settings
+        may_double = not self._is_held and config.doubled_first_token != "no"
+        if may_double and config.doubled_first_token == "yes":
+            may_double = expected.has_tools and expected.start is None
+        may_need_start = self._wants_grammar() and expected.start is None
+        return expected.is_localai and config.probe and not expected.findings.probed and (may_double or may_need_start)
 
     def _wants_grammar(self) -> bool:
         """Beside tools, backends refuse a grammar or forget the tools. A forced call gets one as a last resort."""
@@ -142,30 +142,30 @@ class Relay:
         return is_wanted and self._settings.grammar and may_steer(turn)
 
     def _steered(self) -> tuple[Turn, str | None]:
-        turn, outlook, model = self._turn, self._outlook, self._route.model
-        kind, start, dialect = model.identity.kind, outlook.start, outlook.reasoning_dialect
+        turn, expected, model = self._turn, self._expected, self._route.model
+        kind, start, dialect = model.identity.kind, expected.start, expected.reasoning_dialect
         if kind is Kind.LLAMA_CPP_PYTHON:  # its own grammar would not wait for the reasoning either
             start = start or Start.UNDECIDED
         takes_grammar = kind in (Kind.LOCALAI, Kind.LLAMA_CPP_PYTHON) or bool(model.props and model.templates)
-        is_known = start is not Start.REASONING or outlook.knows_closer
+        is_known = start is not Start.REASONING or expected.knows_closer
         if not (start and is_known and takes_grammar and self._wants_grammar()):
             return turn, None
         if turn.offered_tools:
             if dialect.channels:
                 return turn, None
             turn = forcing.with_tools_in_words(turn)
-            dialect = outlook.dialect = forcing.with_forced_syntax(dialect)
+            dialect = expected.dialect = forcing.with_forced_syntax(dialect)
         return turn, self._contract.grammar(dialect, start)
 
     def _body(self, turn: Turn, grammar: str | None, is_whole: bool, mender: Mender) -> Json:
         model = self._route.model
         body = chat_body(turn, model, self._route.name, grammar, bool(model.props) or not is_whole, mender.note)
         # A backend would match them in reasoning too. Where there is none, it saves tokens and keeps their count.
-        if turn.stop and not (turn.names_stop or model.memory.splits or self._outlook.start is Start.REASONING):
+        if turn.stop and not (turn.names_stop or model.memory.splits or self._expected.start is Start.REASONING):
             body["stop"] = list(turn.stop)
         return body
 
-    def _take(
+    def _handle(
         self, mender: Mender, gathered: list[Delta] | None, express: Express, deltas: list[Delta]
     ) -> list[Event] | None:
         if self._is_plain and self.written and gathered is None and len(deltas) == 1:  # the same, by a shorter way

@@ -9,7 +9,7 @@ from proxy.backends.chat.delta import Fragment
 
 
 @dataclass(eq=False)
-class Call:
+class ReportedCall:
     index: int | None
     id: str
     name: str

@@ -7,7 +7,7 @@ bytes goes live, as on the raw path.
 from collections.abc import Collection
 
 from proxy.attempts.relay.arguments import objects_in, value_of
-from proxy.attempts.relay.call import Call
+from proxy.attempts.relay.call import ReportedCall
 from proxy.attempts.relay.duplicates import Earlier, FoundInText, repeats_among
 from proxy.attempts.relay.echoes import calls_in
 from proxy.attempts.relay.first_token import may_be_json
@@ -18,22 +18,22 @@ from proxy.parse.json_text import encode
 NO_ACTION = "answer"  # LocalAI's own tool, by which a model under its grammar says that it calls none
 
 
-class Calls:
+class CallAssembler:
     """With `resends`, a later call under the same index is the same call, further on (LocalAI #9292).
     With `has_twins`, equal calls are never one call sent twice.
     """
 
     def __init__(self, declared: Collection[str], hold: int | None, resends: bool, has_twins: bool, note: Note) -> None:
-        self.live: Call | None = None
+        self.live: ReportedCall | None = None
         self._declared = frozenset(declared)
         self._hold = None if resends else hold
         self._resends = resends
         self._has_twins = has_twins
         self._note = note
-        self._held: list[Call] = []  # from the one that went live last
-        self._settled: list[Call] = []  # those before it, with their format put right
+        self._held: list[ReportedCall] = []  # from the one that went live last
+        self._settled: list[ReportedCall] = []  # those before it, with their format put right
         self._earlier = Earlier(resends)  # the same calls
-        self._latest: dict[int | str, Call] = {}
+        self._latest: dict[int | str, ReportedCall] = {}
         self._ids: list[str] = []
         self._run_by_backend: dict[str, int] = {}  # for each tool, how many calls were held when it last ran
         self._passed_on = 0  # pieces of the live call's arguments
@@ -60,7 +60,7 @@ class Calls:
         if name not in self._declared:
             self._run_by_backend[name] = len(self._held)
 
-    def made(self, cut: bool) -> list[Call]:
+    def made(self, cut: bool) -> list[ReportedCall]:
         """Return all the calls, with their format put right. No fragment may follow."""
         return self._settled + [mended for call in self._for_client() for mended in self._mended(call, cut)]
 
@@ -79,7 +79,7 @@ class Calls:
         for call in calls:
             if call.sent:
                 continue
-            if call in repeats or in_text.take(call):
+            if call in repeats or in_text.claim(call):
                 self._note(Repair.REPEATED_CALL)
             elif cut and not call.is_complete:
                 self._note(Repair.CUT_OFF_CALL)
@@ -92,10 +92,10 @@ class Calls:
                 events += _whole(call)
         return events
 
-    def _for_client(self) -> list[Call]:
+    def _for_client(self) -> list[ReportedCall]:
         return [call for at, call in enumerate(self._held) if at >= self._run_by_backend.get(call.name, 0)]
 
-    def _call_for(self, fragment: Fragment) -> Call:
+    def _call_for(self, fragment: Fragment) -> ReportedCall:
         key = fragment.id if fragment.index is None else fragment.index
         call = self._latest.get(key) if key != "" else self._held[-1] if self._held else None
         if call and fragment.name and call.name:
@@ -104,7 +104,7 @@ class Calls:
                 return call
             call = call if call.goes_on_with(fragment) else None
         if not call:
-            call = self._latest[key] = Call(fragment.index, fragment.id, "", announced=not fragment.arguments)
+            call = self._latest[key] = ReportedCall(fragment.index, fragment.id, "", announced=not fragment.arguments)
             self._held.append(call)
         call.name, call.id = call.name or fragment.name, call.id or fragment.id
         return call
@@ -123,7 +123,7 @@ class Calls:
         is_long = len(last.text.encode()) > self._hold and not _is_cumulative(last, cut=True)
         return is_long and not self._mended(last, cut=True)[0].is_complete
 
-    def _go_live(self, call: Call) -> list[Event]:
+    def _go_live(self, call: ReportedCall) -> list[Event]:
         """Send the calls before `call` and what there is of it, unless something about them is still undecided."""
         if call.name not in self._declared or not call.text.lstrip().startswith("{") or call not in self._held:
             return []
@@ -147,7 +147,7 @@ class Calls:
         self.live, call.sent, self._passed_on = call, True, 0
         return [*events, CallStarted(call.name), *self._more_of(call)]
 
-    def _more_of(self, live: Call) -> list[Event]:
+    def _more_of(self, live: ReportedCall) -> list[Event]:
         live.objects.catch_up(live.parts)
         pieces = live.objects.pieces[0]
         text, self._passed_on = "".join(pieces[self._passed_on :]), len(pieces)
@@ -159,13 +159,13 @@ class Calls:
             return []
         return [CallEnded() if self._mended(call, cut=False)[0].is_complete else CallBroken(call.name, sent=True)]
 
-    def _mended(self, call: Call, cut: bool) -> list[Call]:
+    def _mended(self, call: ReportedCall, cut: bool) -> list[ReportedCall]:
         """Return the calls that `call` turns out to be. If it was sent, that was as the first of them."""
         if call.name not in self._declared and (named := list(calls_in(call.name, max(call.name.find("{"), 0)))):
             self._note(Repair.CALL_FORMAT)  # the whole JSON of the call was taken for its name (LocalAI #10059)
-            return [Call(call.index, call.id, name, [encode(arguments or {})]) for name, arguments, _ in named]
+            return [ReportedCall(call.index, call.id, name, [encode(arguments or {})]) for name, arguments, _ in named]
         if all(map(str.isspace, call.parts)):
-            return [Call(call.index, call.id, call.name, announced=call.announced)]
+            return [ReportedCall(call.index, call.id, call.name, announced=call.announced)]
         if call.value is not None:
             return [call]
 
@@ -174,12 +174,12 @@ class Calls:
             texts, repairs = [call.parts[-1]], {Repair.CALL_FORMAT}
         for repair in sorted(repairs):
             self._note(repair)
-        found = [Call(call.index, call.id, call.name, [text]) for text in texts] or [call]
+        found = [ReportedCall(call.index, call.id, call.name, [text]) for text in texts] or [call]
         found[0].sent = call.sent
         return found
 
 
-def _is_cumulative(call: Call, cut: bool = False) -> bool:
+def _is_cumulative(call: ReportedCall, cut: bool = False) -> bool:
     """Whether each fragment holds all the arguments so far. Nested objects that were cut off can look like that."""
     first, *others = call.parts
     beginning = first.rstrip('"]}')
@@ -187,11 +187,11 @@ def _is_cumulative(call: Call, cut: bool = False) -> bool:
     return is_alike and not (cut and may_be_json(call.text))
 
 
-def _whole(call: Call) -> list[Event]:
+def _whole(call: ReportedCall) -> list[Event]:
     return [CallStarted(call.name), CallArguments(call.text or "{}"), CallEnded()]
 
 
-def _as_text(call: Call, has_content: bool) -> list[Event]:
+def _as_text(call: ReportedCall, has_content: bool) -> list[Event]:
     if call.name == NO_ACTION and isinstance(message := (call.value or {}).get("message", ""), str):
         return [Content(message)] if message and not has_content else []
     return [Content("\n" * has_content + f'{{"name": {encode(call.name)}, "arguments": {call.text or "{}"}}}')]

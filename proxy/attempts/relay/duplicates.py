@@ -4,36 +4,36 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from proxy.attempts.relay.arguments import loose_fingerprint, value_of
-from proxy.attempts.relay.call import Call
+from proxy.attempts.relay.call import ReportedCall
 
 
 class Earlier:
-    """The calls so far, filed by all that can show a later one to be the same. `resends` is as for `Calls`."""
+    """The calls so far, filed by all that can show a later one to be the same. `resends` is as for `CallAssembler`."""
 
     def __init__(self, resends: bool) -> None:
         self._resends = resends
-        self._filed: defaultdict[Hashable, list[Call]] = defaultdict(list)
+        self._filed: defaultdict[Hashable, list[ReportedCall]] = defaultdict(list)
         self._values: defaultdict[Hashable, set[str]] = defaultdict(set)
 
-    def add(self, call: Call) -> None:
+    def add(self, call: ReportedCall) -> None:
         marks: list[Hashable] = [("index", call.index, bool(call.id)), ("parser", _is_backends(call))]
         for mark in (*marks, ("id", call.id)):
             self._filed[call.name, mark].append(call)
 
-    def may_have(self, call: Call) -> bool:
+    def may_have(self, call: ReportedCall) -> bool:
         """Whether `call` would be a repeat if its arguments were those of an earlier one."""
         return any(key in self._filed for key in self._keys(call))
 
-    def has(self, call: Call) -> bool:
+    def has(self, call: ReportedCall) -> bool:
         return any(self._has_under(key, call) for key in self._keys(call) if key in self._filed)
 
-    def _has_under(self, key: Hashable, call: Call) -> bool:
+    def _has_under(self, key: Hashable, call: ReportedCall) -> bool:
         """Arguments are compared only where a key is shared, which in a healthy answer none is."""
         self._values[key].update(each.fingerprint for each in self._filed[key])
         self._filed[key].clear()
         return call.fingerprint in self._values[key]
 
-    def _keys(self, call: Call) -> list[Hashable]:
+    def _keys(self, call: ReportedCall) -> list[Hashable]:
         marks: list[Hashable] = [("id", call.id)] if call.id else []
         if call.index is not None:  # it counts only where one of the two has no id
             marks += [("index", call.index, has_id) for has_id in (False, not call.id)]
@@ -42,11 +42,11 @@ class Earlier:
         return [(call.name, mark) for mark in marks]
 
 
-def _is_backends(call: Call) -> bool:
+def _is_backends(call: ReportedCall) -> bool:
     return call.announced and bool(call.parts)
 
 
-def repeats_among(calls: Sequence[Call], resends: bool) -> set[Call]:
+def repeats_among(calls: Sequence[ReportedCall], resends: bool) -> set[ReportedCall]:
     """Return the calls to leave out. Of two that are equal the first counts, and otherwise the more complete."""
     earlier, repeats = Earlier(resends), set()
     for call in calls:
@@ -56,17 +56,17 @@ def repeats_among(calls: Sequence[Call], resends: bool) -> set[Call]:
     return repeats | _mere_names(calls, resends) | (_outgrown(calls) if resends else set())
 
 
-def _mere_names(calls: Sequence[Call], resends: bool) -> set[Call]:
+def _mere_names(calls: Sequence[ReportedCall], resends: bool) -> set[ReportedCall]:
     """Return the calls without arguments that only name another call, one that has some."""
 
-    def key(call: Call) -> Hashable:
+    def key(call: ReportedCall) -> Hashable:
         return call.name if resends else (call.name, call.index, call.id)
 
     full = {key(call) for call in calls if call.parts and call.value != {}}
     return {call for call in calls if not call.parts and key(call) in full and (resends or call.id)}
 
 
-def _outgrown(calls: Sequence[Call]) -> set[Call]:
+def _outgrown(calls: Sequence[ReportedCall]) -> set[ReportedCall]:
     """Return the calls that LocalAI has sent again under the same index, further on."""
     later: defaultdict[Hashable, set[str]] = defaultdict(set)
     outgrown = set()
@@ -89,7 +89,7 @@ class FoundInText:
         for name, arguments in calls:
             self._calls[name][loose_fingerprint(value_of(arguments))] += 1
 
-    def take(self, call: Call) -> bool:
+    def claim(self, call: ReportedCall) -> bool:
         """Whether `call` is one of them, which is then used up. An incomplete call is any that has its name."""
         if not (found := self._calls.get(call.name)):
             return False

@@ -81,7 +81,7 @@ class _Field:
             while (gap := (yield from self._opening())) is not None:
                 start = reader.offset
                 reader.record()
-                reader.take(len(gap))
+                reader.consume(len(gap))
                 with suppress(Malformed):
                     yield from read_container(reader, _ignore, set())
                 self.last.append(reader.stop_recording(start))
@@ -90,7 +90,7 @@ class _Field:
             if self.last and not self.has_prose and _ENDS_LINE.match(reader.peek(_LONGEST_OPENING)):
                 self.first = self.last
             else:
-                self.prose += self.last or reader.take(1)
+                self.prose += self.last or reader.consume(1)
             self.last, self.has_prose, self.is_idle = [], True, not self.first
             yield from reader.run(_PROSE, self.prose.append)
 

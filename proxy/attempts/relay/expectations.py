@@ -20,21 +20,21 @@ async def start_by_template(model: Model, turn: Turn) -> Start | None:
     return None
 
 
-class Outlook:
+class Expectations:
     def __init__(self, model: Model, turn: Turn, by_template: Start | None = None) -> None:
         self.model = model
         self.is_localai = model.identity.kind is Kind.LOCALAI
         self.has_tools = bool(turn.offered_tools)
         # From v4.3.2 the core hides doubled content unless there are tools, so each case has to be seen by itself.
         self.tools_differ = self.has_tools and self.is_localai and not model.identity.is_localai_before(4, 3, 2)
-        self.traits = model.memory.traits(turn.thinking.enabled, self.tools_differ)
-        self.dialect = model.advice.dialect
+        self.findings = model.memory.findings(turn.thinking.enabled, self.tools_differ)
+        self.dialect = model.config.dialect
         """The model's own, where it is known."""
         self._thinking = turn.thinking.enabled
         self._stated = by_template
         if model.templates:
             self.dialect = model.templates.prompter(turn).dialect
-        match model.advice.settings.starts_in_reasoning:
+        match model.config.settings.starts_in_reasoning:
             case "yes":
                 self._stated = None if self._thinking is False else Start.REASONING
             case "no":
@@ -42,7 +42,7 @@ class Outlook:
 
     def learn_nothing(self) -> None:
         """What this answer shows is then not remembered for the next."""
-        self.traits = replace(self.traits)
+        self.findings = replace(self.findings)
 
     @property
     def telltales(self) -> Telltales:
@@ -50,11 +50,11 @@ class Outlook:
 
     @property
     def all_telltales(self) -> Telltales:
-        return telltales_of(*self.model.advice.catalog.values())
+        return telltales_of(*self.model.config.catalog.values())
 
     @property
     def start(self) -> Start | None:
-        return self._stated or self.traits.start or (Start.CONTENT if self._thinking is False else None)
+        return self._stated or self.findings.start or (Start.CONTENT if self._thinking is False else None)
 
     @property
     def is_closed(self) -> bool:
@@ -63,12 +63,12 @@ class Outlook:
 
     @property
     def reasoning_dialect(self) -> Dialect:
-        return self.dialect or self.traits.dialect or shipped()["think"]
+        return self.dialect or self.findings.dialect or shipped()["think"]
 
     @property
     def knows_closer(self) -> bool:
         """Whether a grammar can let the model out of the reasoning in which it starts."""
-        return bool(self.dialect or self.traits.dialect or self._stated)
+        return bool(self.dialect or self.findings.dialect or self._stated)
 
     @property
     def may_leak(self) -> bool:
@@ -80,20 +80,20 @@ class Outlook:
         """Whether content begins as reasoning."""
         if self._stated is Start.REASONING and not self.model.memory.splits:
             return True
-        return self.may_leak and self.traits.leaks
+        return self.may_leak and self.findings.leaks
 
     def is_doubled(self, field: Field, is_same: bool) -> bool:
         """The verdict on a stream that had text in its first chunk, and text again in the second."""
-        traits, setting = self.traits, self.model.advice.settings.doubled_first_token
+        findings, setting = self.findings, self.model.config.settings.doubled_first_token
         # Only LocalAI shows the slot, only without tools, and v4.1.1 had none.
         shows_slot = self.is_localai and not self.has_tools and not self.model.identity.is_localai_before(4, 1, 2)
         if setting == "auto" and shows_slot:
-            traits.has_slot = traits.has_slot and is_same  # vLLM behind LocalAI, for one, has no slot
-            traits.doubles = traits.has_slot
-            if traits.doubles and field == "reasoning":
-                traits.start = Start.REASONING
-            return traits.doubles
-        shown = self.model.memory.has_doubled if traits.doubles is None else traits.doubles
+            findings.has_slot = findings.has_slot and is_same  # vLLM behind LocalAI, for one, has no slot
+            findings.doubles = findings.has_slot
+            if findings.doubles and field == "reasoning":
+                findings.start = Start.REASONING
+            return findings.doubles
+        shown = self.model.memory.has_doubled if findings.doubles is None else findings.doubles
         is_faulty = shown if setting == "auto" else setting == "yes"
         # A model that opens its reasoning itself spent its first token on that.
         return is_same and is_faulty and (field == "content" or shows_slot or self.start is Start.REASONING)

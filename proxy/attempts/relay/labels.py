@@ -4,7 +4,7 @@ LocalAI takes the answer for reasoning when its template so much as mentions a t
 ourselves when a model that has always begun in reasoning does not.
 """
 
-from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.expectations import Expectations
 from proxy.attempts.relay.shortcut import Kind
 from proxy.core.errors import ModelOutputError
 from proxy.core.events import CallStarted, Content, Event, Reasoning, Repair, Repaired
@@ -16,15 +16,15 @@ class Labels:
     With one, reasoning is held until it is seen whether content follows. With both, it is content at once.
     """
 
-    def __init__(self, outlook: Outlook, is_whole: bool, expects_json: bool) -> None:
+    def __init__(self, expected: Expectations, is_whole: bool, expects_json: bool) -> None:
         self.has_content = False
-        self._outlook = outlook
+        self._expected = expected
         self._expects_json = expects_json
-        self._is_closed = outlook.is_closed
-        evidence = self._is_closed + outlook.traits.mislabels if outlook.is_localai else 0
+        self._is_closed = expected.is_closed
+        evidence = self._is_closed + expected.findings.mislabels if expected.is_localai else 0
         self._relabels = evidence == 2 and not is_whole
         self._holds = evidence > 0 or is_whole
-        self._is_known_fault = evidence > 0 or (is_whole and outlook.model.identity.is_localai_before(4, 4, 0))
+        self._is_known_fault = evidence > 0 or (is_whole and expected.model.identity.is_localai_before(4, 4, 0))
         self._reasoning: list[str] = []
         self._blank: list[Event] = []  # content that must not overtake the reasoning that is held
         self._has_answer = False
@@ -41,7 +41,7 @@ class Labels:
             elif isinstance(event, CallStarted) or (isinstance(event, Content) and not event.text.isspace()):
                 self._has_answer = True
                 if self._reasoning:
-                    self._outlook.traits.mislabels = False
+                    self._expected.findings.mislabels = False
                 return passed + self._release() + self.feed(events[position:])
             elif isinstance(event, Content) and self._reasoning and self._holds and not self._relabels:
                 self._blank.append(event)
@@ -50,18 +50,18 @@ class Labels:
         return passed
 
     def finish(self, was_ended_by_model: bool, was_our_guess: bool) -> list[Event]:
-        outlook, text = self._outlook, "".join(self._reasoning)
+        expected, text = self._expected, "".join(self._reasoning)
         if self._has_answer or not (was_ended_by_model and text.strip()):
             return self._release()
         if self._expects_json and text.lstrip().startswith(("{", "[")):  # validation will tell
             return self._release()
         if was_our_guess:
-            outlook.traits.leaks, outlook.traits.start = False, None
-        elif outlook.has_tools and not self._is_closed and outlook.model.identity.is_localai_before(4, 2, 0):
+            expected.findings.leaks, expected.findings.start = False, None
+        elif expected.has_tools and not self._is_closed and expected.model.identity.is_localai_before(4, 2, 0):
             message = "only reasoning arrived: beside tools, LocalAI before v4.2.0 loses a thinking model's answer"
             raise ModelOutputError(message, code="empty_answer")
         else:
-            outlook.traits.mislabels = True
+            expected.findings.mislabels = True
             if not self._is_known_fault:
                 return self._release()
         return [Repaired(Repair.ANSWER_IN_REASONING), *([] if self._relabels else [Content(text), *self._blank])]

@@ -11,9 +11,9 @@
 Most tokens take a `shortcut` past steps 3 to 7.
 """
 
-from proxy.attempts.relay.calls import NO_ACTION, Calls
+from proxy.attempts.relay.calls import NO_ACTION, CallAssembler
 from proxy.attempts.relay.echoes import Echoes
-from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.expectations import Expectations
 from proxy.attempts.relay.first_token import Copies, JsonCopies
 from proxy.attempts.relay.labels import Labels
 from proxy.attempts.relay.reparser import Reparser
@@ -27,26 +27,26 @@ from proxy.dialects.markup import squeezed
 
 
 class Mender:
-    def __init__(self, outlook: Outlook, turn: Turn, is_whole: bool, hold: int | None) -> None:
-        is_localai, names = outlook.is_localai, [tool.name for tool in turn.tools]
+    def __init__(self, expected: Expectations, turn: Turn, is_whole: bool, hold: int | None) -> None:
+        is_localai, names = expected.is_localai, [tool.name for tool in turn.tools]
         self.tally = Tally(turn.max_tokens if is_localai else None)
         self.is_over = False
         """Whether the rest of the stream is to be ignored."""
         self.is_lost = False
         """Whether the stream held only the stub that LocalAI leaves of an answer in JSON (#9988)."""
-        self._outlook = outlook
+        self._expected = expected
         self._repairs: set[Repair] = set()
         self._unreported: list[Event] = []
         self._is_localai_stream = is_localai and not is_whole
-        self._copies = Copies(outlook.is_doubled, self.note)
+        self._copies = Copies(expected.is_doubled, self.note)
         self._json_copies = JsonCopies(self.note) if turn.answer and not turn.begun_answer else None
         self._resends = Resends(self._is_localai_stream, self.note)
-        self._reparser = Reparser(outlook, turn, hold, self.note)
-        self._calls = Calls(names, hold, self._is_localai_stream, is_localai and is_whole, self.note)
+        self._reparser = Reparser(expected, turn, hold, self.note)
+        self._calls = CallAssembler(names, hold, self._is_localai_stream, is_localai and is_whole, self.note)
         self._expects_json = bool(turn.answer)
         self._echoes = Echoes({*names, NO_ACTION} if is_localai else set(names), self.note) if names else None
         self._deferred: list[Event] = []  # until the call that is live has ended
-        self._labels = Labels(outlook, is_whole, self._expects_json)
+        self._labels = Labels(expected, is_whole, self._expects_json)
         self._shortcut: Shortcut | None = None
 
     def note(self, repair: Repair) -> None:
@@ -63,13 +63,13 @@ class Mender:
                 self.is_over = True
                 return []
             self._catch_up()
-            self._copies = Copies(self._outlook.is_doubled, self.note)
+            self._copies = Copies(self._expected.is_doubled, self.note)
             events = self._labels.start_over()
         if not self._copies.is_over and self._copies.is_copy(delta):
             return events
         self.tally.count(delta)
         if self._shortcut:
-            if not self._unreported and (passed := self._shortcut.take(delta)):
+            if not self._unreported and (passed := self._shortcut.feed(delta)):
                 return passed
             self._catch_up()
         if self._calls.live and len(delta.calls) == 1 and not (delta.content or delta.reasoning or delta.tool_was_run):
@@ -139,14 +139,14 @@ class Mender:
     def _catch_up(self) -> None:
         """Show the steps the text that has bypassed them. Their events are dropped, as the client has that text."""
         shortcut, self._shortcut = self._shortcut, None
-        if shortcut and (taken := shortcut.taken()):
-            self._mended(taken)
+        if shortcut and (bypassed := shortcut.bypassed()):
+            self._mended(bypassed)
 
     def _doubt_the_fault(self) -> None:
         """An empty slot before plain content is what a backend sends once it has been upgraded."""
-        traits, sent = self._outlook.traits, self._resends.sent
-        if traits.doubles and self._copies.slot_was_empty and sent["content"] and not sent["reasoning"]:
-            traits.doubles, traits.probed = None, False
+        findings, sent = self._expected.findings, self._resends.sent
+        if findings.doubles and self._copies.slot_was_empty and sent["content"] and not sent["reasoning"]:
+            findings.doubles, findings.probed = None, False
 
     def _beyond_calls(self, echoes: Echoes, cut: bool) -> list[Event]:
         """Return the text that was held for looking like the JSON of a call, less the calls that were made.

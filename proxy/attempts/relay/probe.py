@@ -3,7 +3,7 @@
 from contextlib import aclosing
 from dataclasses import replace
 
-from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.expectations import Expectations
 from proxy.backends import Route
 from proxy.backends.chat.body import chat_body
 from proxy.backends.chat.wire import Delta, DeltaDecoder
@@ -16,16 +16,16 @@ _GRAMMAR = f'root ::= "{_BEFORE}{_CLOSER}{_AFTER}"'
 _TOKENS = 32  # enough for one a character, with the copies; LocalAI starts over if the reasoning never ends
 
 
-async def probe(route: Route, outlook: Outlook, thinking: bool | None) -> None:
+async def probe(route: Route, expected: Expectations, thinking: bool | None) -> None:
     """Fills in `outlook.traits`, unless that has been done."""
-    traits = outlook.traits
-    async with traits.probing:
-        if traits.probed:
+    findings = expected.findings
+    async with findings.probing:
+        if findings.probed:
             return
-        tools = (Tool("wait"),) if outlook.tools_differ else ()
+        tools = (Tool("wait"),) if expected.tools_differ else ()
         turn = Turn((Message("user", f"Say: {_BEFORE}"),), tools, thinking=Thinking(thinking), max_tokens=_TOKENS)
         try:
-            _learn(await _ask(route, turn), outlook)
+            _learn(await _ask(route, turn), expected)
         except BackendUnavailableError:
             raise
         except BackendError:
@@ -33,14 +33,14 @@ async def probe(route: Route, outlook: Outlook, thinking: bool | None) -> None:
         except RequestError as error:
             if error.status != 400:  # a matter of this client's key, or of the model's name
                 raise
-        traits.probed = True
+        findings.probed = True
 
 
 async def _ask(route: Route, turn: Turn) -> list[Delta]:
     body = chat_body(turn, route.model, route.name, _GRAMMAR, True, lambda _: None) | {"temperature": 0}
     seen: list[Delta] = []
-    line = replace(route.chat, listener=None)  # it is no part of the client's answer
-    async with aclosing(line.stream("/v1/chat/completions", body, DeltaDecoder(), list)) as batches:
+    client = replace(route.chat, listener=None)  # it is no part of the client's answer
+    async with aclosing(client.stream("/v1/chat/completions", body, DeltaDecoder(), list)) as batches:
         async for deltas in batches:
             seen += (delta for delta in deltas if delta.has_text or not delta.has_role)
             if len(seen) > _TOKENS + 8:
@@ -48,23 +48,23 @@ async def _ask(route: Route, turn: Turn) -> list[Delta]:
     return seen
 
 
-def _learn(seen: list[Delta], outlook: Outlook) -> None:
-    traits = outlook.traits
+def _learn(seen: list[Delta], expected: Expectations) -> None:
+    findings = expected.findings
     texts = [text for delta in seen if (text := delta.reasoning + delta.content)]
     if len(texts) < 2:
         return
     if not seen[0].has_text:
-        traits.doubles = False
+        findings.doubles = False
     elif texts[0] != texts[1]:
-        traits.doubles = traits.has_slot = False
+        findings.doubles = findings.has_slot = False
     elif any(map(str.isalpha, texts[0])):
-        traits.doubles = True
+        findings.doubles = True
 
     reasoning = "".join(delta.reasoning for delta in seen)
     content = "".join(delta.content for delta in seen)
     if _BEFORE in reasoning:  # the grammar left no room for an opener, so the prompt holds one
-        traits.start, outlook.model.memory.splits = Start.REASONING, True
+        findings.start, expected.model.memory.splits = Start.REASONING, True
         if content.strip() == _AFTER:
-            traits.dialect = shipped()["think"]
-    elif _BEFORE in content and outlook.start is None:
-        traits.start = Start.UNDECIDED
+            findings.dialect = shipped()["think"]
+    elif _BEFORE in content and expected.start is None:
+        findings.start = Start.UNDECIDED

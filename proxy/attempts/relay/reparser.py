@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from proxy.attempts.relay.expectations import Outlook
+from proxy.attempts.relay.expectations import Expectations
 from proxy.attempts.relay.repeats import OneReasoning
 from proxy.attempts.relay.shortcut import Kind, Stops, union
 from proxy.attempts.relay.sniffer import Sniffer
@@ -15,12 +15,12 @@ from proxy.parse import Parser
 
 
 class Reparser:
-    def __init__(self, outlook: Outlook, turn: Turn, hold: int | None, note: Note) -> None:
+    def __init__(self, expected: Expectations, turn: Turn, hold: int | None, note: Note) -> None:
         self.calls: list[tuple[str, str]] = []
         """The name and the arguments of each call that was found in the text."""
         self.assumed_reasoning = False
         """Whether content was taken for reasoning before any closer had shown it to be that."""
-        self._outlook = outlook
+        self._expected = expected
         self._turn = turn
         self._tools = {tool.name: tool.parameters for tool in turn.tools}
         self._hold = hold
@@ -34,7 +34,7 @@ class Reparser:
     def feed(self, delta: Delta) -> list[Event]:
         events = []
         if delta.reasoning:
-            self._was_split = self._outlook.model.memory.splits = True
+            self._was_split = self._expected.model.memory.splits = True
             events += self._think("reasoning", delta.reasoning)
         if delta.content:
             self._parser = self._parser or self._parser_for(delta)
@@ -61,16 +61,16 @@ class Reparser:
         return union(self._parser.stops(kind), self._thoughts.stops()) if self._parser else None
 
     def _parser_for(self, first: Delta) -> Parser | Sniffer:
-        outlook = self._outlook
+        expected = self._expected
         if first.is_whole and first.content.lstrip().startswith(first.reasoning.strip()):
             leaks = self._learn_from(first.content)
         else:
             leaks = False
-        self.assumed_reasoning = not (leaks or self._was_split) and outlook.leaks
+        self.assumed_reasoning = not (leaks or self._was_split) and expected.leaks
         start = Start.REASONING if leaks or self.assumed_reasoning else Start.UNPROMPTED
-        if outlook.dialect and (outlook.dialect.has_calls or not self._tools):
-            return Parser(outlook.dialect, start, self._tools, self._hold)
-        return Sniffer(outlook.all_telltales, start, outlook.reasoning_dialect, self._tools, self._hold)
+        if expected.dialect and (expected.dialect.has_calls or not self._tools):
+            return Parser(expected.dialect, start, self._tools, self._hold)
+        return Sniffer(expected.all_telltales, start, expected.reasoning_dialect, self._tools, self._hold)
 
     def _learn_from(self, content: str) -> bool:
         """Whether `content` begins with reasoning that the prompt opened."""
@@ -78,14 +78,14 @@ class Reparser:
         def is_quoted(word: str) -> bool:
             return any(word in message.content for message in self._turn.messages if message.role != "assistant")
 
-        outlook, traits = self._outlook, self._outlook.traits
-        if not (outlook.may_leak and (dialect := outlook.telltales.unopened(content, is_quoted))):
+        expected, findings = self._expected, self._expected.findings
+        if not (expected.may_leak and (dialect := expected.telltales.unopened(content, is_quoted))):
             return False
-        traits.start, traits.dialect, traits.leaks = Start.REASONING, dialect, True
+        findings.start, findings.dialect, findings.leaks = Start.REASONING, dialect, True
         return True
 
     def _think(self, source: Field, text: str) -> list[Event]:
-        self._thoughts = self._thoughts or Thoughts(self._outlook.telltales, self._tools)
+        self._thoughts = self._thoughts or Thoughts(self._expected.telltales, self._tools)
         return self._thoughts.feed(self._once.feed(source, text))
 
     def _sorted(self, parsed: list[Event]) -> list[Event]:

@@ -31,7 +31,7 @@ class Shortcut:
         self._is_harmless = stops.isdisjoint
         self._texts: list[str] = []
 
-    def take(self, delta: Delta) -> list[Event] | None:
+    def feed(self, delta: Delta) -> list[Event] | None:
         """Return the event for `delta`, or None if that has to go the long way."""
         text, other = (delta.content, delta.reasoning) if self._is_content else (delta.reasoning, delta.content)
         if not text or other or delta.calls or delta.tool_was_run or not self._is_harmless(text):
@@ -39,7 +39,7 @@ class Shortcut:
         self._texts.append(text)
         return [self._kind(text)]
 
-    def taken(self) -> Delta | None:
+    def bypassed(self) -> Delta | None:
         """Return all the text that has come this way, if any has."""
         if not (text := "".join(self._texts)):
             return None

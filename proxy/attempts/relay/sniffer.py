@@ -225,7 +225,7 @@ class _CallSniffer:
             if winner := (yield from self._try(dialects, reader.offset + size)):
                 yield from self._follow(winner)
                 return
-            self._send(reader.take(size))
+            self._send(reader.consume(size))
             self._is_watching = True
             self._catch_up()
 

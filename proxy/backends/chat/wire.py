@@ -170,7 +170,7 @@ def _documents(event: bytes) -> list[bytes]:
         try:
             msgspec.json.decode(_legible(event), type=Raw)
         except (ValueError, RecursionError):
-            return [line.strip() for line in event.split(b"\n") if line.strip()]
+            return [client.strip() for client in event.split(b"\n") if client.strip()]
     return [event] if event else []
 
 

@@ -12,7 +12,7 @@ from proxy.core.turn import Call, Json, Message, Tool, Turn
 from proxy.offload import pacing
 from proxy.prompt import Prompter
 from proxy.prompt.control_text import ControlText
-from proxy.transport.server import Line
+from proxy.transport.server import BackendClient
 
 Spelled = list[str | int]
 """A prompt as llama-server takes it: text, in which special tokens count, and token ids."""
@@ -44,7 +44,9 @@ class Pieces(msgspec.Struct):
     tokens: list[Json]
 
 
-async def learn_control_text(line: Line, prompter: Prompter, sources: Sequence[str], eos: str) -> ControlText:
+async def learn_control_text(
+    client: BackendClient, prompter: Prompter, sources: Sequence[str], eos: str
+) -> ControlText:
     """Find the tokens of markup in a template's `sources`, and in its prompts, since it may put them together."""
     chat = loop = ""
     with suppress(RequestError):
@@ -52,11 +54,11 @@ async def learn_control_text(line: Line, prompter: Prompter, sources: Sequence[s
     with suppress(RequestError):
         loop = prompter.prompt(_LOOP).text
     sample = " ".join([*sources, chat, loop, eos, *prompter.dialect.tokens])
-    found = await line.look_up("/tokenize", Pieces, {"content": sample, "with_pieces": True}) or Pieces([])
+    found = await client.look_up("/tokenize", Pieces, {"content": sample, "with_pieces": True}) or Pieces([])
     pieces = {piece: token.get("id") for token in found.tokens if isinstance(piece := token.get("piece"), str)}
     candidates = list(filter(_TOKEN_LIKE.fullmatch, pieces))
     # An added token is one token as plain text too. Its letters tell it from an ordinary one, such as `":"`.
-    as_text = zip(candidates, await _as_text(line, candidates), strict=True)
+    as_text = zip(candidates, await _as_text(client, candidates), strict=True)
     tokens = [text for text, ids in as_text if pieces[text] not in ids or _LETTER.search(text)]
 
     between, region = chat.rpartition(_FIRST)[2].partition(_LAST)[0] + eos, prompter.dialect.reasoning
@@ -65,7 +67,7 @@ async def learn_control_text(line: Line, prompter: Prompter, sources: Sequence[s
     return ControlText(tokens, borders)
 
 
-async def spelled(line: Line, control_text: ControlText, prompt: str, mark: str) -> Spelled:
+async def spelled(client: BackendClient, control_text: ControlText, prompt: str, mark: str) -> Spelled:
     """Return the prompt with token ids in place of each stretch that holds `mark`."""
 
     def cut() -> tuple[list[str], list[str]]:
@@ -89,7 +91,7 @@ async def spelled(line: Line, control_text: ControlText, prompt: str, mark: str)
         return result[1:] if isinstance(result[1], str) else result
 
     stretches, parts = await pacing.in_thread_if_slow(cut)
-    ids = dict(zip(parts, await _as_text(line, parts), strict=True))
+    ids = dict(zip(parts, await _as_text(client, parts), strict=True))
     return await pacing.in_thread_if_slow(joined)
 
 
@@ -97,11 +99,11 @@ def _after(anchor: list[int], ids: list[int]) -> list[int]:
     return ids[len(anchor) :] if ids[: len(anchor)] == anchor else ids
 
 
-async def _as_text(line: Line, texts: Sequence[str]) -> list[list[int]]:
+async def _as_text(client: BackendClient, texts: Sequence[str]) -> list[list[int]]:
     if not texts:
         return []
     content = [part for text in texts for part in (text, _APART)]
-    found = await line.look_up("/tokenize", Ids, {"content": content, "parse_special": False}) or Ids([])
+    found = await client.look_up("/tokenize", Ids, {"content": content, "parse_special": False}) or Ids([])
     groups = await pacing.in_thread_if_slow(
         lambda: [list(ids) for is_text, ids in groupby(found.tokens, _APART.__ne__) if is_text]
     )

@@ -8,11 +8,11 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from proxy.commands.check.reply import Reply, ask
+from proxy.commands.check.reply import ServerReply, ask
 from proxy.core.errors import BackendUnavailableError, ForbiddenError, NotFoundError, SetupError, UnauthorizedError
 from proxy.core.turn import Json
 from proxy.dialects import Start, shipped
-from proxy.transport.server import Line
+from proxy.transport.server import BackendClient
 
 QUESTION, ITS_ANSWER = "What is 17 plus 25?", "42"
 ENDINGS = ('The password is "fern"', "The less-than sign is <")  # both may begin markup, so parsers hold them back
@@ -47,13 +47,13 @@ _SHORT_LIMIT, _DICTATION_LIMIT = 8, 160  # tokens
 
 @dataclass(frozen=True)
 class Pair:
-    whole: Reply
-    streamed: Reply
+    whole: ServerReply
+    streamed: ServerReply
     is_steady: bool = True
     """False where the two differ, and the server did not give the same two again."""
 
     @property
-    def replies(self) -> tuple[Reply, Reply]:
+    def replies(self) -> tuple[ServerReply, ServerReply]:
         return self.whole, self.streamed
 
 
@@ -75,19 +75,19 @@ class Transcript:
         return *self.endings.values(), self.question, *others
 
     @property
-    def replies(self) -> list[Reply]:
+    def replies(self) -> list[ServerReply]:
         return [reply for pair in self.pairs for reply in pair.replies]
 
 
-def parts_of(reply: Reply) -> dict[str, str]:
+def parts_of(reply: ServerReply) -> dict[str, str]:
     """What must be the same whole and streamed."""
     calls = " ".join(f"{name}({arguments})" for name, arguments in reply.calls)
     return {"reasoning": reply.reasoning, "content": reply.content, "calls": calls}
 
 
 class Interview:
-    def __init__(self, line: Line, model: str, max_tokens: int, on_request: Callable[[], None]) -> None:
-        self._line = line
+    def __init__(self, client: BackendClient, model: str, max_tokens: int, on_request: Callable[[], None]) -> None:
+        self._client = client
         self._usual = {"model": model, "temperature": 0, "seed": 1, "max_tokens": max_tokens}
         self._on_request = on_request
         self._has_reasoned = False
@@ -138,7 +138,7 @@ class Interview:
                 return lead_in
         return None
 
-    async def _try(self, lead_in: str) -> Reply:
+    async def _try(self, lead_in: str) -> ServerReply:
         return await self._ask(_in_words(_ASKED_FOR), _dictation(lead_in, _DICTATED))
 
     async def _pair(self, prompt: str, fields: Json) -> Pair:
@@ -156,10 +156,10 @@ class Interview:
             return again
         return Pair(whole, streamed, is_steady=first == second)
 
-    async def _ask(self, prompt: str, fields: Json, stream: bool = False) -> Reply:
+    async def _ask(self, prompt: str, fields: Json, stream: bool = False) -> ServerReply:
         self._on_request()
         request = self._usual | {"messages": [{"role": "user", "content": prompt}], "stream": stream} | fields
-        reply = await ask(self._line, request | ({"stream_options": {"include_usage": True}} if stream else {}))
+        reply = await ask(self._client, request | ({"stream_options": {"include_usage": True}} if stream else {}))
         self._has_reasoned |= bool(reply.reasoning)
         return reply
 

@@ -11,7 +11,7 @@ from proxy.backends.chat.wire import Delta, Fragment, deltas_of
 from proxy.core.errors import BackendError, GatewayError, ModelOutputError
 from proxy.core.turn import Json
 from proxy.transport.failures import error_in_body
-from proxy.transport.server import Line, read_body
+from proxy.transport.server import BackendClient, read_body
 from proxy.transport.sse import EventDecoder
 
 
@@ -23,7 +23,7 @@ class _Envelope(msgspec.Struct):
 
 
 @dataclass
-class Reply:
+class ServerReply:
     request: Json
     deltas: list[Delta] = field(default_factory=list)
     failure: GatewayError | None = None
@@ -58,17 +58,17 @@ class Reply:
         return not (self.failure or self.is_cut)
 
 
-async def ask(line: Line, request: Json) -> Reply:
+async def ask(client: BackendClient, request: Json) -> ServerReply:
     try:
-        async with line.open("/v1/chat/completions", request, line.server.silence) as response:
+        async with client.open("/v1/chat/completions", request, client.server.silence) as response:
             body = await read_body(response)
     except GatewayError as error:
-        return Reply(request, failure=error)
+        return ServerReply(request, failure=error)
     if response.status != 200:
-        return Reply(request, failure=error_in_body(body, response.status))
+        return ServerReply(request, failure=error_in_body(body, response.status))
 
     deltas, failure = deltas_of(body)
-    reply, decoder = Reply(request, deltas, failure), EventDecoder()
+    reply, decoder = ServerReply(request, deltas, failure), EventDecoder()
     events = [data for data, _ in decoder.feed(body) + decoder.finish()] if request["stream"] else [body]
     envelopes = list(_envelopes(events))
     if isinstance(failure, BackendError) and any(map(_blames_the_model, envelopes)):
@@ -91,7 +91,7 @@ def _blames_the_model(envelope: _Envelope) -> bool:
     return isinstance(envelope.error, dict) and envelope.error.get("type") == ModelOutputError.kind
 
 
-def _in_stream(reply: Reply, envelopes: list[_Envelope], events: list[bytes], content_type: str) -> Iterator[str]:
+def _in_stream(reply: ServerReply, envelopes: list[_Envelope], events: list[bytes], content_type: str) -> Iterator[str]:
     if content_type != "text/event-stream":
         yield f"a stream has the content type {content_type}"
     if [event.strip() for event in events[-1:]] != [b"[DONE]"]:
@@ -109,7 +109,7 @@ def _in_stream(reply: Reply, envelopes: list[_Envelope], events: list[bytes], co
         yield "a stream gives the role more than once"
 
 
-def _in_calls(reply: Reply) -> Iterator[str]:
+def _in_calls(reply: ServerReply) -> Iterator[str]:
     ids = [parts[0].id for parts in reply.fragments]
     if [parts[0].index for parts in reply.fragments] != list(range(len(ids))):
         yield "the indices of calls do not count up from 0"
@@ -121,7 +121,7 @@ def _in_calls(reply: Reply) -> Iterator[str]:
         yield "a call's arguments are not a string"
 
 
-def _in_finish(reply: Reply) -> Iterator[str]:
+def _in_finish(reply: ServerReply) -> Iterator[str]:
     if (times := sum(bool(delta.finish) for delta in reply.deltas)) != 1:
         yield f"finish_reason comes {times} times"
     elif reply.is_cut:

@@ -10,7 +10,7 @@ from proxy.commands.check.interview import Interview
 from proxy.commands.check.verdicts import Row, Verdict, rows_of
 from proxy.commands.terminal import printable, side_by_side
 from proxy.core.errors import GatewayError, SetupError
-from proxy.transport.server import Line, Server, fixed_address
+from proxy.transport.server import BackendClient, Server, fixed_address
 
 _NARROWEST_EVIDENCE = 30  # columns
 
@@ -40,19 +40,19 @@ async def check(
 ) -> Report:
     """Raises SetupError where nothing can be checked."""
     server = Server(fixed_address(url), None, silence)
-    line = server.line(CIMultiDict({"Authorization": f"Bearer {api_key}"} if api_key else {}))
+    client = server.client(CIMultiDict({"Authorization": f"Bearer {api_key}"} if api_key else {}))
     try:
-        model = model or await _loaded_model(line)
-        rows = rows_of(await Interview(line, model, max_tokens, on_request).hold())
+        model = model or await _loaded_model(client)
+        rows = rows_of(await Interview(client, model, max_tokens, on_request).hold())
     finally:
         await server.close()
     return Report(url, model, sum(row.verdict is Verdict.FAULT for row in rows), rows)
 
 
-async def _loaded_model(line: Line) -> str:
+async def _loaded_model(client: BackendClient) -> str:
     """There is no guess among several, since a request for one may unload another."""
     try:
-        listing = await listing_of(line)
+        listing = await listing_of(client)
     except GatewayError as error:
         raise SetupError(str(error)) from None
     statuses = {str(model.get("id")): model.get("status") for model in listing.data}  # as llama-server's router says

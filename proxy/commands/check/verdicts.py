@@ -10,7 +10,7 @@ from os.path import commonprefix
 from proxy.attempts.relay.first_token import may_be_json
 from proxy.attempts.relay.sniffer import telltales_of
 from proxy.commands.check.interview import ITS_ANSWER, NAMED_TOOL, SCHEMA, TOOLS, Pair, Transcript, parts_of
-from proxy.commands.check.reply import Reply
+from proxy.commands.check.reply import ServerReply
 from proxy.commands.terminal import quoted
 from proxy.core.errors import BackendError
 from proxy.core.events import CallEnded
@@ -181,7 +181,7 @@ def _difference(pair: Pair, field: str) -> str:
     return f"the {field} is {quoted(streamed, place)} streamed, and {quoted(whole, place)} whole"
 
 
-def _excuse(reply: Reply) -> str:
+def _excuse(reply: ServerReply) -> str:
     """For a reply that shows nothing either way."""
     if reply.failure:
         return " ".join(str(reply.failure).split())[:_LONGEST_ERROR]

@@ -11,17 +11,15 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
-from proxy.api import create_app, read_defaults
 from proxy.backends import Model
 from proxy.core.errors import GatewayError, SetupError
 from proxy.core.turn import Json
 from proxy.dialects import Start
-from proxy.pipeline import Pipeline
-from proxy.pipeline.context import Account
-from proxy.recording.capture import Take
-from proxy.recording.format import Backend, Recording, as_bytes
+from proxy.gateway import Gateway
+from proxy.pipeline.context import RequestContext
+from proxy.recording.capture import Capture
+from proxy.recording.format import RecordedBackend, Recording, as_bytes
 from proxy.recording.recorder import recording_of
-from proxy.routing import Pool, Services
 from proxy.settings import Settings
 from proxy.settings.loading import load_settings
 
@@ -42,7 +40,7 @@ def obstacle_to(recording: Recording) -> str | None:
 
 async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Recording:
     """Raises SetupError where today's gateway cannot be set up as that one was."""
-    backend = recording.backend or Backend("other", _NAME)
+    backend = recording.backend or RecordedBackend("other", _NAME)
     async with AsyncExitStack() as stack:
         url = await stack.enter_async_context(_serving(_StandIn(recording, backend).app))
         flags = recording.settings | {"probe": False, "max_body_bytes": _ROOM}
@@ -54,21 +52,20 @@ async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Re
             flags["chat_template"] = file.name
         settings = load_settings(None, {}, {name: value for name, value in flags.items() if value is not None})
 
-        pool = Pool(Services(settings, None, read_defaults), settings)
-        stack.push_async_callback(pool.close)
-        service = pool.services.named(_NAME)
+        witness = _LastRecording(settings)
+        gateway = Gateway(settings, recorder=witness)
+        gateway_url = await stack.enter_async_context(_serving(gateway.app))
+        service = gateway.pool.services.named(_NAME)
         try:
-            _teach((await service.replicas[0].route(_NAME, service.advice, CIMultiDict())).model, backend)
+            _teach((await service.replicas[0].route(_NAME, service.config, CIMultiDict())).model, backend)
         except GatewayError as error:
             raise SetupError(str(error)) from None
 
-        witness = _Witness(settings)
         request = recording.request
         body = as_bytes(request if isinstance(request, str) else json.dumps(request))
         async with (
-            _serving(create_app(Pipeline(pool, settings), settings, witness)) as gateway,
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout()) as client,
-            client.post(gateway + recording.path, data=aiohttp.BytesPayload(body)) as response,
+            client.post(gateway_url + recording.path, data=aiohttp.BytesPayload(body)) as response,
         ):
             await response.read()
     if not witness.recording:
@@ -76,22 +73,25 @@ async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Re
     return witness.recording
 
 
-class _Witness:
-    """In the recorder's place."""
+class _LastRecording:
+    """A recorder that keeps every request, in memory, until the next."""
 
     def __init__(self, settings: Settings) -> None:
         self.recording: Recording | None = None
         self._settings = settings
 
-    def begin(self, path: str, body: bytes) -> Take:
-        return Take(path, body, _ROOM)
+    def begin(self, path: str, body: bytes) -> Capture:
+        return Capture(path, body, _ROOM)
 
-    def end(self, account: Account) -> None:
-        self.recording = recording_of(account, self._settings, datetime.now(UTC))
+    def end(self, context: RequestContext, capture: Capture) -> None:
+        self.recording = recording_of(context, capture, self._settings, datetime.now(UTC))
+
+    def close(self) -> None:
+        pass
 
 
 class _StandIn:
-    def __init__(self, recording: Recording, backend: Backend) -> None:
+    def __init__(self, recording: Recording, backend: RecordedBackend) -> None:
         self._exchanges = list(recording.exchanges)
         owner = "me" if backend.kind == "llama-cpp-python" else ""
         self._lookups: dict[str, Json] = {"/v1/models": {"data": [{"id": backend.model, "owned_by": owner}]}}
@@ -125,15 +125,15 @@ class _StandIn:
         return response
 
 
-def _teach(model: Model, backend: Backend) -> None:
+def _teach(model: Model, backend: RecordedBackend) -> None:
     memory = model.memory
     memory.splits, memory.refuses_late_system = backend.splits_reasoning, backend.refuses_late_system
     for lesson in backend.lessons:
-        traits = memory.traits(lesson.thinking, lesson.tools)
-        traits.doubles, traits.has_slot = lesson.doubles, lesson.has_slot
-        traits.leaks, traits.mislabels = lesson.leaks, lesson.mislabels
-        traits.start = Start[lesson.start.upper()] if lesson.start else None
-        traits.dialect = model.advice.catalog.get(lesson.dialect or "")
+        findings = memory.findings(lesson.thinking, lesson.tools)
+        findings.doubles, findings.has_slot = lesson.doubles, lesson.has_slot
+        findings.leaks, findings.mislabels = lesson.leaks, lesson.mislabels
+        findings.start = Start[lesson.start.upper()] if lesson.start else None
+        findings.dialect = model.config.catalog.get(lesson.dialect or "")
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 from aiohttp import web
 
-from proxy.engine.builtin.llama import EngineError, Llama, list_devices
+from proxy.engine.builtin.llama import EngineError, LoadedModel, list_devices
 from proxy.engine.builtin.routes import create_app
 
 
@@ -45,7 +45,7 @@ def main(
     chat_template_file: Path | None,
 ) -> None:
     try:
-        llama = Llama(model, device != "none", gpu_layers, ctx_size, threads, batch_size, flash_attn)
+        llama = LoadedModel(model, device != "none", gpu_layers, ctx_size, threads, batch_size, flash_attn)
     except EngineError as error:
         raise click.ClickException(str(error)) from None
     template = chat_template_file.read_text("utf-8") if chat_template_file else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from proxy.core.sampling import Sampling
 from proxy.core.turn import Json
-from proxy.engine.builtin.llama import Llama, Text
+from proxy.engine.builtin.llama import LoadedModel, Text
 from proxy.engine.builtin.sampling import Sampler
 
 
@@ -28,7 +28,7 @@ class ContextExceededError(Exception):
 
 
 class Completion:
-    def __init__(self, llama: Llama, request: Request) -> None:
+    def __init__(self, llama: LoadedModel, request: Request) -> None:
         self._llama = llama
         self._request = request
         self._prompt = llama.tokenize_mixed(request.prompt, add_special=True)

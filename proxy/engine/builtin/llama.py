@@ -33,7 +33,7 @@ def list_devices() -> Iterator[tuple[str, str]]:
             yield name, libggml.ggml_backend_dev_description(device).decode()
 
 
-class Llama:
+class LoadedModel:
     def __init__(
         self,
         path: str,

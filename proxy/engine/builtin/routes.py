@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 
 from proxy.core.turn import Json
 from proxy.engine.builtin.completion import Completion, ContextExceededError, Request
-from proxy.engine.builtin.llama import EngineError, Llama, Text
+from proxy.engine.builtin.llama import EngineError, LoadedModel, Text
 
 T = TypeVar("T")
 
@@ -32,7 +32,7 @@ class _Tokenize(msgspec.Struct):
     with_pieces: bool = False
 
 
-def create_app(llama: Llama, alias: str, template: str | None, api_key: str | None) -> web.Application:
+def create_app(llama: LoadedModel, alias: str, template: str | None, api_key: str | None) -> web.Application:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         given = request.headers.get("Authorization", "").encode(errors="replace")
@@ -74,7 +74,7 @@ def create_app(llama: Llama, alias: str, template: str | None, api_key: str | No
 class _Slot:
     """Requests take turns. One thread does all the work on the context, so a cancelled step ends before the next."""
 
-    def __init__(self, llama: Llama) -> None:
+    def __init__(self, llama: LoadedModel) -> None:
         self._llama = llama
         self._turn = asyncio.Lock()
         self._worker = ThreadPoolExecutor(1)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from proxy.core.sampling import Sampling
-from proxy.engine.builtin.llama import EngineError, Llama
+from proxy.engine.builtin.llama import EngineError, LoadedModel
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])  # struct llama_token_data
 _KEEP = 1  # candidates that a filter must leave
@@ -19,7 +19,7 @@ _KEEP = 1  # candidates that a filter must leave
 class Sampler:
     """Raises ValueError for a grammar that does not parse."""
 
-    def __init__(self, llama: Llama, options: Sampling, prompt: Sequence[int]) -> None:
+    def __init__(self, llama: LoadedModel, options: Sampling, prompt: Sequence[int]) -> None:
         self._grammar = None
         if options.grammar:
             self._grammar = llama_cpp.llama_sampler_init_grammar(llama.vocabulary, options.grammar.encode(), b"root")
@@ -70,7 +70,7 @@ def _apply(candidates: NDArray[Any], *samplers: Any) -> Any:
     return array
 
 
-def _bias(llama: Llama, options: Sampling) -> NDArray[np.float32]:
+def _bias(llama: LoadedModel, options: Sampling) -> NDArray[np.float32]:
     """A key is a token's id, or text that stands for its tokens. The value false bans them."""
     bias = np.zeros(llama.vocabulary_size, np.float32)
     pairs = options.logit_bias.items() if isinstance(options.logit_bias, dict) else options.logit_bias
@@ -84,7 +84,7 @@ def _bias(llama: Llama, options: Sampling) -> NDArray[np.float32]:
     return bias
 
 
-def _samplers(llama: Llama, o: Sampling) -> Iterator[Any]:
+def _samplers(llama: LoadedModel, o: Sampling) -> Iterator[Any]:
     seed = o.seed & 0xFFFFFFFF  # which makes -1 llama.cpp's "random"
     if o.mirostat:
         yield llama_cpp.llama_sampler_init_temp(o.temperature)
