@@ -83,12 +83,11 @@ class Answers:
 
     async def _answer(self, request: web.Request, asked: _Asked, reply: Callable[[str], Reply]) -> web.StreamResponse:
         context, model = context_of(request), asked.model or request.query.get("model", "")
-        run = partial(self._pipeline.run, model, asked.turn, asked.stream, context)
+        batches = self._pipeline.run(model, asked.turn, asked.stream, context)
         if capture := request.get(CAPTURE):
-            context.on_route = capture.follow
-            run = partial(capture.watch, run, asked.stream)
+            batches = capture.watch(batches, asked.stream, context)
         return await send(
-            request, run, lambda: reply(model or context.served_name or "default"), asked.stream, self._settings
+            request, batches, lambda: reply(model or context.served_name or "default"), asked.stream, self._settings
         )
 
 

@@ -9,33 +9,36 @@ from proxy.api.bodies import body_of
 from proxy.api.errors import json_response
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import context_of
-from proxy.backends import Backend, Kind
+from proxy.backends import Backend, Quirks
 from proxy.core.errors import BackendError, NotFoundError, RequestError
 from proxy.core.turn import Json
 from proxy.routing import Services, first_up
 
 
 class Forwarding:
+    """The handlers of the routes that a backend answers itself."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
 
     async def other(self, request: web.Request) -> web.StreamResponse:
-        """Only where the settings list models is a JSON body read first, for the name in it."""
+        """Pass a request through. Only where the settings list models is a JSON body read first, for its name."""
         is_json = request.content_type == "application/json" and request.body_exists
         return await self.with_body(request, await body_of(request) if is_json and self._services.listed else None)
 
     async def with_body(self, request: web.Request, body: bytes | None) -> web.StreamResponse:
+        """Pass a request through, with `body` in place of one that has been read."""
         return await pass_through(request, *self._destination(request, body))
 
     async def to_store(
         self, request: web.Request, body: bytes | None, refusal: RequestError, only_if_known: bool = False
     ) -> web.StreamResponse:
-        """To a backend that stores responses. LocalAI is known to, llama.cpp's servers do not, and others may."""
+        """Pass a request on to a backend that may store responses. Raises `refusal` for one that does not."""
         backend, body = self._destination(request, body)
-        kind = await _kind_of(backend, request)
-        if kind not in ((Kind.LOCALAI,) if only_if_known else (Kind.LOCALAI, Kind.PLAIN, Kind.LLAMA_SWAP)):
+        stores = (await _quirks_of(backend, request)).stores_responses
+        if stores == "no" or (only_if_known and stores != "yes"):
             raise refusal
-        is_about_an_id = kind is Kind.LOCALAI and not only_if_known
+        is_about_an_id = stores == "yes" and not only_if_known
         return await pass_through(request, backend, body, if_missing=None if is_about_an_id else refusal)
 
     def _destination(self, request: web.Request, body: bytes | None) -> tuple[Backend, bytes | None]:
@@ -52,6 +55,7 @@ class Forwarding:
         return first_up(service.replicas), body
 
     async def backend_metrics(self, request: web.Request) -> web.StreamResponse:
+        """Answer with one backend's own `/metrics`."""
         backends = {backend.label: backend for backend in self._services.backends}
         label = request.query.get("backend") or self._services.named("").replicas[0].label
         if label not in backends:
@@ -59,21 +63,22 @@ class Forwarding:
         return await pass_through(request, backends[label], path="/metrics")
 
     async def models(self, request: web.Request) -> web.Response:
+        """Answer with the list of models."""
         return json_response(await self._listing(request))
 
     async def model(self, request: web.Request) -> web.StreamResponse:
-        """A server with several models has routes of its own here. One with a single model serves any name."""
+        """Describe one model. A server with several has routes of its own here, and one with one serves any name."""
         name, services = request.match_info["name"], self._services
         if name in services.listed:
             return json_response(_described(name))
         backend = first_up(services.named(name).replicas)
-        if await _kind_of(backend, request) is not Kind.LLAMA_SERVER:
+        if not (await _quirks_of(backend, request)).serves_one_model:
             return await pass_through(request, backend)
         listed = (await self._listing(request))["data"]
         return json_response((listed[-1] if listed else _described(name)) | {"id": name})
 
     async def _listing(self, request: web.Request) -> Json:
-        """The names in the settings, and those of the backend that serves all others, with what it says of them."""
+        """Return the models of the settings, and those of the backend that serves all other names."""
         services, theirs = self._services, None
         if services.other and not services.other.name:
             client = services.other.replicas[0].server.client(context_of(request).headers)
@@ -89,8 +94,8 @@ class Forwarding:
         return listing | {"data": [_described(name) for name in services.listed if name not in known] + models}
 
 
-async def _kind_of(backend: Backend, request: web.Request) -> Kind:
-    return (await backend.identity(backend.server.client(context_of(request).headers))).kind
+async def _quirks_of(backend: Backend, request: web.Request) -> Quirks:
+    return (await backend.adapter(backend.server.client(context_of(request).headers))).quirks
 
 
 def _described(name: str) -> Json:

@@ -13,7 +13,7 @@ from aiohttp import web
 from proxy.api.errors import json_response, reportable
 from proxy.api.traffic import context_of
 from proxy.core.errors import GatewayError
-from proxy.core.events import Batches, Event, Outlet
+from proxy.core.events import Batches, Event
 from proxy.core.turn import Json
 from proxy.settings import Settings
 
@@ -25,35 +25,44 @@ _MOST_UNSENT = 16 << 10  # bytes
 class Reply(Protocol):
     """One API's side of one answer."""
 
-    def frames(self, index: int, events: list[Event]) -> bytes: ...
-    def keep_alive(self) -> bytes: ...
-    def end(self) -> bytes: ...
-    def failure(self, error: GatewayError) -> bytes: ...
-    def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json: ...
+    def frames(self, index: int, events: list[Event]) -> bytes:
+        """Return what a stream sends for some events of one choice."""
+
+    def keep_alive(self) -> bytes:
+        """Return what a quiet stream sends as a sign of life."""
+
+    def end(self) -> bytes:
+        """Return what a stream ends with."""
+
+    def failure(self, error: GatewayError) -> bytes:
+        """Return what a stream ends with when the answer has failed."""
+
+    def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
+        """Return the body of a reply that is not streamed."""
 
 
 def new_id(prefix: str) -> str:
+    """Return a random id that begins with `prefix`."""
     return prefix + secrets.token_hex(12)
 
 
 async def send(
     request: web.Request,
-    run: Callable[[Outlet | None], Batches],
+    batches: Batches,
     new_reply: Callable[[], Reply],
     streamed: bool,
     settings: Settings,
 ) -> web.StreamResponse:
-    """The reply is made as late as can be, since the model's name may not be known before."""
-    stream = _Stream(request, new_reply, settings) if streamed else None
-    async with aclosing(run(stream.send_at_once if stream else None)) as batches:
-        if stream:
-            return await stream.send(batches)
+    """Send an answer. Its reply is made as late as can be, since the model's name may not be known before."""
+    async with aclosing(batches):
+        if streamed:
+            return await _Stream(request, new_reply, settings).send(batches)
         everything = [batch async for batch in batches if batch[1]]
         return json_response(new_reply().whole(everything))
 
 
 class _Stream:
-    """The headers wait for the backend's first event or the first keep-alive, so an early error keeps its status."""
+    """A streamed reply. Its headers wait for the first event or keep-alive, so an early error keeps its status."""
 
     def __init__(self, request: web.Request, new_reply: Callable[[], Reply], settings: Settings) -> None:
         self._request = request
@@ -72,6 +81,7 @@ class _Stream:
         return self._new_reply()
 
     async def send(self, batches: Batches) -> web.StreamResponse:
+        self._context.write = self._write_at_once
         keeping = asyncio.create_task(self._keep_alive())
         try:
             try:
@@ -94,8 +104,8 @@ class _Stream:
                 self._write_timer.cancel()
         return self._response
 
-    def send_at_once(self, events: list[Event]) -> bool:
-        """An `Outlet`. It writes to the connection itself, since aiohttp's writer can only be awaited."""
+    def _write_at_once(self, events: list[Event]) -> bool:
+        """Write to the connection itself, as a `Writer`, since aiohttp's writer can only be awaited."""
         transport = self._transport
         if not transport or transport.is_closing():
             raise ConnectionResetError

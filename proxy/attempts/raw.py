@@ -13,10 +13,9 @@ from proxy.attempts.steering import (
     wants_progress,
     with_tool_choice_in_words,
 )
-from proxy.backends import Llama, Piece
-from proxy.backends.llama_server.tokenizer import Spelled, spelled
+from proxy.backends import Piece, RawRequest, RawRoute, Spelled
 from proxy.core.buffers import text_buffer
-from proxy.core.events import CallEnded, Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.core.events import CallEnded, Event, EventSink, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.core.turn import Json, Turn
 from proxy.dialects import Start
 from proxy.offload import pacing
@@ -24,7 +23,6 @@ from proxy.parse import Parser
 from proxy.prompt import Prompt
 from proxy.prompt.control_text import MARK
 from proxy.prompt.rendering import render
-from proxy.safeguards.fields import sampling_fields
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
 from proxy.transport.server import BackendClient
@@ -32,24 +30,25 @@ from proxy.transport.server import BackendClient
 _ENDING = 256  # characters of the prompt that tell how its reasoning is to be closed
 
 
-async def raw_prompt(llama: Llama, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
+async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
     """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
-    marked = await pacing.in_thread_if_slow(lambda: llama.control_text.marked(with_tool_choice_in_words(turn), MARK))
-    prompt = fitted_to_own_grammar(await render(llama.templates.prompter(turn), marked), turn)
-    return prompt, await spelled(client, llama.control_text, prompt.text, MARK) if MARK in prompt.text else prompt.text
+    marked = await pacing.in_thread_if_slow(lambda: route.control_text.marked(with_tool_choice_in_words(turn), MARK))
+    prompt = fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
+    return prompt, await route.spell(client, prompt.text, MARK) if MARK in prompt.text else prompt.text
 
 
 class RawAttempt:
-    """The reasoning budget is kept here, so that it works on every backend: when it is spent, the stream is
-    dropped, and a second request goes on from the same text with the reasoning closed. The backend's prompt
-    cache makes that cheap.
+    """An `Attempt` that parses the model's raw text. `prompt` and `sent` are those of `raw_prompt`.
+
+    The reasoning budget is kept here, so that it works on every backend: when it is spent, the stream is dropped, and
+    a second request goes on from the same text with the reasoning closed. The backend's prompt cache makes that cheap.
     """
 
     is_streamed = True
 
     def __init__(
         self,
-        llama: Llama,
+        route: RawRoute,
         client: BackendClient,
         turn: Turn,
         prompt: Prompt,
@@ -57,12 +56,11 @@ class RawAttempt:
         contract: Contract,
         settings: Settings,
     ) -> None:
-        """`prompt` and `sent` are those of `raw_prompt`."""
         self._prompt = replace(prompt, text=prompt.text[-_ENDING:]) if len(prompt.text) > _ENDING else prompt
         self._sent = sent  # kept only while a request may need it
         self.answer = Answer(turn, contract, ends_after_calls=prompt.describes_tools)
         self.starts_in_reasoning = prompt.start is Start.REASONING
-        self._llama = llama
+        self._route = route
         self._client = client
         self._turn = turn
         self._start = prompt.start  # of the next request
@@ -86,23 +84,21 @@ class RawAttempt:
 
     @property
     def usage(self) -> Usage:
-        """So far."""
         piece = self._latest
         if earlier := self._earlier:
             return earlier + Usage(completion=piece.tokens_predicted)
         cached = (piece.timings or {}).get("cache_n", self._cached)
         return Usage(piece.tokens_evaluated, cached, piece.tokens_predicted)
 
-    async def events(self, express: Express) -> AsyncGenerator[list[Event]]:
-        """Ends with `Finished`. An empty list says only that the backend is at work."""
+    async def events(self, sink: EventSink) -> AsyncGenerator[list[Event]]:
         first: list[Event] = list(map(Repaired, self._prompt.repairs))
         if isinstance(self._sent, list):
             first.append(Repaired(Repair.CONTROL_TEXT))
         if self._budget == 0 and self.starts_in_reasoning:
             self._interrupt()
         while not self._is_finished:
-            interruptions, handle = self._interruptions, partial(self._handle, express)
-            batches = self._llama.complete(self._client, await pacing.in_thread_if_slow(self._request), handle)
+            interruptions, handle = self._interruptions, partial(self._handle, sink)
+            batches = self._route.complete(self._client, await pacing.in_thread_if_slow(self._request), handle)
             if self._budget is None:
                 self._sent = ""
             async with aclosing(batches):
@@ -116,21 +112,21 @@ class RawAttempt:
         turn, written = self._turn, self._text.getvalue()
         steering, dialect, in_words = self._steering, self._prompt.dialect, self._prompt.describes_tools
         grammar = steering.grammar(dialect, self._start, turn.withheld_names, in_words) if steering else None
-        fields = sampling_fields(turn.sampling, grammar)
-        fields["prompt"] = _continued(self._sent, written)
-        fields["preserved_tokens"] = dialect.tokens
-        if turn.max_tokens is not None:
-            fields["n_predict"] = turn.max_tokens - (self._earlier.completion if self._earlier else 0)
-        if turn.top_logprobs is not None:
-            fields["n_probs"] = max(turn.top_logprobs, 1)
-        if turn.stop or self._prompt.describes_tools:
-            fields["timings_per_token"] = True  # we will hang up before the last event brings them
-        return fields
+        spent = self._earlier.completion if self._earlier else 0
+        request = RawRequest(
+            turn=turn,
+            prompt=_continued(self._sent, written),
+            grammar=grammar,
+            markers=dialect.tokens,
+            max_tokens=None if turn.max_tokens is None else turn.max_tokens - spent,
+            may_hang_up=bool(turn.stop) or in_words,
+        )
+        return self._route.body(request)
 
-    def _handle(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
-        """Do what `_take_any` does, by a shorter way for one token of an answer that needs only parsing."""
+    def _handle(self, sink: EventSink, pieces: list[Piece]) -> list[Event] | None:
+        """Do what `_handle_any` does, by a shorter way for one token of an answer that needs only parsing."""
         if not (self._is_plain and len(pieces) == 1 and (text := (piece := pieces[0]).content) and not piece.stop):
-            return self._handle_any(express, pieces)
+            return self._handle_any(sink, pieces)
         self._latest = piece
         self.written += len(text)
         events = self._parser.feed(text)
@@ -139,9 +135,9 @@ class RawAttempt:
             self._reasoned = piece.tokens_predicted
         if len(events) > 1 or kind is CallEnded:
             events = self.answer.feed(events)
-        return None if express(events) else events
+        return None if sink.offer(events) else events
 
-    def _handle_any(self, express: Express, pieces: list[Piece]) -> list[Event] | None:
+    def _handle_any(self, sink: EventSink, pieces: list[Piece]) -> list[Event] | None:
         events: list[Event] = []
         for piece in pieces:
             self._latest = piece
@@ -162,7 +158,7 @@ class RawAttempt:
             if self._budget is not None and text and self._has_thought_for(self._budget):
                 self._earlier = self.usage
                 return events + self._interrupt()
-        return None if express(events) else events
+        return None if sink.offer(events) else events
 
     def _parse(self, text: str) -> list[Event]:
         self.written += len(text)
@@ -197,7 +193,7 @@ class RawAttempt:
 
 
 def _continued(prompt: str | Spelled, text: str) -> str | Spelled:
-    """SentencePiece would put a space before a string of its own."""
+    """Return the prompt with `text` joined to its last string, since SentencePiece puts a space before a new one."""
     if isinstance(prompt, str):
         return prompt + text
     return [*prompt[:-1], last + text] if isinstance(last := prompt[-1], str) else [*prompt, text]

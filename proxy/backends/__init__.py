@@ -1,9 +1,25 @@
-"""Talking to the servers that run models."""
+"""The servers that run models.
 
+Each kind of server is one `Adapter`, and what sets it apart otherwise is in its `Quirks`. `registry.py` lists the
+adapters, and nothing outside this package names one. A `Backend` is one server at one address: it keeps the adapter
+that was detected, and a `Model` for each model that has been asked for.
+"""
+
+from proxy.backends.adapter import Adapter, RelayedRequest
 from proxy.backends.backend import Backend, Route
-from proxy.backends.discovery import Kind
-from proxy.backends.llama_server.completion import Piece
-from proxy.backends.llama_server.raw_route import Llama
 from proxy.backends.model import Model
+from proxy.backends.quirks import Quirks
+from proxy.backends.raw import Piece, RawRequest, RawRoute, Spelled
 
-__all__ = ["Backend", "Kind", "Llama", "Model", "Piece", "Route"]
+__all__ = [
+    "Adapter",
+    "Backend",
+    "Model",
+    "Piece",
+    "Quirks",
+    "RawRequest",
+    "RawRoute",
+    "RelayedRequest",
+    "Route",
+    "Spelled",
+]

@@ -10,15 +10,15 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
-from urllib.parse import quote
 
 from cachetools import LRUCache
 from multidict import MultiMapping
 
+from proxy.backends.adapter import Adapter
 from proxy.backends.config import ModelConfig
-from proxy.backends.discovery import Identity, Kind, Props, identify, is_still, listing_of
-from proxy.backends.model import Model, study
-from proxy.core.errors import BackendError, BackendSilentError, BackendUnavailableError, GatewayError
+from proxy.backends.model import Model, describe
+from proxy.backends.registry import detect
+from proxy.core.errors import BackendSilentError, BackendUnavailableError, GatewayError
 from proxy.transport.server import START_PATIENCE, BackendClient, Server
 
 T = TypeVar("T")
@@ -38,8 +38,7 @@ class Route:
 
     backend: "Backend"
     model: Model
-    raw: BackendClient
-    chat: BackendClient
+    client: BackendClient
     name: str
     """What the backend is to call the model. It may be empty."""
     found: float = field(default_factory=time.monotonic)
@@ -50,24 +49,28 @@ class Route:
 
     async def renewed(self) -> "Route":
         """Return the route to the model that the backend runs now."""
-        return await self.backend.route(self.name, self.model.config, self.chat.headers)
+        return await self.backend.route(self.name, self.model.config, self.client.headers)
 
     async def confirm(self) -> None:
         """Raise BackendUnavailableError if the model has changed, since a prompt for the old one would mislead it."""
-        if not self.is_recent and (await self.renewed()).model.props != self.model.props:
+        if self.is_recent or not self.model.quirks.serves_one_model:
+            return
+        if (await self.renewed()).model.adapter != self.model.adapter:
             raise BackendUnavailableError("the backend has changed its model during the request")
 
 
 @dataclass(slots=True)
-class _Known(Generic[T]):
+class _Cached(Generic[T]):
+    """Something that was found out about the backend, and when."""
+
     value: T | None = None
     checked: float = 0.0
     _lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     _silences: int = 0
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """One request finds out for all. If it waits in vain, those behind it do not wait again, one by one."""
+    async def refreshing(self) -> AsyncIterator[None]:
+        """Let one request find out for all. If it waits in vain, those behind it do not wait again, one by one."""
         silences = self._silences
         async with self._lock:
             if self._silences != silences:
@@ -84,54 +87,54 @@ class _Known(Generic[T]):
 
 
 class Backend:
+    """One server at one address. Without `has_chat_route` it has only the raw path's routes, as the built-in engine."""
+
     def __init__(self, label: str, server: Server, has_chat_route: bool = True) -> None:
         self.label = label
         self.server = server
         self.has_chat_route = has_chat_route
-        """Or any other route than those of the raw path. The built-in engine has none."""
         self.is_up = True
-        """As far as the last check or request has shown."""
-        self._identity = _Known[Identity]()
+        """Whether the last check or request has found it well."""
+        self._adapter = _Cached[Adapter]()
         self._outages = 0
-        self._models: LRUCache[tuple[str, ModelConfig], _Known[Model]] = LRUCache(_MOST_MODELS)
+        self._models: LRUCache[tuple[str, ModelConfig], _Cached[Model]] = LRUCache(_MOST_MODELS)
         self._health_path: str | None = None
 
-    async def identity(self, client: BackendClient) -> Identity:
+    async def adapter(self, client: BackendClient) -> Adapter:
+        """Return the adapter for the server that is there now. Raises GatewayError."""
         await self.server.address(START_PATIENCE)  # outside the lock, or the waits for a starting engine would add up
-        known = self._identity
+        known = self._adapter
         if known.value and not known.is_stale and self._outages == self.server.outages:
             return known.value
-        async with known.turn():
+        async with known.refreshing():
             if self._outages != self.server.outages:  # it may have come back with other defaults
                 self._outages, known.value = self.server.outages, None
             if not known.value or (known.is_stale and not self._would_interrupt()):
-                if known.value is None or not await self._unless_busy(is_still(known.value, client), True):
+                if known.value is None or not await self._unless_busy(known.value.is_unchanged(client), True):
                     if known.value:
                         self.server.reuse.forget()
-                    known.value = await identify(client)
+                    known.value = await detect(client)
                     self._models.clear()
                 known.checked = time.monotonic()
             return known.value
 
     async def route(self, name: str, config: ModelConfig, client_headers: MultiMapping[str]) -> Route:
-        chat = self.server.client(client_headers)
-        identity = await self.identity(chat)
-        raw, props_path = _way_to(name, identity.kind, chat)
-        known = self._models.setdefault(("" if identity.kind is Kind.LLAMA_SERVER else name, config), _Known())
-        if known.value and not (props_path and known.is_stale):
-            return Route(self, known.value, raw, chat, name)
-        async with known.turn():
-            if not known.value or (props_path and known.is_stale):
-                props = identity.props
-                if props_path:
-                    asking = _props(raw, props_path)
-                    props = await (self._unless_busy(asking, known.value.props) if known.value else asking)
-                props = props if props and props.chat_template else None
-                if not known.value or props != known.value.props:
-                    listed = await _name_of(name, identity, chat)
-                    known.value = await study(raw, listed, identity, props, config, self.has_chat_route)
+        """Return one client's route to the model that answers to `name`. Raises GatewayError."""
+        client = self.server.client(client_headers)
+        server = await self.adapter(client)
+        may_change = server.quirks.fronts_other_servers
+        known = self._models.setdefault(("" if server.quirks.serves_one_model else name, config), _Cached())
+        if known.value and not (may_change and known.is_stale):
+            return Route(self, known.value, client, name)
+        async with known.refreshing():
+            if not known.value or (may_change and known.is_stale):
+                asking = server.for_model(client, name)
+                adapter = await (self._unless_busy(asking, known.value.adapter) if known.value else asking)
+                if not known.value or adapter != known.value.adapter:
+                    listed = await server.model_name(client, name)
+                    known.value = await describe(client, listed, adapter, config, self.has_chat_route)
                 known.checked = time.monotonic()
-            return Route(self, known.value, raw, chat, name)
+            return Route(self, known.value, client, name)
 
     async def _unless_busy(self, lookup: Awaitable[R], as_before: R) -> R:
         """Return the result of `lookup`, or `as_before` from a server that is too busy writing to answer it.
@@ -144,17 +147,16 @@ class Backend:
         return as_before
 
     def _would_interrupt(self) -> bool:
-        """llama-cpp-python's server breaks off its open stream at any other request."""
-        identity = self._identity.value
-        return self.server.streams > 0 and identity is not None and identity.kind is Kind.LLAMA_CPP_PYTHON
+        adapter = self._adapter.value
+        return self.server.streams > 0 and adapter is not None and adapter.quirks.breaks_off_streams
 
     def blame(self, error: GatewayError) -> None:
-        """A request failed. If that speaks against the backend, it is passed over until a check finds it well."""
+        """Take note of a failed request. If it speaks against the backend, that is down until a check finds it well."""
         if isinstance(error, BackendUnavailableError) and not self._is_writing():
             self.is_up = False
 
     async def check_health(self) -> None:
-        """A backend that is writing is well, however slow its `/health` is. Old builds block that when busy."""
+        """Raise GatewayError if the backend is down. One that is writing is up: old builds block `/health` then."""
         try:
             if not self._is_writing():
                 await self._ask_health()
@@ -179,30 +181,3 @@ class Backend:
                     self._health_path = path
                     return
         raise BackendUnavailableError(f"the backend has none of {', '.join(_HEALTH_PATHS)}")
-
-
-def _way_to(name: str, kind: Kind, client: BackendClient) -> tuple[BackendClient, str | None]:
-    """The line to the llama-server that may run one model of several, and the path of its `/props`."""
-    if kind is Kind.ROUTER and name:
-        return client.to(model=name), f"/props?model={quote(name, safe='')}"
-    if kind is Kind.LLAMA_SWAP and not {"", ".", ".."}.intersection(name.split("/")):
-        return client.to(prefix=f"/upstream/{quote(name)}"), "/props"
-    return client, None
-
-
-async def _props(client: BackendClient, path: str) -> Props | None:
-    """This loads the model, which a request is waiting for."""
-    try:
-        return await client.look_up(path, Props, patient=True)
-    except BackendUnavailableError:
-        raise
-    except BackendError:
-        if client.model:  # a router has only llama-servers behind it
-            raise
-        return None
-
-
-async def _name_of(asked: str, identity: Identity, client: BackendClient) -> str:
-    if identity.kind is not Kind.LLAMA_SERVER:
-        return asked or (min(identity.names) if len(identity.names) == 1 else "default")
-    return min((await listing_of(client)).names, default="default")

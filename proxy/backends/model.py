@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from proxy.backends.adapter import Adapter
 from proxy.backends.config import ModelConfig
-from proxy.backends.discovery import Identity, Props
-from proxy.backends.llama_server.raw_route import Llama
 from proxy.backends.memory import Memory
-from proxy.backends.templates import Templates
+from proxy.backends.quirks import Quirks
+from proxy.backends.raw import RawRoute
+from proxy.backends.templates import Templates, TemplateSources
 from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Turn
 from proxy.prompt import TemplateError
@@ -20,62 +21,65 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Model:
+    """One model on one backend, under one configuration."""
+
     name: str
-    identity: Identity
+    adapter: Adapter
     config: ModelConfig
-    props: Props | None
-    """Where llama-server runs it."""
-    llama: Llama | None
-    """Where it can take the raw path."""
-    templates: Templates | None
-    """Where they can be read and believed."""
-    has_chat_route: bool
     memory: Memory
+    raw_route: RawRoute | None = None
+    """It is None where all requests are relayed."""
+    is_never_relayed: bool = False
+    templates: Templates | None = None
+    """They are None unless they can be read and believed."""
     control_text: ControlText | None = None
-    """Where its tokens are known."""
+    """It is None unless the model's tokens are known."""
 
     @property
-    def slots(self) -> int:
-        """0 where the backend does not say."""
-        return self.props.total_slots if self.props else 0
+    def quirks(self) -> Quirks:
+        return self.adapter.quirks
 
-    def raw_path(self, turn: Turn) -> Llama | None:
-        """None where `turn` is to be relayed."""
-        media = turn.first_media
-        if self.has_chat_route and self.config.settings.relay != "never":
-            return None if media else self.llama
-        if media:
+    @property
+    def is_listed(self) -> bool:
+        """Whether the backend vouches for the name. Any other is only what a client has said."""
+        return self.quirks.serves_one_model or self.name in self.adapter.names
+
+    def raw_route_for(self, turn: Turn) -> RawRoute | None:
+        """Return the raw route, or None if `turn` is to be relayed. Raises RequestError if it can take neither path."""
+        if not (media := turn.first_media):
+            return self.raw_route
+        if self.is_never_relayed:
             raise RequestError(f"{media.path}: Only text can be sent to this model", param=media.path)
-        return self.llama
+        return None
 
 
-async def study(
-    client: BackendClient, name: str, identity: Identity, props: Props | None, config: ModelConfig, has_chat_route: bool
+async def describe(
+    client: BackendClient, name: str, adapter: Adapter, config: ModelConfig, has_chat_route: bool
 ) -> Model:
+    """Find out what a model's template and tokens are, and choose its path. Raises GatewayError."""
     relay = config.settings.relay if has_chat_route else "never"
-    llama, templates, doubt = None, None, None
-    if props:
-        try:
-            llama = await Llama.studied(client, props, config)
-            templates, doubt = llama.templates, llama.templates.tool_use.doubt
-        except TemplateError as error:
-            doubt = f"it is not valid Jinja2: {error}"
-    elif config.template:
-        templates = await asyncio.to_thread(Templates, Props(), config)
-
-    control_text = llama.control_text if llama else None
-    if relay == "never" and not llama:
-        reason = f"the model's chat template cannot be used: {doubt}" if props else f"it is {identity.kind}"
+    try:
+        raw_route = await adapter.raw_route(client, config)
+        doubt = raw_route.templates.tool_use.doubt if raw_route else None
+    except TemplateError as error:
+        raw_route, doubt = None, f"it is not valid Jinja2: {error}"
+    if relay == "never" and not raw_route:
+        reason = f"the model's chat template cannot be used: {doubt}" if doubt else f"it is {adapter}"
         raise BackendError(f"the backend has no raw path, since {reason}")
+
+    templates, control_text = (raw_route.templates, raw_route.control_text) if raw_route else (None, None)
     if doubt and relay != "never":
         log.warning("model %r is relayed to the backend's own parser, for its chat template: %s", name, doubt)
-        llama = templates = None
-    elif relay == "always":
-        llama = None
+        raw_route = templates = None
+        adapter = replace(adapter, quirks=replace(adapter.quirks, takes_grammar=False))  # ours would miss its markup
+    elif config.template and not templates:
+        templates = await asyncio.to_thread(Templates, TemplateSources(), config)
+    raw_route = None if relay == "always" else raw_route
+
+    memory = Memory(adapter.quirks.splits_reasoning)
+    model = Model(name, adapter, config, memory, raw_route, relay == "never", templates, control_text)
     dialect = templates.tool_use.dialect if templates else config.dialect
-    path, known = "raw" if llama else "relay", dialect.name if dialect else "unknown"
-    # Before a server with many models, any name is studied, so a client could fill the log.
-    level = logging.INFO if props or name in identity.names else logging.DEBUG
-    log.log(level, "model %r on %s: %s path, dialect %s", name, identity.kind, path, known)
-    memory = Memory(splits=props is not None)
-    return Model(name, identity, config, props, llama, templates, has_chat_route, memory, control_text)
+    path, known = "raw" if raw_route else "relay", dialect.name if dialect else "unknown"
+    level = logging.INFO if model.is_listed else logging.DEBUG  # or a client could fill the log with names
+    log.log(level, "model %r on %s: %s path, dialect %s", name, adapter, path, known)
+    return model

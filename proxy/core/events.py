@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass
 from enum import StrEnum
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import msgspec
 
@@ -56,25 +56,31 @@ class Repair(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Usage:
+    """The tokens that an answer has cost."""
+
     prompt: int = 0
     cached: int = 0
     completion: int = 0
     reasoning: int = 0
-    """Of the completion."""
+    """The part of `completion` that was reasoning."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 class _Event(msgspec.Struct, frozen=True, gc=False):
-    """One is made for each token, and a dataclass would take ten times as long."""
+    """The base of all events. One is made for each token, and a dataclass would take ten times as long."""
 
 
 class Reasoning(_Event, frozen=True):
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
 class Content(_Event, frozen=True):
+    """The next piece of the answer's text."""
+
     text: str
     offset: int = 0
     """Where the text begins in the model's raw output. It is not compared."""
@@ -87,6 +93,8 @@ class Content(_Event, frozen=True):
 
 
 class CallStarted(_Event, frozen=True):
+    """The model has begun a call to a tool."""
+
     name: str
 
 
@@ -97,7 +105,7 @@ class CallArguments(_Event, frozen=True):
 
 
 class CallEnded(_Event, frozen=True):
-    pass
+    """The latest call is complete."""
 
 
 class CallBroken(_Event, frozen=True):
@@ -108,6 +116,8 @@ class CallBroken(_Event, frozen=True):
 
 
 class Repaired(_Event, frozen=True):
+    """The gateway has made a repair, which is counted and not sent."""
+
     kind: Repair
 
 
@@ -118,10 +128,12 @@ class Progress(_Event, frozen=True):
 
 
 class Finished(_Event, frozen=True):
+    """The answer has ended. This is the last event of a choice."""
+
     reason: FinishReason
     usage: Usage
     timings: dict[str, Any] | None = None
-    """llama.cpp's own, unchanged."""
+    """The timings as llama.cpp reports them."""
     stop: str | None = None
     """The stop string that ended the answer."""
 
@@ -130,13 +142,18 @@ Event = Reasoning | Content | CallStarted | CallArguments | CallEnded | CallBrok
 TEXTS = (Reasoning, Content, CallArguments)
 """The events that are only a further piece of text."""
 Note = Callable[[Repair], None]
-"""Is told of each repair that is made."""
+"""A function that is told of each repair that is made."""
 Batches = AsyncGenerator[tuple[int, list[Event]]]
 """The events that arrived together, with the index of their choice."""
-Outlet = Callable[[list[Event]], bool]
-"""Sends events without waiting, and says whether the client has room for more."""
-Express = Callable[[list[Event]], bool]
-"""Is offered each batch first, and says whether it has dealt with it."""
+Writer = Callable[[list[Event]], bool]
+"""A function that sends events to the client without waiting, and tells whether the client has room for more."""
+
+
+class EventSink(Protocol):
+    """The fast path: where an attempt offers its events from the connection's own callback, before any task wakes."""
+
+    def offer(self, events: list[Event]) -> bool:
+        """Deal with the events at once if that is possible. If this returns False, the attempt must yield them."""
 
 
 def joined(events: Iterable[Event]) -> Iterator[Event]:

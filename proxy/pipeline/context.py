@@ -10,19 +10,21 @@ from multidict import CIMultiDict
 
 from proxy.backends import Route
 from proxy.core.errors import GatewayError
-from proxy.core.events import Event, Finished, Progress, Repair, Repaired, Usage
+from proxy.core.events import Event, Finished, Progress, Repair, Repaired, Usage, Writer
 from proxy.routing import Service
 from proxy.routing.admission import Permit
 
 
 @dataclass(slots=True)
 class RequestContext:
+    """One client's request, from its first byte to its log line."""
+
     id: str
     headers: CIMultiDict[str]
-    """The client's, as a backend may see them."""
+    """The client's headers, as a backend may see them."""
     began: float = field(default_factory=time.monotonic)
     served_name: str = ""
-    """The model's, for a reply to a request that named none."""
+    """The model's name, for a reply to a request that named none."""
     model: str = ""
     """A name that the settings or a backend list, never one that only a client has said."""
     backend: str = ""
@@ -39,20 +41,24 @@ class RequestContext:
     """Why each attempt that was made again was refused."""
     error: GatewayError | None = None
     was_abandoned: bool = False
+    write: Writer | None = None
+    """Where the reply is a stream, this sends text without waking the request's task."""
     on_route: Callable[[Route, Service], Route] | None = None
     """Where requests are recorded, this is shown each route that is tried, and returns the one to take."""
     recording: str = ""
-    """The name of its file."""
+    """The name of the file in which it is recorded."""
 
     @property
     def age(self) -> float:
+        """The seconds since the request began."""
         return time.monotonic() - self.began
 
     def own_work(self) -> AbstractContextManager[None]:
+        """Return a context for the gateway's own work, which gives up the backend's slot if it takes long."""
         return self.permit.released_if_slow() if self.permit else nullcontext()
 
     def note(self, events: list[Event]) -> bool:
-        """Returns whether any of them is for the client."""
+        """Count the repairs and the usage among the events, and tell whether any of them is for the client."""
         is_delivery = False
         for event in events:
             if isinstance(event, Repaired):

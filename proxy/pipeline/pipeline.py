@@ -8,13 +8,11 @@ from functools import partial
 
 import msgspec
 
-from proxy.attempts import steering
-from proxy.attempts.raw import RawAttempt, raw_prompt
-from proxy.attempts.relay import RelayAttempt
+from proxy.attempts import Attempt, RawAttempt, RelayAttempt, raw_prompt, steering
 from proxy.attempts.relay.expectations import Expectations, start_by_template
 from proxy.backends import Route
 from proxy.core.errors import BackendError, BusyError, RequestError, Violation, WithheldCall
-from proxy.core.events import Batches, Event, Finished, Outlet, Repair, Repaired, Usage
+from proxy.core.events import Batches, Event, Finished, Repair, Repaired, Usage
 from proxy.core.turn import Turn
 from proxy.offload import pacing
 from proxy.pipeline.context import RequestContext
@@ -25,20 +23,19 @@ from proxy.schema import Compiled, Contract, check_sizes, compiled_answer, contr
 from proxy.settings import Settings
 from proxy.telemetry import metrics
 
-Attempt = RawAttempt | RelayAttempt
-
 
 class Pipeline:
+    """What every API hands its Turn to."""
+
     def __init__(self, pool: Pool, settings: Settings) -> None:
         self.pool = pool
         self._settings = settings
 
-    async def run(
-        self, name: str, turn: Turn, streamed: bool, context: RequestContext, outlet: Outlet | None = None
-    ) -> Batches:
-        """Closing the result cancels generation. Another replica is tried only until a backend has sent something.
+    async def run(self, name: str, turn: Turn, streamed: bool, context: RequestContext) -> Batches:
+        """Yield the events of the answer. Closing the result cancels generation. Raises GatewayError.
 
-        While the result is being waited for, text may go to `outlet` instead.
+        Another replica is tried only until a backend has sent something. While the result is being waited for, text
+        may go to `context.write` instead.
         """
         service = self.pool.services.named(name)
         context.model = context.served_name = service.name
@@ -49,12 +46,12 @@ class Pipeline:
             route, permit = await self.pool.admit(service, name, replicas, context.headers)
             context.queue_time = (context.queue_time or 0) + context.age - before
             context.permit, has_begun = permit, False
-            _book(context, service, route)
+            _note_route(context, service, route)
             try:
                 if not route.is_recent:  # it has waited in the queue
-                    _book(context, service, route := await route.renewed())
+                    _note_route(context, service, route := await route.renewed())
                 route = context.on_route(route, service) if context.on_route else route
-                async with aclosing(await self._choices(route, turn, answer, streamed, context, outlet)) as batches:
+                async with aclosing(await self._choices(route, turn, answer, streamed, context)) as batches:
                     async for batch in batches:
                         has_begun = True
                         yield batch
@@ -69,14 +66,14 @@ class Pipeline:
                 permit.release()
 
     async def count_tokens(self, name: str, turn: Turn, context: RequestContext) -> int:
-        """Of the prompt. A chat route has no way to count but to read it and write one token."""
+        """Return the prompt's size in tokens. A chat route has no way to count but to read it and write one token."""
         service = self.pool.services.named(name)
         prepared, _ = await self._prepared(service, turn)
         backend = first_up(in_order_for(prepared, service.replicas))
         route = await backend.route(service.backend_model or name, service.config, context.headers)
-        if llama := route.model.raw_path(prepared):
-            _, sent = await raw_prompt(llama, route.raw, self._for_raw_path(prepared))
-            return await llama.count(route.raw, sent)
+        if raw_route := route.model.raw_route_for(prepared):
+            _, sent = await raw_prompt(raw_route, route.client, self._for_raw_path(prepared))
+            return await raw_route.count(route.client, sent)
         unbound = replace(prepared, answer=None, tool_choice=replace(turn.tool_choice, required=False), max_tokens=1)
         async with aclosing(self.run(name, unbound, False, context)) as batches:
             async for _ in batches:
@@ -100,7 +97,7 @@ class Pipeline:
         return (turn, answer) if turn.wants_json or not turn.answer else (replace(turn, answer=None), None)
 
     def _for_raw_path(self, turn: Turn) -> Turn:
-        """Where our grammar enforces `tool_choice`, the prompt's list of tools need not change with it."""
+        """Show all the tools where our grammar enforces `tool_choice`, so that the prompt does not change with it."""
         is_enforced = turn.tools and self._settings.grammar and steering.may_steer(turn)
         return replace(turn, shows_all_tools=True) if is_enforced else turn
 
@@ -111,23 +108,22 @@ class Pipeline:
         answer: Compiled | None,
         streamed: bool,
         context: RequestContext,
-        outlet: Outlet | None,
     ) -> Batches:
-        settings, llama = self._settings, route.model.raw_path(turn)
-        context.path = "raw" if llama else "relay"
-        turn = steering.with_slot_among(self._for_raw_path(turn) if llama else turn, route.model.slots)
-        dialect = llama.templates.prompter(turn).dialect_for(turn) if llama else RelayAttempt.dialect()
+        settings, raw_route = self._settings, route.model.raw_route_for(turn)
+        context.path = "raw" if raw_route else "relay"
+        turn = steering.with_slot_among(self._for_raw_path(turn) if raw_route else turn, route.model.adapter.slots)
+        dialect = raw_route.templates.prompter(turn).dialect_for(turn) if raw_route else RelayAttempt.dialect()
         with context.own_work():
             contract = await contract_for(turn, answer, dialect, settings.strict_tools)
         # Only an answer that nobody has seen yet can be tried again.
         is_held = not streamed or (settings.hold_until_valid and contract.is_binding)
-        is_held = is_held or (turn.tool_choice.required and RelayAttempt.ignores_tool_choice(route.model))
+        is_held = is_held or (turn.tool_choice.required and route.model.quirks.ignores_tool_choice)
         choice = partial(self._choice, route, contract, is_held, context)
         if turn.choices == 1:
-            return choice(turn, 0, outlet)
-        # With no outlet, or text would overtake what waits in their queue.
-        choices = [choice(_reseeded(turn, index), index, None) for index in range(turn.choices)]
-        return _interleaved(choices, route.model.slots or 1)
+            return choice(turn, 0)
+        context.write = None  # or text would overtake what waits in their queue
+        choices = [choice(_reseeded(turn, index), index) for index in range(turn.choices)]
+        return _interleaved(choices, route.model.adapter.slots or 1)
 
     async def _choice(
         self,
@@ -137,7 +133,6 @@ class Pipeline:
         context: RequestContext,
         turn: Turn,
         index: int,
-        outlet: Outlet | None,
     ) -> Batches:
         settings, spent, retries = self._settings, Usage(), 0
         violation: Violation | None = None
@@ -148,8 +143,8 @@ class Pipeline:
                     attempt = await self._attempt(route, turn, contract, is_held, is_retry=retries > 0)
                 await route.confirm()
                 judge = Judge(turn, contract, attempt.starts_in_reasoning)
-                delivery = Delivery(attempt, judge, context, settings.max_held_characters, is_held, outlet)
-                async with aclosing(attempt.events(delivery.express)) as batches:
+                delivery = Delivery(attempt, judge, context, settings.max_held_characters, is_held)
+                async with aclosing(attempt.events(delivery)) as batches:
                     async for events in batches:
                         yield index, await delivery.judged(events)
                         if judge.violation:
@@ -174,19 +169,19 @@ class Pipeline:
                 raise violation or error from None  # the client is not to blame for a correction that does not fit
 
     async def _attempt(self, route: Route, turn: Turn, contract: Contract, is_held: bool, is_retry: bool) -> Attempt:
-        if llama := route.model.raw_path(turn):
-            prompt, sent = await raw_prompt(llama, route.raw, turn)
-            return RawAttempt(llama, route.raw, turn, prompt, sent, contract, self._settings)
+        if raw_route := route.model.raw_route_for(turn):
+            prompt, sent = await raw_prompt(raw_route, route.client, turn)
+            return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, self._settings)
         expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
         return RelayAttempt(route, turn, expected, contract, self._settings, is_held, is_retry)
 
 
-def _book(context: RequestContext, service: Service, route: Route) -> None:
+def _note_route(context: RequestContext, service: Service, route: Route) -> None:
     model = route.model
     context.served_name = service.name or model.name
-    context.model = service.name or (model.name if model.props or model.name in model.identity.names else "")
+    context.model = service.name or (model.name if model.is_listed else "")
     context.backend = route.backend.label
-    context.provider = "llama.cpp" if model.props else model.identity.kind.name.lower()
+    context.provider = model.adapter.provider
 
 
 def _with_usage(event: Event, earlier: Usage) -> Event:
@@ -194,13 +189,13 @@ def _with_usage(event: Event, earlier: Usage) -> Event:
 
 
 def _reseeded(turn: Turn, index: int) -> Turn:
-    """With one seed, all the choices would be the same."""
+    """Return the turn of one choice, since with one seed they would all be the same."""
     seed = turn.sampling.get("seed", -1)
     return turn if seed == -1 or not index else replace(turn, sampling={**turn.sampling, "seed": seed + index})
 
 
 async def _interleaved(choices: Sequence[Batches], at_once: int) -> Batches:
-    """Choices are separate requests, since builds before b7880 ignore `n` and later ones cap it at their slots."""
+    """Run the choices as separate requests, since builds before b7880 ignore `n` and later ones cap it."""
     queue: asyncio.Queue[tuple[int, list[Event]] | Exception | None] = asyncio.Queue(at_once)
     slots = asyncio.Semaphore(max(at_once, 1))
 

@@ -1,33 +1,31 @@
 """One request while it runs. Whether it is worth a file is known only at its end, so until then all is kept raw."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import aclosing
 from dataclasses import replace
 from itertools import groupby
 
 import msgspec
 
-from proxy.backends import Kind, Model, Route
-from proxy.backends.discovery import Props
-from proxy.core.events import Batches, CallArguments, CallStarted, Content, Event, Finished, Outlet, Reasoning
+from proxy.backends import Model, Route
+from proxy.core.events import Batches, CallArguments, CallStarted, Content, Event, Finished, Reasoning
 from proxy.core.turn import Json
+from proxy.pipeline.context import RequestContext
 from proxy.recording.format import Choice, Exchange, Lesson, RecordedBackend, RecordedCall, as_text
 from proxy.routing import Service
 from proxy.settings import ModelEntry
 from proxy.transport.server import ResponseCopy
 
-_KINDS = {Kind.LOCALAI: "LocalAI", Kind.LLAMA_CPP_PYTHON: "llama-cpp-python"}
-
 
 class Capture:
-    """`room` is how many of the backend's bytes are kept."""
+    """All that one request sends and gets. `room` is how many of the backend's bytes are kept."""
 
     def __init__(self, path: str, body: bytes, room: int) -> None:
         self.path = path
         self.body = body
         self.backend: RecordedBackend | None = None
         self.own_settings: Json = {}
-        """Those of the model that was asked."""
+        """The settings of the model that was asked."""
         self.defaults: Json = {}
         self._room = room
         self._model: Model | None = None
@@ -38,16 +36,15 @@ class Capture:
     def is_partial(self) -> bool:
         return self._room < 0
 
-    def follow(self, route: Route, service: Service) -> Route:
-        """The same route, listened to. What another replica said before is forgotten."""
+    def _follow(self, route: Route, service: Service) -> Route:
+        """Return the same route, listened to. What another replica said before is forgotten."""
         self._model, self._copies, self.backend = route.model, [], _described(route.model)
         own = service.config.settings
         self.own_settings = msgspec.structs.asdict(own)
-        self.own_settings |= {} if route.model.has_chat_route else {"relay": "never"}
+        self.own_settings |= {"relay": "never"} if route.model.is_never_relayed else {}
         if isinstance(own, ModelEntry):
             self.defaults = own.defaults | own.aliases.get(service.name, {})
-        raw, chat = (replace(client, listener=self._listen) for client in (route.raw, route.chat))
-        return replace(route, raw=raw, chat=chat)
+        return replace(route, client=replace(route.client, listener=self._listen))
 
     def _listen(self, path: str, sent: Json, status: int) -> ResponseCopy:
         if self._model and not self._copies:  # a probe may have taught us more by now
@@ -58,11 +55,11 @@ class Capture:
             self._room -= len(data)
             body.extend(b"" if self.is_partial else data)
 
-        self._copies.append((Exchange(path, status, [], sent=sent), body, copy := ResponseCopy(add)))  # type: ignore[arg-type]
+        self._copies.append((Exchange(path, status, [], sent=sent), body, copy := ResponseCopy(add)))
         return copy
 
-    async def watch(self, run: Callable[[Outlet | None], Batches], streamed: bool, outlet: Outlet | None) -> Batches:
-        """Runs an answer, and notes what the client gets. A whole reply reaches it only if all of it does."""
+    async def watch(self, batches: Batches, streamed: bool, context: RequestContext) -> Batches:
+        """Yield an answer's events, and note what the client gets. A whole reply reaches it only if all of it does."""
         events = self._events if streamed else {}
 
         def note(index: int, batch: list[Event]) -> list[Event]:
@@ -70,18 +67,23 @@ class Capture:
                 events.setdefault(index, []).extend(batch)
             return batch
 
-        async with aclosing(run(outlet and (lambda batch: outlet(note(0, batch))))) as batches:
+        context.on_route = self._follow
+        if write := context.write:
+            context.write = lambda batch: write(note(0, batch))
+        async with aclosing(batches):
             async for index, batch in batches:
                 yield index, note(index, batch)
         self._events = events
 
     def exchanges(self) -> list[Exchange]:
+        """Return the requests that made the model write, with their replies."""
         return [
             msgspec.structs.replace(exchange, received=as_text(body).split("\n"), is_broken=copy.is_broken)
             for exchange, body, copy in self._copies
         ]
 
     def choices(self) -> list[Choice]:
+        """Return what the client has got."""
         choices = [_folded(self._events.get(index, ())) for index in range(max(self._events, default=-1) + 1)]
         return choices if any(choice != Choice() for choice in choices) else []
 
@@ -103,15 +105,12 @@ def _folded(events: Iterable[Event]) -> Choice:
 
 
 def _described(model: Model) -> RecordedBackend:
-    props, memory = model.props or Props(), model.memory
-    return RecordedBackend(
-        kind="llama-server" if model.props else _KINDS.get(model.identity.kind, "other"),  # type: ignore[arg-type]
-        model=model.name,
-        version=model.identity.version,
-        chat_template=props.chat_template,
-        chat_template_tool_use=props.chat_template_tool_use,
-        bos_token=props.bos_token,
-        eos_token=props.eos_token,
+    adapter, memory = model.adapter, model.memory
+    return RecordedBackend.of(
+        adapter.kind,
+        model.name,
+        adapter.lookups(model.name),
+        version=adapter.version,
         own_prompt=model.templates.servers_prompt if model.templates else "",
         configured_template=model.config.template,
         splits_reasoning=memory.splits,

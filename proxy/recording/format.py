@@ -11,13 +11,16 @@ from proxy.core.errors import SetupError
 from proxy.core.reading import explain
 from proxy.core.turn import Json
 
-VERSION = 1
+VERSION = 2
+"""The newest version. It adds `lookups` and further kinds and paths. A file that needs none is of version 1."""
 SETTINGS = (
     *("relay", "dialect", "starts_in_reasoning", "doubled_first_token", "max_held_characters", "reasoning_format"),
     *("reasoning_budget", "call_hold_bytes", "grammar", "schema_in_prompt", "strict_tools", "retries"),
     "hold_until_valid",
 )
-"""Those that shape an answer. None names a file, a program or an address, so a stranger's file is safe to run."""
+"""The settings that shape an answer. None names a file, a program or an address, so any file is safe to run."""
+_FIRST_KINDS = ("llama-server", "LocalAI", "llama-cpp-python", "other")
+_PROPS = ("chat_template", "chat_template_tool_use", "bos_token", "eos_token")
 
 
 class _Part(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -25,11 +28,15 @@ class _Part(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class RecordedCall(_Part):
+    """A tool call, as the client got it."""
+
     name: str
     arguments: str = ""
 
 
 class Choice(_Part):
+    """One choice of an answer, as the client got it."""
+
     reasoning: str = ""
     content: str = ""
     tool_calls: list[RecordedCall] = []
@@ -37,6 +44,8 @@ class Choice(_Part):
 
 
 class Failure(_Part):
+    """An error, as the client got it."""
+
     status: int
     code: str | None = None
     message: str = ""
@@ -49,7 +58,7 @@ class Outcome(_Part):
     error: Failure | None = None
 
     def matches(self, other: "Outcome") -> bool:
-        """The words of an error may change."""
+        """Tell whether two outcomes are the same, but for the words of an error."""
         errors = [each.error and (each.error.status, each.error.code) for each in (self, other)]
         return self.choices == other.choices and errors[0] == errors[1]
 
@@ -57,7 +66,7 @@ class Outcome(_Part):
 class Exchange(_Part):
     """One request that made the model write."""
 
-    path: Literal["/completion", "/v1/chat/completions"]
+    path: Annotated[str, Meta(pattern=r"^(/\w+)+\Z")]
     status: Annotated[int, Meta(ge=200, le=599)]
     received: list[str]
     """The body's lines."""
@@ -84,7 +93,9 @@ class Lesson(_Part):
 
 
 class RecordedBackend(_Part):
-    kind: Literal["llama-server", "LocalAI", "llama-cpp-python", "other"]
+    """A backend, as far as it takes to stand in for it."""
+
+    kind: str
     model: str
     version: str = ""
     chat_template: str = ""
@@ -97,9 +108,28 @@ class RecordedBackend(_Part):
     splits_reasoning: bool = False
     refuses_late_system: bool = False
     lessons: list[Lesson] = []
+    lookups: dict[str, Json] = {}
+    """The answers, by path, by which the gateway knows it. The kinds of version 1 imply theirs."""
+
+    @classmethod
+    def of(cls, kind: str, model: str, lookups: dict[str, Json], **fields: Any) -> "RecordedBackend":
+        """Return the description of a backend, in the form of version 1 if that can hold it."""
+        old = cls(kind if kind in _FIRST_KINDS else "other", model, **lookups.get("/props", {}), **fields)
+        return old if old.all_lookups() == lookups else cls(kind, model, lookups=lookups, **fields)
+
+    def all_lookups(self) -> dict[str, Json]:
+        """Return `lookups`, or those that a file of version 1 implies."""
+        if self.lookups:
+            return self.lookups
+        props = {name: getattr(self, name) for name in _PROPS}
+        owner = "me" if self.kind == "llama-cpp-python" else ""
+        own = {"llama-server": {"/props": props}, "LocalAI": {"/.well-known/localai.json": {"version": self.version}}}
+        return {"/v1/models": {"data": [{"id": self.model, "owned_by": owner}]}} | own.get(self.kind, {})
 
 
 class Recording(_Part, kw_only=True):
+    """The whole file."""
+
     truestream_recording: int
     gateway: str
     time: str
@@ -115,7 +145,7 @@ class Recording(_Part, kw_only=True):
     """Whether the backend sent more than there was room for."""
     path: Annotated[str, Meta(pattern=r"^(/v1)?/(chat/completions|messages|responses)/?\Z")]
     request: Json | str
-    """Text where it is no JSON object."""
+    """The body, which is text where it is no JSON object."""
     exchanges: list[Exchange] = []
     settings: Json = {}
     defaults: Json = {}
@@ -128,11 +158,12 @@ class Recording(_Part, kw_only=True):
 
 
 def as_text(data: bytes | bytearray) -> str:
-    """A byte that is not UTF-8 becomes a lone surrogate, and so an escape in the file."""
+    """Decode UTF-8. Any other byte becomes a lone surrogate, and so an escape in the file."""
     return data.decode(errors="surrogateescape")
 
 
 def as_bytes(text: str) -> bytes:
+    """Undo `as_text`."""
     try:
         return text.encode(errors="surrogateescape")
     except UnicodeEncodeError:  # a surrogate that stands for no byte
@@ -140,11 +171,13 @@ def as_bytes(text: str) -> bytes:
 
 
 def encoded(recording: Recording) -> bytes:
+    """Return the bytes of a recording's file."""
     text = json.dumps(msgspec.to_builtins(recording), ensure_ascii=False, indent=1)
     return text.encode(errors="backslashreplace") + b"\n"
 
 
 def load(file: Path) -> Recording:
+    """Read a recording of any version so far. Raises SetupError."""
     try:
         fields: Any = json.loads(file.read_bytes())
     except OSError as error:

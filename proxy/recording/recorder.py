@@ -44,7 +44,7 @@ class Recorder(Protocol):
 
 
 class FileRecorder:
-    """Writes in a thread of its own, and never fails a request."""
+    """A `Recorder` that writes files in a thread of its own, and never fails a request. Raises SetupError."""
 
     def __init__(self, settings: Settings) -> None:
         assert settings.record_dir
@@ -91,7 +91,7 @@ class FileRecorder:
             self._places.release()
 
     def _make_room(self, size: int) -> None:
-        """The oldest go first. Other files are left alone, and other gateways may share the folder."""
+        """Delete the oldest recordings. Other files are left alone, and other gateways may share the folder."""
         ours = sorted((path for path in self._folder.iterdir() if _OURS.fullmatch(path.name)), reverse=True)
         for count, path in enumerate(ours, 2):
             with suppress(FileNotFoundError):
@@ -111,11 +111,11 @@ class FileRecorder:
 
 
 def recording_of(context: RequestContext, capture: Capture, settings: Settings, time: datetime) -> Recording:
-    """It has no header, key or address."""
+    """Return the recording of a request that has ended. It has no header, key or address."""
     error = context.error
     chosen = msgspec.structs.asdict(settings) | capture.own_settings
     return Recording(
-        truestream_recording=VERSION,
+        truestream_recording=VERSION if capture.backend and capture.backend.lookups else 1,
         gateway=__version__,
         time=time.isoformat(timespec="seconds"),
         id=context.id,

@@ -10,9 +10,8 @@ from typing import NoReturn
 from multidict import CIMultiDict, MultiMapping
 
 from proxy.backends.backend import Backend, Route
-from proxy.backends.discovery import Kind
 from proxy.core.errors import BackendError, BackendUnavailableError, GatewayError
-from proxy.core.turn import Json, Turn
+from proxy.core.turn import Turn
 from proxy.routing.admission import UNKNOWN_SLOTS, Admission, Capacity, Permit
 from proxy.routing.services import Service, Services
 from proxy.settings import Settings
@@ -23,6 +22,8 @@ _WATCH_INTERVAL = 5.0  # seconds
 
 
 class Pool:
+    """All the backends, with the queue before them."""
+
     def __init__(self, services: Services, settings: Settings) -> None:
         self.services = services
         self.admission = Admission(settings.queue_size)
@@ -30,13 +31,14 @@ class Pool:
         self._unadmitted = 0
 
     async def close(self) -> None:
+        """Close the connections to every backend."""
         for backend in self.services.backends:
             await backend.server.close()
 
     async def admit(
         self, service: Service, name: str, replicas: Collection[Backend], client_headers: MultiMapping[str]
     ) -> tuple[Route, Permit]:
-        """At the first of `replicas` that has room, or else at the first to get some."""
+        """Return a permit for the first of `replicas` that has room, or else gets some. Raises GatewayError."""
         self.admission.refuse_beyond(self._unadmitted, UNKNOWN_SLOTS)  # they may all be waiting for discovery
         self._unadmitted += 1
         try:
@@ -52,8 +54,8 @@ class Pool:
                     failure = error
                     continue
                 # Behind a router, each model has slots of its own.
-                key = backend, route.model.props and route.model.name
-                capacity = Capacity(key, self._max_in_flight or route.model.slots or UNKNOWN_SLOTS)
+                key = backend, route.model.quirks.serves_one_model and route.model.name
+                capacity = Capacity(key, self._max_in_flight or route.model.adapter.slots or UNKNOWN_SLOTS)
                 if permit := self.admission.try_acquire(capacity):
                     return route, permit
                 full[capacity] = route
@@ -65,7 +67,10 @@ class Pool:
             self._unadmitted -= 1
 
     async def check_health(self) -> None:
-        """Returns as soon as one backend is seen to be well. The others' models are no reason to take a gateway out."""
+        """Return as soon as one backend is seen to be well. Raises BackendUnavailableError if none is.
+
+        The others' models are no reason to take a gateway out of service.
+        """
         checks = [asyncio.create_task(backend.check_health()) for backend in self.services.backends]
         try:
             for check in asyncio.as_completed(checks):
@@ -80,6 +85,7 @@ class Pool:
             await asyncio.gather(*checks, return_exceptions=True)
 
     async def watch(self) -> None:
+        """Check every backend's health, for ever."""
         await asyncio.gather(*map(self._watch, self.services.backends))
 
     async def _watch(self, backend: Backend) -> NoReturn:
@@ -97,24 +103,24 @@ class Pool:
             await asyncio.sleep(_WATCH_INTERVAL)
 
     async def _study(self, backend: Backend) -> None:
-        """Ahead of the first request, where that loads or wakes no model and needs no client's key."""
+        """Learn the model ahead of the first request, where that loads or wakes none and needs no client's key."""
         services = [self.services.other, *self.services.listed.values()]
         with suppress(GatewayError):
             client = backend.server.client()
-            is_single = (await backend.identity(client)).kind is Kind.LLAMA_SERVER
-            if is_single and not (await client.look_up("/props", Json) or {}).get("is_sleeping"):
+            adapter = await backend.adapter(client)
+            if adapter.quirks.serves_one_model and await adapter.loaded_models(client):
                 for service in services:
                     if service and backend in service.replicas:
                         await backend.route("", service.config, CIMultiDict())
 
 
 def first_up(replicas: Iterable[Backend]) -> Backend:
-    """Or the first of all, if none is."""
+    """Return the first replica that is up, or the first of all if none is."""
     return min(replicas, key=lambda backend: not backend.is_up)
 
 
 def in_order_for(turn: Turn, replicas: tuple[Backend, ...]) -> list[Backend]:
-    """The same order for each turn of a conversation, on every gateway, by rendezvous hashing.
+    """Return the replicas in one order for all turns of a conversation, on every gateway, by rendezvous hashing.
 
     A conversation is known by its first message after the system text, which some agents change with each request.
     """

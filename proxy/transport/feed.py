@@ -21,19 +21,31 @@ _LARGEST_AT_ONCE = 16 << 10  # bytes; more is left to the task, so that a flood 
 
 
 class Decoder(Protocol[T]):
-    """Bytes in, items out. It raises nothing, so that what came before a failure is not lost."""
+    """A reader of one reply's body. It raises nothing, so that what came before a failure is not lost."""
 
     is_over: bool
     is_complete: bool
     """Whether nothing that matters is still to come."""
     failure: GatewayError | None
 
-    def feed(self, data: bytes) -> list[T]: ...
-    def finish(self) -> list[T]: ...
+    def feed(self, data: bytes) -> list[T]:
+        """Return the items that `data` completes."""
+
+    def finish(self) -> list[T]:
+        """Return the items that the end of the body completes, and set `failure` if it has come too early."""
+
+
+def decode_whole(decoder: Decoder[T], body: bytes) -> tuple[list[T], GatewayError | None]:
+    """Return the items of a body that has all arrived, and the failure that ends it, if one does."""
+    items = decoder.feed(body)
+    return items + ([] if decoder.is_over else decoder.finish()), decoder.failure
 
 
 class Feed(asyncio.Protocol, Generic[T, R]):
-    """Stands between the connection and aiohttp's protocol, which reads all HTTP but a single whole chunk."""
+    """A protocol between the connection and aiohttp's own, which still reads all HTTP but a single whole chunk.
+
+    `copy` is given the body's bytes too.
+    """
 
     def __init__(
         self,
@@ -42,7 +54,6 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         handle: Callable[[list[T]], R | None],
         copy: Callable[[bytes], None] | None,
     ) -> None:
-        """`copy` is given the body's bytes too."""
         self._content = response.content
         self._decoder = decoder
         self._handle = handle
@@ -51,10 +62,10 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         self._is_between_chunks = False
         self._is_flooded = False
         self.transport = response.connection.transport if response.connection else None
-        """None where a short body has ended already."""
+        """It is None where a short body has ended already."""
 
     async def results(self, lingers: bool) -> AsyncGenerator[R]:
-        """Those of `handle` that are not None. Raises the decoder's failure after them.
+        """Yield the results of `handle` that are not None. Raises the decoder's failure after them.
 
         If it `lingers`, it waits a moment for the body to end after its last event, so that the connection can be kept.
         """

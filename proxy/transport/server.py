@@ -30,7 +30,7 @@ from proxy.transport.watchdog import Watchdog
 T = TypeVar("T")
 R = TypeVar("R")
 Address = Callable[[float], Awaitable[str]]
-"""Gives the server's URL. For a managed engine that is starting, it waits up to that many seconds."""
+"""A function that gives the server's URL. For a managed engine that is starting, it waits up to that many seconds."""
 
 START_PATIENCE = 30.0  # seconds
 ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
@@ -46,6 +46,7 @@ _NOT_FOR_OUR_REQUESTS = (
 
 
 def fixed_address(url: str) -> Address:
+    """Return the address of a server that is always at `url`."""
     encoded = str(URL(url)).rstrip("/")
 
     async def address(_: float) -> str:
@@ -65,11 +66,13 @@ def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
 
 
 class Server:
+    """The connections to one server, which all clients share, and what has been seen on them."""
+
     def __init__(self, address: Address, api_key: str | None, silence: float, is_managed: bool = False) -> None:
         self.address = address
         self.api_key = api_key
         self.streams = 0
-        """The answers that are awaited."""
+        """The number of answers that are awaited."""
         self.last_heard = 0.0
         """When one of them last brought something."""
         self.outages = 0
@@ -83,7 +86,7 @@ class Server:
 
     @cached_property
     def _kept_http(self) -> aiohttp.ClientSession:
-        """It is for streams alone. A look at the server takes a new connection, which leads to its successor."""
+        """The session for streams alone. A look at the server takes a new connection, which leads to its successor."""
         return _session(aiohttp.TCPConnector(keepalive_timeout=IDLE, limit=0))
 
     async def close(self) -> None:
@@ -91,6 +94,7 @@ class Server:
         await self._kept_http.close()
 
     def headers_for(self, client_headers: MultiMapping[str], without: tuple[str, ...] = ()) -> CIMultiDict[str]:
+        """Return a client's headers as the server is to get them, with the gateway's key if it has one."""
         if not self.api_key:
             return end_to_end(client_headers, (*without, "host", "expect"))
         headers = end_to_end(client_headers, (*without, *CREDENTIALS, "host", "expect"))
@@ -98,6 +102,7 @@ class Server:
         return headers
 
     def client(self, client_headers: MultiMapping[str] | None = None) -> "BackendClient":
+        """Return a client that makes the gateway's own requests with one client's credentials."""
         headers = self.headers_for(client_headers or CIMultiDict(), _NOT_FOR_OUR_REQUESTS)
         if key := headers.get("X-Api-Key"):  # Anthropic's spelling, which only some chat routes know
             headers.setdefault("Authorization", f"Bearer {key}")
@@ -105,7 +110,7 @@ class Server:
         return BackendClient(self, headers)
 
     async def url(self, target: str, patience: float = START_PATIENCE) -> URL:
-        """`target` is an encoded path with its query. Its leading slash keeps it out of the URL's host."""
+        """Return the URL of an encoded path with its query, whose leading slash keeps it out of the host."""
         assert target.startswith("/")
         return URL(await self.address(patience) + target, encoded=True)
 
@@ -119,7 +124,7 @@ class Server:
         keeps: bool = False,
         **options: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """There is no limit but on `silence`: a request may wait for a slot, and an answer be of any length."""
+        """Send a request. Only `silence` is limited, since it may wait for a slot, and an answer be of any length."""
         with self.blamed():
             async with await self._send(method, target, silence, patience, keeps, options) as response:
                 del options  # a long stream need not keep its request's body
@@ -129,7 +134,7 @@ class Server:
     async def _send(
         self, method: str, target: str, silence: float, patience: float, keeps: bool, options: dict[str, Any]
     ) -> aiohttp.ClientResponse:
-        """A managed engine's port closes a moment before its supervisor learns that it has died."""
+        """Connect again for a while if need be: an engine's port closes before its supervisor knows it has died."""
         deadline = time.monotonic() + (min(patience, _SUPERVISOR_PATIENCE) if self._is_managed else 0)
         while True:
             url = await self.url(target, patience)
@@ -147,10 +152,12 @@ class Server:
                 keeps = False  # the server may have closed a kept connection just as the request set out
 
     def note_life(self) -> None:
+        """Take note that a stream has brought something."""
         self.last_heard = time.monotonic()
 
     @contextmanager
     def streaming(self, counts: bool = True) -> Iterator[None]:
+        """Count an answer among those that are awaited."""
         self.streams += counts
         try:
             yield
@@ -159,7 +166,7 @@ class Server:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """Turns what the connection raises into the gateway's errors."""
+        """Turn what the connection raises into the gateway's errors."""
         try:
             yield
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -182,7 +189,20 @@ class ResponseCopy:
 
 
 Listener = Callable[[str, Any, int], ResponseCopy]
-"""Is told the path, the body and the status of each request that makes a model write."""
+"""A function that is told the path, the body and the status of each request that makes a model write."""
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    """What leads a request through a server to one that stands behind it."""
+
+    prefix: str = ""
+    """It goes before each path."""
+    model: str | None = None
+    """It goes into each body."""
+
+
+DIRECT = Scope()
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,28 +211,27 @@ class BackendClient:
 
     server: Server
     headers: CIMultiDict[str]
-    prefix: str = ""
-    model: str | None = None
-    """Goes into each body, for a router."""
+    scope: Scope = DIRECT
     listener: Listener | None = None
 
-    def to(self, prefix: str = "", model: str | None = None) -> "BackendClient":
-        return replace(self, prefix=prefix, model=model)
+    def within(self, scope: Scope) -> "BackendClient":
+        """Return a client for the server that `scope` leads to."""
+        return self if scope == self.scope else replace(self, scope=scope)
 
     def open(
         self, path: str, body: Any, silence: float, patience: float = START_PATIENCE, keeps: bool = False
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """GET, or POST `body`. The response may have any status."""
-        if body is not None and self.model is not None:
-            body = body | {"model": self.model}
+        """Send a GET, or a POST of `body`. The response may have any status."""
+        if body is not None and self.scope.model is not None:
+            body = body | {"model": self.scope.model}
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
-        target = self.prefix + path
+        target = self.scope.prefix + path
         return self.server.request(method, target, silence, patience, keeps, data=data, headers=self.headers)
 
     async def stream(
         self, path: str, body: Any, decoder: Decoder[T], handle: Callable[[list[T]], R | None]
     ) -> AsyncGenerator[R]:
-        """See `Feed`. Closing the result cancels generation."""
+        """POST `body`, and yield what `handle` makes of the reply, as `Feed` does. Closing this cancels generation."""
         server, keeps, began = self.server, self.server.reuse.ask(), time.monotonic()
         with server.streaming():
             async with self.open(path, body, server.silence, keeps=keeps) as response:
@@ -232,7 +251,7 @@ class BackendClient:
                         copy.is_broken = bool(response.content.exception())
 
     async def look_up(self, path: str, shape: type[T], body: Any = None, patient: bool = False) -> T | None:
-        """None where the server has no such route, or one that answers in another shape."""
+        """Return a route's JSON, or None if there is no such route or its answer has another shape."""
         silence = self.server.silence
         async with self.open(path, body, silence if patient else min(silence, _LOOKUP_PATIENCE)) as response:
             if response.status in (400, 404, 405, 422, 501) or 300 <= response.status < 400:
@@ -244,6 +263,7 @@ class BackendClient:
                 return None
 
     async def check(self, response: aiohttp.ClientResponse, copy: ResponseCopy | None = None) -> None:
+        """Raise the GatewayError that a response reports, unless its status is 200."""
         if response.status == 200:
             return
         body = await read_body(response)
@@ -258,6 +278,7 @@ class BackendClient:
 
 
 async def read_body(response: aiohttp.ClientResponse) -> bytes:
+    """Return a response's whole body. Raises BackendError if it is too long."""
     body = bytearray()
     async for data in response.content.iter_any():
         body += data
@@ -267,4 +288,5 @@ async def read_body(response: aiohttp.ClientResponse) -> bytes:
 
 
 def too_long() -> BackendError:
+    """Return the error for a body of over `LONGEST_BODY` bytes."""
     return BackendError(f"the backend sent a body of over {LONGEST_BODY} bytes")

@@ -191,13 +191,13 @@ async def test_a_whole_answer_needs_no_probe(connect):
         (LOCALAI, "LocalAI"),
         (PLAIN | {"/version": {"version": "v3.9.0 (abc)"}}, "LocalAI"),
         (PLAIN | {"/version": {"version": "0.11.0"}}, "an OpenAI-compatible server"),
-        (PYTHON, "llama-cpp-python's server"),
+        (PYTHON, "llama-cpp-python"),
         ({"/props": ["?"], "/v1/models": "?"}, "an OpenAI-compatible server"),
     ],
 )
 async def test_the_kind_of_server(connect, routes, kind):
     (backend,) = (await connect(routes)).pool.services.backends
-    assert (await backend.identity(backend.server.client())).kind == kind
+    assert (await backend.adapter(backend.server.client())).kind == kind
 
 
 async def test_what_was_learned_is_dropped_when_the_model_changes(connect, monkeypatch):

@@ -5,9 +5,9 @@ import re
 
 import pytest
 from multidict import CIMultiDict
+from proxy.attempts.client import raw_prompt
 
 from proxy.api.chat.request import read_request
-from proxy.attempts.raw import raw_prompt
 from proxy.prompt.control_text import WORD_JOINER
 from tests.support import tools
 from tests.support.chat import ask, request_for, tool, user
@@ -74,17 +74,19 @@ def said_by_others(text):
 def tokenizer_with(gateway_before, tmp_path):
     """Gives the tokens that a request becomes, by llama.cpp's own tokenizer."""
     tools.engine_flags("built-in")
-    from proxy.engine.builtin.llama import Llama
+    from proxy.engine.builtin.llama import LoadedModel
     from proxy.engine.builtin.routes import create_app
 
     async def build(template, markers):
         write_model(tmp_path / "m.gguf", template, ["a"], markers, eos="</s>")
-        model = Llama(str(tmp_path / "m.gguf"), False, 0, 64, 1, 64, "off")
+        model = LoadedModel(str(tmp_path / "m.gguf"), False, 0, 64, 1, 64, "off")
         service = (await gateway_before(create_app(model, "m", None, None), relay="never")).pool.services.named("")
-        route = await service.replicas[0].route("", service.advice, CIMultiDict())
+        route = await service.replicas[0].route("", service.config, CIMultiDict())
 
         async def tokens(request):
-            _, sent = await raw_prompt(route.model.llama, route.raw, read_request(json.dumps(request).encode()).turn)
+            _, sent = await raw_prompt(
+                route.model.raw_route, route.client, read_request(json.dumps(request).encode()).turn
+            )
             return [model.piece(token, True) for token in model.tokenize_mixed(sent, False)]
 
         return tokens

@@ -206,7 +206,7 @@ async def test_each_reported_case_gets_its_expected_answer(file):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"truestream_recording": 2}, "needs a later release"),
+        ({"truestream_recording": 3}, "needs a later release"),
         ({"truestream_recording": None}, "not a recording"),
         ({"expect": {"choices": [{"contents": "A"}]}}, "expect.choices[0].contents: Unknown key"),
         ({"path": "/backend/metrics"}, "path: Expected"),

@@ -7,16 +7,22 @@ from msgspec.structs import replace
 from proxy import dialects
 from proxy.attempts.relay.expectations import Expectations
 from proxy.attempts.relay.mender import Mender
+from proxy.backends.chat.adapter import OpenAICompatible
 from proxy.backends.chat.delta import Delta
 from proxy.backends.config import read_model_config
-from proxy.backends.discovery import Identity, Kind
+from proxy.backends.localai import LocalAI, quirks_of
 from proxy.backends.memory import Memory
 from proxy.backends.model import Model
 from proxy.core.turn import Message, Turn
 from proxy.settings import ModelSettings
 from tests.support.parsing import joined
 
-PLAIN, LOCALAI = Identity(Kind.PLAIN), Identity(Kind.LOCALAI, version="v4.1.3")
+
+def localai(version):
+    return LocalAI(version=version, quirks=quirks_of(version))
+
+
+PLAIN, LOCALAI = OpenAICompatible(), localai("v4.1.3")
 
 
 @cache
@@ -24,21 +30,21 @@ def config(**settings):
     return read_model_config(ModelSettings(**settings), dialects.shipped())
 
 
-def mender_for(identity, hold=8, settings=None, build=Mender, **fields):
-    model = Model("m", identity, config(**settings or {}), None, None, None, True, Memory(splits=False))
+def mender_for(adapter, hold=8, settings=None, build=Mender, **fields):
+    model = Model("m", adapter, config(**settings or {}), Memory(splits=False))
     turn = Turn((Message("user", "Hi"),), **fields)
     return build(Expectations(model, turn), turn, False, hold)
 
 
-def steps(identity, deltas, finish="stop", **options):
+def steps(adapter, deltas, finish="stop", **options):
     """The events after each delta, and those at the end."""
-    mender = mender_for(identity, **options)
+    mender = mender_for(adapter, **options)
     deltas = [Delta(has_role=True), *map(replace, deltas), Delta(finish=finish)]
     return [*map(mender.feed, deltas), mender.finish()]
 
 
-def mended(identity, deltas, finish="stop", **options):
-    return joined(event for events in steps(identity, deltas, finish, **options) for event in events)
+def mended(adapter, deltas, finish="stop", **options):
+    return joined(event for events in steps(adapter, deltas, finish, **options) for event in events)
 
 
 def texts(reasoning, content):

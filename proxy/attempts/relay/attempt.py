@@ -3,6 +3,7 @@
 import sys
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -10,15 +11,14 @@ import msgspec
 from proxy.attempts.answer import Answer
 from proxy.attempts.relay import forcing
 from proxy.attempts.relay.expectations import Expectations
+from proxy.attempts.relay.history import has_late_system, learn_from_refusal, with_roles_accepted
 from proxy.attempts.relay.mender import Mender
 from proxy.attempts.relay.probe import probe
 from proxy.attempts.steering import may_steer, progress_fields, wants_progress
-from proxy.backends import Kind, Model, Route
-from proxy.backends.chat.body import chat_body
-from proxy.backends.chat.history import has_late_system, learn_from_refusal
-from proxy.backends.chat.wire import Delta, DeltaDecoder
+from proxy.backends import RelayedRequest, Route
+from proxy.backends.chat.delta import Delta
 from proxy.core.errors import GatewayError
-from proxy.core.events import CallEnded, Event, Express, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.core.events import CallEnded, Event, EventSink, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.core.turn import Json, Turn
 from proxy.dialects import Dialect, Start, shipped
 from proxy.offload import pacing
@@ -30,9 +30,7 @@ _ROLE = Delta(has_role=True)
 
 
 class RelayAttempt:
-    """An answer that nobody sees before it ends is asked for whole, since most faults are in streams alone.
-    llama-server is always asked for a stream, because it would not notice otherwise that the client has left.
-    """
+    """An `Attempt` that asks a chat route and mends its answer. `is_held` says that nobody sees it before its end."""
 
     starts_in_reasoning = True  # for all that is known
 
@@ -49,7 +47,7 @@ class RelayAttempt:
         self.answer = Answer(turn, contract)
         self.usage = Usage()
         self.written = 0
-        self.is_streamed = bool(route.model.props) or not is_held
+        self.is_streamed = not is_held
         self._route = route
         self._turn = turn
         self._contract = contract
@@ -64,15 +62,10 @@ class RelayAttempt:
 
     @staticmethod
     def dialect() -> Dialect:
-        """For the contract: whatever the model writes, arguments are steered as JSON."""
+        """Return the dialect for the contract: whatever the model writes, arguments are steered as JSON."""
         return shipped()["plain"]
 
-    @staticmethod
-    def ignores_tool_choice(model: Model) -> bool:
-        return model.identity.kind is Kind.LLAMA_CPP_PYTHON or model.identity.is_localai_before(4, 2, 4)
-
-    async def events(self, express: Express) -> AsyncGenerator[list[Event]]:
-        """Ends with `Finished`. An empty list says only that the backend is at work."""
+    async def events(self, sink: EventSink) -> AsyncGenerator[list[Event]]:
         if self._needs_probe():
             await probe(self._route, self._expected, self._turn.thinking.enabled)
         if self._turn.sampling.get("grammar"):  # it can make any model write anything
@@ -85,7 +78,7 @@ class RelayAttempt:
         while True:
             is_risky = has_late_system(turn, self._route.model)  # now, since another request may learn meanwhile
             try:
-                async with aclosing(self._ask(turn, grammar, express)) as batches:
+                async with aclosing(self._ask(turn, grammar, sink)) as batches:
                     async for events in batches:
                         yield events
                 return
@@ -93,8 +86,8 @@ class RelayAttempt:
                 if self.written or not (is_risky and learn_from_refusal(error, self._route.model)):
                     raise
 
-    async def _ask(self, turn: Turn, grammar: str | None, express: Express) -> AsyncGenerator[list[Event]]:
-        answer = self.answer
+    async def _ask(self, turn: Turn, grammar: str | None, sink: EventSink) -> AsyncGenerator[list[Event]]:
+        answer, adapter = self.answer, self._route.model.adapter
         for is_whole in (self._is_held, True):
             mender = Mender(self._expected, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
             # Stop strings end a stream early, so it is not put together first.
@@ -102,9 +95,10 @@ class RelayAttempt:
             if self._is_marked:
                 mender.note(Repair.CONTROL_TEXT)
             self._is_plain = answer.passes_text and not (self._is_marked or self._reports or self._has_reasoned)
-            handle = partial(self._handle, mender, gathered, express)
+            handle = partial(self._handle, mender, gathered, sink)
             body = await pacing.in_thread_if_slow(partial(self._body, turn, grammar, is_whole, mender))
-            batches = self._route.chat.stream("/v1/chat/completions", body, DeltaDecoder(), handle)
+            self.is_streamed = body["stream"]
+            batches = self._route.client.stream(adapter.chat_path, body, adapter.chat_decoder(), handle)
             del body  # a long stream need not keep it
             async with aclosing(batches):
                 async for events in batches:
@@ -133,22 +127,26 @@ class RelayAttempt:
         if may_double and config.doubled_first_token == "yes":
             may_double = expected.has_tools and expected.start is None
         may_need_start = self._wants_grammar() and expected.start is None
-        return expected.is_localai and config.probe and not expected.findings.probed and (may_double or may_need_start)
+        return (
+            expected.quirks.may_double_first_token
+            and config.probe
+            and not expected.findings.probed
+            and (may_double or may_need_start)
+        )
 
     def _wants_grammar(self) -> bool:
-        """Beside tools, backends refuse a grammar or forget the tools. A forced call gets one as a last resort."""
+        """Tell whether to steer. Backends refuse a grammar beside tools, so a forced call gets one only on a retry."""
         turn = self._turn
         is_wanted = turn.tool_choice.required and self._is_retry if turn.offered_tools else bool(turn.answer)
         return is_wanted and self._settings.grammar and may_steer(turn)
 
     def _steered(self) -> tuple[Turn, str | None]:
-        turn, expected, model = self._turn, self._expected, self._route.model
-        kind, start, dialect = model.identity.kind, expected.start, expected.reasoning_dialect
-        if kind is Kind.LLAMA_CPP_PYTHON:  # its own grammar would not wait for the reasoning either
+        turn, expected = self._turn, self._expected
+        quirks, start, dialect = expected.quirks, expected.start, expected.reasoning_dialect
+        if quirks.constrains_reasoning:  # its own grammar would not wait for the reasoning either
             start = start or Start.UNDECIDED
-        takes_grammar = kind in (Kind.LOCALAI, Kind.LLAMA_CPP_PYTHON) or bool(model.props and model.templates)
         is_known = start is not Start.REASONING or expected.knows_closer
-        if not (start and is_known and takes_grammar and self._wants_grammar()):
+        if not (start and is_known and quirks.takes_grammar and self._wants_grammar()):
             return turn, None
         if turn.offered_tools:
             if dialect.channels:
@@ -159,21 +157,29 @@ class RelayAttempt:
 
     def _body(self, turn: Turn, grammar: str | None, is_whole: bool, mender: Mender) -> Json:
         model = self._route.model
-        body = chat_body(turn, model, self._route.name, grammar, bool(model.props) or not is_whole, mender.note)
-        # A backend would match them in reasoning too. Where there is none, it saves tokens and keeps their count.
-        if turn.stop and not (turn.names_stop or model.memory.splits or self._expected.start is Start.REASONING):
-            body["stop"] = list(turn.stop)
-        return body
+        # A backend would match stop strings in reasoning too. Where there is none, it saves tokens and keeps the count.
+        keeps_stop = turn.names_stop or model.memory.splits or self._expected.start is Start.REASONING
+        variables = model.templates.prompter(turn).variables(turn) if model.templates else turn.template_variables
+        turn = replace(turn, stop=() if keeps_stop else turn.stop, template_variables=variables)
+        request = RelayedRequest(
+            turn=with_roles_accepted(turn, model, mender.note),
+            model=self._route.name,
+            settings=model.config.settings,
+            grammar=grammar,
+            is_held=is_whole,
+            note=mender.note,
+        )
+        return model.adapter.chat_body(request)
 
     def _handle(
-        self, mender: Mender, gathered: list[Delta] | None, express: Express, deltas: list[Delta]
+        self, mender: Mender, gathered: list[Delta] | None, sink: EventSink, deltas: list[Delta]
     ) -> list[Event] | None:
         if self._is_plain and self.written and gathered is None and len(deltas) == 1:  # the same, by a shorter way
             self.written += deltas[0].size
             events = mender.feed(deltas[0])
             if len(events) != 1 or type(events[0]) is CallEnded:
                 events = self.answer.feed(events)
-            return events if mender.is_over or not express(events) else None
+            return events if mender.is_over or not sink.offer(events) else None
         for delta in deltas:
             self.written += delta.size
             if self._is_marked:
@@ -184,7 +190,7 @@ class RelayAttempt:
         if gathered is not None:
             gathered += deltas
         events = self._mended(deltas, mender) if gathered is None else []
-        return events if mender.is_over or self.answer.stopped or not express(events) else None
+        return events if mender.is_over or self.answer.stopped or not sink.offer(events) else None
 
     def _mended(self, deltas: list[Delta], mender: Mender) -> list[Event]:
         logprobs, events = self.answer.logprobs, []

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from proxy.attempts.relay.sniffer import Telltales, telltales_of
-from proxy.backends import Kind, Model
+from proxy.backends import Model
 from proxy.backends.chat.wire import Field
 from proxy.core.errors import RequestError
 from proxy.core.turn import Turn
@@ -21,15 +21,16 @@ async def start_by_template(model: Model, turn: Turn) -> Start | None:
 
 
 class Expectations:
+    """What is known beforehand of one answer. `by_template` is the result of `start_by_template`."""
+
     def __init__(self, model: Model, turn: Turn, by_template: Start | None = None) -> None:
         self.model = model
-        self.is_localai = model.identity.kind is Kind.LOCALAI
+        self.quirks = model.quirks
         self.has_tools = bool(turn.offered_tools)
-        # From v4.3.2 the core hides doubled content unless there are tools, so each case has to be seen by itself.
-        self.tools_differ = self.has_tools and self.is_localai and not model.identity.is_localai_before(4, 3, 2)
+        self.tools_differ = self.has_tools and self.quirks.doubles_only_beside_tools
         self.findings = model.memory.findings(turn.thinking.enabled, self.tools_differ)
         self.dialect = model.config.dialect
-        """The model's own, where it is known."""
+        """The model's own dialect, where it is known."""
         self._thinking = turn.thinking.enabled
         self._stated = by_template
         if model.templates:
@@ -41,11 +42,12 @@ class Expectations:
                 self._stated = Start.CONTENT if self._thinking is False else Start.UNDECIDED
 
     def learn_nothing(self) -> None:
-        """What this answer shows is then not remembered for the next."""
+        """Keep what this answer shows from being remembered for the next."""
         self.findings = replace(self.findings)
 
     @property
     def telltales(self) -> Telltales:
+        """The markers to look for: those of the model's dialect, or else of all."""
         return telltales_of(self.dialect) if self.dialect and self.dialect.has_calls else self.all_telltales
 
     @property
@@ -54,6 +56,7 @@ class Expectations:
 
     @property
     def start(self) -> Start | None:
+        """The state in which the prompt leaves the model, if that is known."""
         return self._stated or self.findings.start or (Start.CONTENT if self._thinking is False else None)
 
     @property
@@ -63,6 +66,7 @@ class Expectations:
 
     @property
     def reasoning_dialect(self) -> Dialect:
+        """The dialect by which the end of the reasoning is found."""
         return self.dialect or self.findings.dialect or shipped()["think"]
 
     @property
@@ -83,10 +87,9 @@ class Expectations:
         return self.may_leak and self.findings.leaks
 
     def is_doubled(self, field: Field, is_same: bool) -> bool:
-        """The verdict on a stream that had text in its first chunk, and text again in the second."""
+        """Tell whether a stream's second text is a copy of its first, and remember what that shows."""
         findings, setting = self.findings, self.model.config.settings.doubled_first_token
-        # Only LocalAI shows the slot, only without tools, and v4.1.1 had none.
-        shows_slot = self.is_localai and not self.has_tools and not self.model.identity.is_localai_before(4, 1, 2)
+        shows_slot = self.quirks.opens_with_empty_chunk and not self.has_tools
         if setting == "auto" and shows_slot:
             findings.has_slot = findings.has_slot and is_same  # vLLM behind LocalAI, for one, has no slot
             findings.doubles = findings.has_slot

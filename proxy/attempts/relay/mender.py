@@ -27,9 +27,11 @@ from proxy.dialects.markup import squeezed
 
 
 class Mender:
+    """The repairs of one relayed answer. `is_whole` says that it comes as one delta."""
+
     def __init__(self, expected: Expectations, turn: Turn, is_whole: bool, hold: int | None) -> None:
-        is_localai, names = expected.is_localai, [tool.name for tool in turn.tools]
-        self.tally = Tally(turn.max_tokens if is_localai else None)
+        quirks, names = expected.quirks, [tool.name for tool in turn.tools]
+        self.tally = Tally(turn.max_tokens if quirks.hides_token_limit else None)
         self.is_over = False
         """Whether the rest of the stream is to be ignored."""
         self.is_lost = False
@@ -37,27 +39,31 @@ class Mender:
         self._expected = expected
         self._repairs: set[Repair] = set()
         self._unreported: list[Event] = []
-        self._is_localai_stream = is_localai and not is_whole
+        self._may_restart = quirks.restarts_answers and not is_whole
+        self._may_resend = quirks.resends_in_streams and not is_whole
+        self._may_lose_json = quirks.loses_json_beside_tools and not is_whole
         self._copies = Copies(expected.is_doubled, self.note)
         self._json_copies = JsonCopies(self.note) if turn.answer and not turn.begun_answer else None
-        self._resends = Resends(self._is_localai_stream, self.note)
+        self._resends = Resends(self._may_resend, self.note)
         self._reparser = Reparser(expected, turn, hold, self.note)
-        self._calls = CallAssembler(names, hold, self._is_localai_stream, is_localai and is_whole, self.note)
+        self._calls = CallAssembler(names, hold, self._may_resend, quirks.shares_call_ids and is_whole, self.note)
         self._expects_json = bool(turn.answer)
-        self._echoes = Echoes({*names, NO_ACTION} if is_localai else set(names), self.note) if names else None
+        callable_names = {*names, NO_ACTION} if quirks.has_no_action_tool else set(names)
+        self._echoes = Echoes(callable_names, self.note) if names else None
         self._deferred: list[Event] = []  # until the call that is live has ended
         self._labels = Labels(expected, is_whole, self._expects_json)
         self._shortcut: Shortcut | None = None
 
     def note(self, repair: Repair) -> None:
-        """Each kind counts once for an answer."""
+        """Report a repair with the next events. Each kind counts once for an answer."""
         if repair not in self._repairs:
             self._repairs.add(repair)
             self._unreported.append(Repaired(repair))
 
     def feed(self, delta: Delta) -> list[Event]:
+        """Return the events that `delta` settles."""
         events: list[Event] = []
-        if self._is_localai_stream and delta.reasoning and self.tally.starts_over(delta):
+        if self._may_restart and delta.reasoning and self.tally.starts_over(delta):
             self.note(Repair.RESTARTED_ANSWER)
             if self.tally.is_cut:
                 self.is_over = True
@@ -81,6 +87,7 @@ class Mender:
         return self._reported(events) if self._unreported else events
 
     def finish(self) -> list[Event]:
+        """Return the events of all that was held back. Raises ModelOutputError if the backend has lost the answer."""
         self._catch_up()
         cut, rest = self.tally.is_cut, self._resends.finish()
         self._copies.finish()
@@ -91,7 +98,7 @@ class Mender:
         found = self._reparser.feed(rest) + self._reparser.finish(cut, content)
         if echoes := self._echoes:
             found = echoes.feed(found) + self._beyond_calls(echoes, cut)
-            if self._is_localai_stream and squeezed(content) in ("{", '{"') and not cut:
+            if self._may_lose_json and squeezed(content) in ("{", '{"') and not cut:
                 self.is_lost = not self._calls.made(cut)
                 found = [each for each in found if not isinstance(each, Content)]
         if self.is_lost:
@@ -108,7 +115,7 @@ class Mender:
 
     def _mended(self, delta: Delta) -> list[Event]:
         found: list[Event] = []
-        if delta.reasoning or delta.content or self._is_localai_stream:
+        if delta.reasoning or delta.content or self._may_resend:
             self._resends.mend(delta)
             if self._json_copies:
                 delta.content = self._json_copies.feed(delta.content)
@@ -143,7 +150,7 @@ class Mender:
             self._mended(bypassed)
 
     def _doubt_the_fault(self) -> None:
-        """An empty slot before plain content is what a backend sends once it has been upgraded."""
+        """Forget the doubling after an empty slot before plain content, which an upgraded backend sends."""
         findings, sent = self._expected.findings, self._resends.sent
         if findings.doubles and self._copies.slot_was_empty and sent["content"] and not sent["reasoning"]:
             findings.doubles, findings.probed = None, False

@@ -1,12 +1,11 @@
-"""Asking LocalAI for a known text, to see how it arrives."""
+"""Asking a backend that may double the first token for a known text, to see how it arrives."""
 
 from contextlib import aclosing
 from dataclasses import replace
 
 from proxy.attempts.relay.expectations import Expectations
-from proxy.backends import Route
-from proxy.backends.chat.body import chat_body
-from proxy.backends.chat.wire import Delta, DeltaDecoder
+from proxy.backends import RelayedRequest, Route
+from proxy.backends.chat.delta import Delta
 from proxy.core.errors import BackendError, BackendUnavailableError, RequestError
 from proxy.core.turn import Message, Thinking, Tool, Turn
 from proxy.dialects import Start, shipped
@@ -17,7 +16,7 @@ _TOKENS = 32  # enough for one a character, with the copies; LocalAI starts over
 
 
 async def probe(route: Route, expected: Expectations, thinking: bool | None) -> None:
-    """Fills in `outlook.traits`, unless that has been done."""
+    """Fill in `expected.findings`, unless that has been done. Raises GatewayError."""
     findings = expected.findings
     async with findings.probing:
         if findings.probed:
@@ -37,10 +36,13 @@ async def probe(route: Route, expected: Expectations, thinking: bool | None) -> 
 
 
 async def _ask(route: Route, turn: Turn) -> list[Delta]:
-    body = chat_body(turn, route.model, route.name, _GRAMMAR, True, lambda _: None) | {"temperature": 0}
+    adapter, settings = route.model.adapter, route.model.config.settings
+    body = adapter.chat_body(RelayedRequest(turn=turn, model=route.name, settings=settings, grammar=_GRAMMAR))
     seen: list[Delta] = []
-    client = replace(route.chat, listener=None)  # it is no part of the client's answer
-    async with aclosing(client.stream("/v1/chat/completions", body, DeltaDecoder(), list)) as batches:
+    client = replace(route.client, listener=None)  # it is no part of the client's answer
+    async with aclosing(
+        client.stream(adapter.chat_path, body | {"temperature": 0}, adapter.chat_decoder(), list)
+    ) as batches:
         async for deltas in batches:
             seen += (delta for delta in deltas if delta.has_text or not delta.has_role)
             if len(seen) > _TOKENS + 8:

@@ -14,6 +14,7 @@ from proxy.core.events import Usage
 from proxy.core.reading import without_lone_surrogates
 from proxy.core.turn import Json
 from proxy.transport.failures import ended_early, error_from, error_in_body
+from proxy.transport.feed import decode_whole
 from proxy.transport.server import LONGEST_BODY, too_long
 from proxy.transport.sse import EventDecoder
 
@@ -91,7 +92,7 @@ _NO_CHOICE, _NO_MESSAGE, _NO_FUNCTION, _NO_DETAILS = _Choice(), _Message(), _Fun
 
 
 class DeltaDecoder:
-    """Bytes in, deltas out, up to the proper end. A whole reply is taken too, whatever its content type says."""
+    """A `Decoder` of Chat Completions, up to the proper end. It takes a whole reply too, whatever its content type."""
 
     def __init__(self) -> None:
         self.is_over = False
@@ -149,7 +150,7 @@ class DeltaDecoder:
             self.is_complete = self.is_complete or bool(delta.finish)
 
     def _gathers(self, data: bytes) -> bool:
-        """Whether the body is a whole reply, or may yet be."""
+        """Keep `data`, and tell whether the body is a whole reply, or may yet be."""
         self._body += data if self._body else data.lstrip()
         if len(self._body) > LONGEST_BODY:
             raise too_long()
@@ -157,14 +158,12 @@ class DeltaDecoder:
 
 
 def deltas_of(body: bytes) -> tuple[list[Delta], GatewayError | None]:
-    """Of a body that has all arrived, with the failure that ends it, if one does."""
-    decoder = DeltaDecoder()
-    deltas = decoder.feed(body)
-    return deltas + ([] if decoder.is_over else decoder.finish()), decoder.failure
+    """Return the deltas of a body that has all arrived, and the failure that ends it, if one does."""
+    return decode_whole(DeltaDecoder(), body)
 
 
 def _documents(event: bytes) -> list[bytes]:
-    """An event is one JSON text, on any number of lines. A server that sends no blank lines has one on each."""
+    """Return the JSON text of an event, or that of each of its lines if the server sends no blank ones."""
     event = event.strip()
     if b"\n" in event:
         try:
@@ -187,7 +186,7 @@ def _legible(document: bytes) -> bytes:
 
 
 def _read(document: bytes, keeps_halves: bool) -> Delta:
-    """With `keeps_halves`, parts of characters in the text and in arguments are surrogates, for `Halves` to join."""
+    """Return a chunk's delta. With `keeps_halves`, parts of characters are surrogates, for `Halves` to join."""
     try:
         legible = _legible(document)
         delta = _delta(_decode(legible), legible)

@@ -1,29 +1,14 @@
 """The wire format of llama-server's `/completion` stream."""
 
 from collections.abc import Container
-from typing import Any
 
 import msgspec
 
+from proxy.backends.raw import Piece
 from proxy.core.errors import GatewayError
 from proxy.core.turn import Json
 from proxy.transport.failures import ended_early, error_from
 from proxy.transport.sse import EventDecoder
-
-
-class Piece(msgspec.Struct, gc=False):
-    """One event of the stream: a token's text, progress on the prompt, or the end."""
-
-    content: str = ""
-    stop: bool = False
-    stop_type: str = ""
-    tokens_predicted: int = 0
-    tokens_evaluated: int = 0
-    timings: Json | None = None
-    prompt_progress: Json | None = None
-    completion_probabilities: list[Json] | None = None
-    error: Any = None
-
 
 _decode_piece = msgspec.json.Decoder(Piece).decode
 
@@ -42,7 +27,7 @@ FIXED_FIELDS: Json = {
 
 
 class PieceDecoder:
-    """Bytes in, pieces out, up to the one with `stop`.
+    """A `Decoder` of pieces, up to the one with `stop`.
 
     Under `--special` the server prints the end-of-turn token. Only the event after it shows that a token was
     the last, so text in `maybe_end` waits for that event.
@@ -98,3 +83,9 @@ class PieceDecoder:
     def _fail(self, failure: GatewayError) -> list[Piece]:
         self.is_over, self.failure = True, failure
         return [self._held] if self._held else []
+
+
+def raw_text_of(body: bytes) -> tuple[str, GatewayError | None]:
+    """Return the text of a stored stream, and the failure that it reports. The gateway may have hung up on it."""
+    decoder = PieceDecoder(())
+    return "".join(piece.content for piece in decoder.feed(body)), decoder.failure

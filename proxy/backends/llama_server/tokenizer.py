@@ -7,15 +7,13 @@ from itertools import groupby
 
 import msgspec
 
+from proxy.backends.raw import Spelled
 from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Call, Json, Message, Tool, Turn
 from proxy.offload import pacing
 from proxy.prompt import Prompter
 from proxy.prompt.control_text import ControlText
 from proxy.transport.server import BackendClient
-
-Spelled = list[str | int]
-"""A prompt as llama-server takes it: text, in which special tokens count, and token ids."""
 
 _TOKEN_LIKE = re.compile(r"[^\w\s]\S+[^\w\s]")
 _LETTER = re.compile(r"[^\W\d_]")
@@ -37,10 +35,14 @@ _LOOP = Turn(
 
 
 class Ids(msgspec.Struct):
+    """The answer of `/tokenize`."""
+
     tokens: list[int]
 
 
 class Pieces(msgspec.Struct):
+    """The answer of `/tokenize` under `with_pieces`."""
+
     tokens: list[Json]
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
-from proxy.backends.discovery import listing_of
+from proxy.backends.registry import detect
+from proxy.backends.survey import Survey
 from proxy.commands.check.interview import Interview
 from proxy.commands.check.verdicts import Row, Verdict, rows_of
 from proxy.commands.terminal import printable, side_by_side
@@ -52,11 +53,9 @@ async def check(
 async def _loaded_model(client: BackendClient) -> str:
     """There is no guess among several, since a request for one may unload another."""
     try:
-        listing = await listing_of(client)
+        names = sorted(await (await detect(client)).loaded_models(client) or (await Survey(client).listing()).names)
     except GatewayError as error:
         raise SetupError(str(error)) from None
-    statuses = {str(model.get("id")): model.get("status") for model in listing.data}  # as llama-server's router says
-    loaded = [name for name, status in statuses.items() if isinstance(status, dict) and status.get("value") == "loaded"]
-    if len(names := sorted(loaded or statuses)) > 1:
+    if len(names) > 1:
         raise SetupError(f"choose a model with --model: {', '.join(names)}")
     return names[0] if names else "default"

@@ -16,7 +16,7 @@ from proxy.recording.format import Recording, encoded, load
 async def replay(
     file: Path, case: Path | None, dialect_dir: Path | None, width: int, say: Callable[[str], None]
 ) -> bool:
-    """False if the file is a test case, and fails."""
+    """Show a recording and run it again. Return False if it is a test case that fails. Raises SetupError."""
     recording = load(file)
     say("\n".join(described(recording, width)))
     if obstacle := obstacle_to(recording):
@@ -44,7 +44,7 @@ async def replay(
 
 
 def _write_case(recording: Recording, file: Path) -> None:
-    """What the backend was sent follows from the rest."""
+    """Write a test case, without what the backend was sent, which follows from the rest."""
     exchanges = [replace(exchange, sent=None) for exchange in recording.exchanges]
     try:
         with file.open("xb") as out:

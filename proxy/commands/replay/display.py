@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from proxy.backends.chat.wire import Delta, deltas_of
-from proxy.backends.llama_server.completion import PieceDecoder
+from proxy.backends.chat.delta import Delta
+from proxy.backends.registry import read_reply
 from proxy.commands.terminal import printable, side_by_side
 from proxy.recording.format import Exchange, Outcome, Recording, as_text
 
@@ -12,6 +12,7 @@ _NARROWEST = 20  # columns
 
 
 def described(recording: Recording, width: int) -> list[str]:
+    """Return the lines that show a recording, with what the backend sent beside what the client got."""
     backend, exchanges = recording.backend, recording.exchanges
     lines = [f"Request {recording.id} to {recording.path} at {recording.time}, by truestream {recording.gateway}"]
     if backend:
@@ -29,12 +30,13 @@ def described(recording: Recording, width: int) -> list[str]:
 
 
 def repairs_in(recording: Recording) -> str:
+    """Return the line that lists a recording's repairs."""
     made = (kind + (f" ({times} times)" if times > 1 else "") for kind, times in recording.repairs.items())
     return "Repairs: " + (", ".join(made) or "none")
 
 
 def beside(left: tuple[str, str], right: tuple[str, str], width: int) -> Iterator[str]:
-    """Each side is a heading and a text."""
+    """Yield the lines of two columns, each of which is a heading and a text."""
     each = max(width // 2 - 1, _NARROWEST)
     yield ""
     cells = [f"{heading}\n{'-' * each}\n{text}" for heading, text in (left, right)]
@@ -43,6 +45,7 @@ def beside(left: tuple[str, str], right: tuple[str, str], width: int) -> Iterato
 
 
 def shown(outcome: Outcome) -> str:
+    """Return an outcome as text, with a label before each part."""
     parts = []
     for number, choice in enumerate(outcome.choices, 1):
         parts += [f"[choice {number}]"] if len(outcome.choices) > 1 else []
@@ -57,12 +60,11 @@ def shown(outcome: Outcome) -> str:
 def _written(exchange: Exchange) -> str:
     if exchange.status != 200:
         return f"[status {exchange.status}]\n{as_text(exchange.body)}"
-    if exchange.path == "/completion":
-        decoder = PieceDecoder(())
-        parts, failure = ["".join(piece.content for piece in decoder.feed(exchange.body))], decoder.failure
+    said, failure = read_reply(exchange.path, exchange.body)
+    if isinstance(said, str):
+        parts = [said]
     else:
-        deltas, failure = deltas_of(exchange.body)
-        runs = groupby((part for delta in deltas for part in _parts(delta)), lambda part: part[0])
+        runs = groupby((part for delta in said for part in _parts(delta)), lambda part: part[0])
         parts = [f"[{label}]\n{''.join(text for _, text in run)}".removesuffix("\n") for label, run in runs]
     return "\n".join(
         parts + (["[the connection broke]"] if exchange.is_broken else [f"[error]\n{failure}"] * bool(failure))
@@ -70,7 +72,7 @@ def _written(exchange: Exchange) -> str:
 
 
 def _parts(delta: Delta) -> Iterator[tuple[str, str]]:
-    """Labelled pieces of text."""
+    """Yield the pieces of text in a delta, each with its label."""
     yield from ((name, text) for name in ("reasoning", "content") if (text := getattr(delta, name)))
     yield from ((f"call {call.index}", f"{call.name} " * bool(call.name) + call.arguments) for call in delta.calls)
     if delta.finish:

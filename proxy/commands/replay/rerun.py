@@ -13,7 +13,6 @@ from multidict import CIMultiDict
 
 from proxy.backends import Model
 from proxy.core.errors import GatewayError, SetupError
-from proxy.core.turn import Json
 from proxy.dialects import Start
 from proxy.gateway import Gateway
 from proxy.pipeline.context import RequestContext
@@ -28,7 +27,7 @@ _NAME = "recorded"
 
 
 def obstacle_to(recording: Recording) -> str | None:
-    """Why it cannot be run again."""
+    """Return the reason why a recording cannot be run again, if there is one."""
     if recording.is_partial:
         return "the backend sent more than was kept"
     if recording.was_abandoned:
@@ -39,7 +38,7 @@ def obstacle_to(recording: Recording) -> str | None:
 
 
 async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Recording:
-    """Raises SetupError where today's gateway cannot be set up as that one was."""
+    """Return the recording of a second run. Raises SetupError if today's gateway cannot be set up as that one was."""
     backend = recording.backend or RecordedBackend("other", _NAME)
     async with AsyncExitStack() as stack:
         url = await stack.enter_async_context(_serving(_StandIn(recording, backend).app))
@@ -91,16 +90,11 @@ class _LastRecording:
 
 
 class _StandIn:
+    """A server that passes for the recorded backend, and gives its replies in their order."""
+
     def __init__(self, recording: Recording, backend: RecordedBackend) -> None:
         self._exchanges = list(recording.exchanges)
-        owner = "me" if backend.kind == "llama-cpp-python" else ""
-        self._lookups: dict[str, Json] = {"/v1/models": {"data": [{"id": backend.model, "owned_by": owner}]}}
-        if backend.kind == "LocalAI":
-            self._lookups["/.well-known/localai.json"] = {"version": backend.version}
-        elif backend.kind == "llama-server":
-            names = "chat_template", "chat_template_tool_use", "bos_token", "eos_token"
-            self._lookups["/props"] = {name: getattr(backend, name) for name in names}
-            self._lookups["/apply-template"] = {"prompt": backend.own_prompt}
+        self._lookups = {"/apply-template": {"prompt": backend.own_prompt}} | backend.all_lookups()
         self.app = web.Application(client_max_size=_ROOM)
         self.app.router.add_route("*", "/{path:.*}", self._handle)
 

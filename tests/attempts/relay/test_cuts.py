@@ -7,7 +7,6 @@ import pytest
 
 from proxy.attempts.relay.mender import Mender
 from proxy.backends.chat.delta import Delta, Fragment
-from proxy.backends.discovery import Identity, Kind
 from proxy.core.errors import ModelOutputError
 from proxy.core.events import (
     CallArguments,
@@ -24,7 +23,7 @@ from proxy.core.turn import AnswerSchema, Thinking, Tool
 from proxy.dialects import shipped
 from tests.support.families import spelled
 from tests.support.faults import HERMES, OSLO, ROME
-from tests.support.mending import LOCALAI, PLAIN, mended, steps, texts
+from tests.support.mending import LOCALAI, PLAIN, localai, mended, steps, texts
 from tests.support.parsing import TOOLS as SCHEMAS
 from tests.support.parsing import joined
 
@@ -86,10 +85,10 @@ def reported(calls, cut, name="", with_id=True):
     return deltas
 
 
-def outcome(identity, deltas, **options):
+def outcome(adapter, deltas, **options):
     """The events, and apart from them the repairs, which may be reported at any point."""
     try:
-        events = mended(identity, deltas, **options)
+        events = mended(adapter, deltas, **options)
     except ModelOutputError as error:
         return error.code, set()
     repairs = {event.kind for event in events if isinstance(event, Repaired)}
@@ -100,9 +99,9 @@ def test_text_gives_the_same_events_however_it_is_cut():
     for seed in SEEDS:
         rng = random.Random(seed)
         reasoning, content = rng.choice(["", some_text(rng)]), some_text(rng)
-        identity, calls, options = rng.choice([PLAIN, LOCALAI]), rng.choice([[], [OSLO]]), some_options(rng)
+        adapter, calls, options = rng.choice([PLAIN, LOCALAI]), rng.choice([[], [OSLO]]), some_options(rng)
         made = reported(calls, lambda text: [text])
-        whole, *others = (outcome(identity, texts(cut(reasoning), cut(content)) + made, **options) for cut in cuts(rng))
+        whole, *others = (outcome(adapter, texts(cut(reasoning), cut(content)) + made, **options) for cut in cuts(rng))
         assert others == [whole] * 2, (seed, reasoning, content, options)
 
 
@@ -111,9 +110,9 @@ def test_arguments_give_the_same_calls_however_they_are_cut():
         rng = random.Random(seed)
         calls = [*rng.choices(ARGUMENTS, k=rng.randint(0, 2)), rng.choice([*ARGUMENTS, OSLO[:-3], f"{OSLO} so"])]
         name, with_id = rng.choice(["", "get"]), rng.random() < 0.7
-        identity, options = rng.choice([PLAIN, PLAIN, LOCALAI]), some_options(rng) | {"tools": TOOLS}
-        name = "" if identity is LOCALAI else name  # there, a name after a whole object sends the call again
-        found = [outcome(identity, reported(calls, cut, name, with_id), **options)[0] for cut in cuts(rng)]
+        adapter, options = rng.choice([PLAIN, PLAIN, LOCALAI]), some_options(rng) | {"tools": TOOLS}
+        name = "" if adapter is LOCALAI else name  # there, a name after a whole object sends the call again
+        found = [outcome(adapter, reported(calls, cut, name, with_id), **options)[0] for cut in cuts(rng)]
         if any(isinstance(event, CallBroken) for event in found[0]):  # an error, after any part that was live
             assert all(CallBroken("get", sent=True) in events for events in found), (seed, calls)
         else:
@@ -135,8 +134,8 @@ def test_each_delta_gives_the_same_events_without_the_shortcut():
             deltas += rng.choice([[], [], [Delta("Hm", "So")], [Delta(usage=Usage(9, 0, 3))], reported([OSLO], cut)])
         options = some_options(rng) | {"settings": rng.choice([{}, some_options(rng)["settings"]])}
         options |= rng.choice([{}, {}, {"answer": AnswerSchema(True, False, "")}, {"max_tokens": 20}])
-        identity = rng.choice([PLAIN, Identity(Kind.LOCALAI, version="v4.9.0")])
-        assert steps(identity, deltas, **options) == steps(identity, deltas, build=Thorough, **options), seed
+        adapter = rng.choice([PLAIN, localai("v4.9.0")])
+        assert steps(adapter, deltas, **options) == steps(adapter, deltas, build=Thorough, **options), seed
 
 
 @pytest.mark.parametrize(

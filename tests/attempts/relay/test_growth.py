@@ -69,8 +69,8 @@ def reports(count):
     return [part(f'{{"n": {n}}}', n, f"id{n}") for n in range(count)]
 
 
-def relayed(deltas, identity=PLAIN, **options):
-    return steps(identity, deltas, tools=TOOLS, **options)
+def relayed(deltas, adapter=PLAIN, **options):
+    return steps(adapter, deltas, tools=TOOLS, **options)
 
 
 LONG = "word " * 200

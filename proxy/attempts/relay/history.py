@@ -1,0 +1,49 @@
+"""The client's messages, for a chat route whose template we may not know."""
+
+import re
+from dataclasses import replace
+from itertools import dropwhile
+
+from proxy.backends import Model
+from proxy.core.errors import GatewayError
+from proxy.core.events import Note, Repair
+from proxy.core.turn import Message, Turn
+from proxy.prompt.history import with_roles_placed
+
+_ABOUT_ROLES = re.compile(r"system (message|role|prompt)|roles? must|role.{0,40}not supported", re.IGNORECASE)
+
+
+def with_roles_accepted(turn: Turn, model: Model, note: Note) -> Turn:
+    """Return the turn with its system messages joined, and a late one as the user's where the template needs that."""
+
+    def in_accepted_role(message: Message, is_late: bool) -> Message:
+        if message.role != "system" or not is_late or _takes_late_system(turn, model):
+            return message
+        note(Repair.HISTORY_ROLES)
+        return replace(message, role="user")
+
+    return replace(turn, messages=tuple(with_roles_placed(turn.messages, in_accepted_role, _joined)))
+
+
+def has_late_system(turn: Turn, model: Model) -> bool:
+    """Tell whether `with_roles_accepted` would leave a system message after the conversation has begun."""
+    later = dropwhile(lambda message: message.role == "system", turn.messages)
+    return any(message.role == "system" for message in later) and _takes_late_system(turn, model)
+
+
+def learn_from_refusal(error: GatewayError, model: Model) -> bool:
+    """Tell whether `error` shows that the template refuses such a message, so that it is worth asking again."""
+    is_about_roles = bool(_ABOUT_ROLES.search(str(error)))
+    model.memory.refuses_late_system |= is_about_roles
+    return is_about_roles
+
+
+def _takes_late_system(turn: Turn, model: Model) -> bool:
+    by_template = not model.templates or model.templates.prompter(turn).takes_late_system
+    return by_template and not model.memory.refuses_late_system
+
+
+def _joined(first: Message, second: Message) -> Message:
+    text = first.content + "\n\n"
+    media = (replace(each, position=len(text) + each.position) for each in second.media)
+    return replace(first, content=text + second.content, media=(*first.media, *media))

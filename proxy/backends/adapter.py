@@ -1,0 +1,105 @@
+"""The interface behind which each kind of server stands."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
+
+from proxy.backends.chat.delta import Delta
+from proxy.backends.config import ModelConfig
+from proxy.backends.quirks import Quirks
+from proxy.backends.raw import RawRoute
+from proxy.backends.survey import Survey
+from proxy.core.events import Note
+from proxy.core.turn import Json, Turn
+from proxy.settings import ModelSettings
+from proxy.transport.feed import Decoder
+from proxy.transport.server import BackendClient
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class RelayedRequest:
+    """One request for a chat route, in no server's words yet."""
+
+    turn: Turn
+    """Its `stop` has only the strings that the server is to match."""
+    model: str
+    """What the server calls the model. It may be empty."""
+    settings: ModelSettings
+    grammar: str | None = None
+    """It is given only to a server that `takes_grammar`."""
+    is_held: bool = False
+    """Whether nobody sees the answer before it has ended, so that it need not be streamed."""
+    note: Note = lambda _: None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Adapter(ABC):
+    """One kind of server, with what was found out about one server of that kind.
+
+    An adapter is a value. When another look at the server gives an unequal one, all that was learned is forgotten.
+    Its methods raise GatewayError where the server is down or refuses the client.
+    """
+
+    kind: ClassVar[str]
+    """The server's name in the log and in recordings."""
+    provider: ClassVar[str]
+    """The server's name in the metrics."""
+    chat_path: ClassVar[str]
+
+    version: str = ""
+    names: frozenset[str] = frozenset()
+    """The models that it lists."""
+    quirks: Quirks = field(default=Quirks(), compare=False)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.version}".rstrip()
+
+    # Detecting the server.
+
+    @classmethod
+    @abstractmethod
+    async def detect(cls, survey: Survey) -> Self | None:
+        """Return an adapter if the server is of this kind. This must neither load nor wake a model."""
+
+    async def is_unchanged(self, client: BackendClient) -> bool:
+        """Tell whether the server is still the one that was detected."""
+        return await self.detect(Survey(client)) == self
+
+    @abstractmethod
+    def lookups(self, model: str) -> dict[str, Json]:
+        """Return the answers, by path, that would make another server pass for this one. Recordings keep them."""
+
+    # Describing a model.
+
+    async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:
+        """Return the models that are known to be in memory, each with its context size, or 0 if that is not said."""
+        return {}
+
+    async def model_name(self, client: BackendClient, asked: str) -> str:
+        """Return the name of the model that answers to `asked`."""
+        return asked or (min(self.names) if len(self.names) == 1 else "default")
+
+    async def for_model(self, client: BackendClient, name: str) -> "Adapter":
+        """Return the adapter that speaks for one model. This may load the model."""
+        return self
+
+    @property
+    def slots(self) -> int:
+        """The number of requests that the model works on at once, or 0 if the server does not say."""
+        return 0
+
+    async def raw_route(self, client: BackendClient, config: ModelConfig) -> RawRoute | None:
+        """Return the way to the model's raw text, if the server has one. Raises TemplateError."""
+        return None
+
+    # Asking its chat route.
+
+    @abstractmethod
+    def chat_body(self, request: RelayedRequest) -> Json:
+        """Return the body for `chat_path`, which says in `stream` whether it asks for one. Raises RequestError."""
+
+    @classmethod
+    @abstractmethod
+    def chat_decoder(cls) -> Decoder[Delta]:
+        """Return a decoder for one reply of `chat_path`."""

@@ -1,0 +1,125 @@
+"""How llama-server is detected, and how its chat route is asked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import quote
+
+from proxy.backends.adapter import Adapter, RelayedRequest
+from proxy.backends.chat.adapter import OpenAICompatible, thinking_fields
+from proxy.backends.config import ModelConfig
+from proxy.backends.llama_server.raw_route import CompletionRoute
+from proxy.backends.quirks import Quirks
+from proxy.backends.survey import Survey
+from proxy.backends.templates import TemplateSources
+from proxy.core.errors import BackendUnavailableError, GatewayError
+from proxy.core.turn import Json, Turn
+from proxy.safeguards.fields import sampling_fields
+from proxy.transport.server import DIRECT, BackendClient, Scope
+
+_QUIRKS = Quirks(serves_one_model=True, stores_responses="no", takes_grammar=True, splits_reasoning=True)
+_ROUTER_QUIRKS = Quirks(fronts_other_servers=True, stores_responses="no")
+
+
+class Props(TemplateSources, frozen=True):
+    """The part of `/props` that stays the same for as long as the model does."""
+
+    model_path: str = ""
+    total_slots: int = 0
+    role: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlamaServer(OpenAICompatible):
+    """One llama-server with its one model. It may stand behind a router or llama-swap."""
+
+    kind = "llama-server"
+    provider = "llama.cpp"
+    reasoning_fields = ("reasoning_content",)
+    quirks: Quirks = _QUIRKS
+
+    props: Props
+    scope: Scope = DIRECT
+    """What leads a request to this server, where it is one of several."""
+
+    @classmethod
+    async def detect(cls, survey: Survey) -> Self | None:
+        try:
+            props = await survey.ask("/props", Props)
+        except BackendUnavailableError:
+            raise
+        except GatewayError:  # other servers may fail in any way on a route that they lack
+            listing = await survey.listing()
+            if "llamacpp" in listing.owners or not listing.data:  # llama-server lists its models without a key
+                raise
+            return None
+        return cls(props=props) if props and props.chat_template and props.role != "router" else None
+
+    @classmethod
+    async def behind(cls, client: BackendClient, scope: Scope, props_path: str) -> Self | None:
+        """Return the adapter for the llama-server that `scope` leads to, if it leads to one. This loads the model."""
+        props = await client.within(scope).look_up(props_path, Props, patient=True)
+        return cls(props=props, scope=scope) if props and props.chat_template else None
+
+    def lookups(self, model: str) -> dict[str, Json]:
+        sources = {name: getattr(self.props, name) for name in TemplateSources.__struct_fields__}
+        return super().lookups(model) | {"/props": sources}
+
+    async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:
+        is_sleeping = (await client.look_up("/props", Json) or {}).get("is_sleeping")
+        return {} if is_sleeping else {await self.model_name(client, ""): 0}
+
+    async def model_name(self, client: BackendClient, asked: str) -> str:
+        return min((await Survey(client).listing()).names, default="default")
+
+    @property
+    def slots(self) -> int:
+        return self.props.total_slots
+
+    async def raw_route(self, client: BackendClient, config: ModelConfig) -> CompletionRoute:
+        return await CompletionRoute.learn(client, self.scope, self.props, config)
+
+    def _streams(self, request: RelayedRequest) -> bool:
+        """Always ask for a stream, since the server would not notice otherwise that the client has left."""
+        return True
+
+    def _sampling(self, request: RelayedRequest) -> Json:
+        turn = request.turn
+        return sampling_fields(turn.sampling, request.grammar, backend_steers=bool(turn.offered_tools or turn.answer))
+
+    def _tool_choice(self, turn: Turn) -> Json:
+        """Never name a tool, which the server takes for `auto`. No other is offered, so `required` says the same."""
+        choice = turn.tool_choice
+        return {"parallel_tool_calls": choice.parallel} | ({"tool_choice": "required"} if choice.required else {})
+
+    def _thinking(self, turn: Turn) -> Json:
+        thinking, variables = turn.thinking, dict(turn.template_variables)
+        if thinking.effort not in (None, "none"):
+            variables.setdefault("reasoning_effort", thinking.effort)
+        fields = thinking_fields(thinking, variables) | {"reasoning_format": "deepseek"}
+        # The server aborts if it has to force the end of reasoning against a client's grammar.
+        if thinking.budget is not None and not turn.sampling.get("grammar"):
+            fields |= dict.fromkeys(("reasoning_budget_tokens", "thinking_budget_tokens"), thinking.budget)
+        return fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class LlamaRouter(OpenAICompatible):
+    """llama-server in router mode, which starts one llama-server for each model."""
+
+    kind = "llama-server in router mode"
+    provider = "router"
+    quirks: Quirks = _ROUTER_QUIRKS
+
+    @classmethod
+    async def detect(cls, survey: Survey) -> Self | None:
+        props = await survey.try_to_ask("/props", Props)
+        return cls() if props and props.role == "router" else None
+
+    async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:
+        statuses = {str(model.get("id")): model.get("status") for model in (await Survey(client).listing()).data}
+        return {name: 0 for name, each in statuses.items() if isinstance(each, dict) and each.get("value") == "loaded"}
+
+    async def for_model(self, client: BackendClient, name: str) -> Adapter:
+        props_path = f"/props?model={quote(name, safe='')}"
+        return (await LlamaServer.behind(client, Scope(model=name), props_path) if name else None) or self

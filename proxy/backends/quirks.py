@@ -1,0 +1,55 @@
+"""The ways in which a server can differ from a correct OpenAI-compatible one. Each adapter has one such table."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Quirks:
+    """What the rest of the gateway must allow for in one kind and version of server. The defaults are harmless."""
+
+    # The server.
+    serves_one_model: bool = False
+    """Whether one model answers to every name, with slots of its own."""
+    fronts_other_servers: bool = False
+    """Whether each model runs in a server behind this one, which may be replaced while this one stays the same."""
+    breaks_off_streams: bool = False
+    """Whether any other request ends the stream that is open."""
+    stores_responses: Literal["yes", "maybe", "no"] = "maybe"
+    """Whether its own Responses API keeps what it has answered."""
+
+    # Requests.
+    takes_grammar: bool = False
+    """Whether its chat route takes GBNF, in the field `grammar`."""
+    constrains_reasoning: bool = False
+    """Whether its own `response_format` binds from the first token, so that a model cannot reason under it."""
+    ignores_tool_choice: bool = False
+    """Whether a call that is required may fail to come."""
+
+    # Answers. docs/relay.md describes each fault and its repair.
+    splits_reasoning: bool = False
+    """Whether it is known to put reasoning into a field of its own."""
+    may_double_first_token: bool = False
+    """Whether a stream's first token may come twice, so that the model is worth a probe."""
+    opens_with_empty_chunk: bool = False
+    """Whether a stream without tools has an empty chunk after the role, which that fault fills with the copy."""
+    doubles_only_beside_tools: bool = False
+    """Whether doubled content is hidden unless there are tools, so that each case has to be seen by itself."""
+    hides_token_limit: bool = False
+    """Whether it may report `stop` for an answer that the token limit has cut."""
+    restarts_answers: bool = False
+    """Whether it begins a stream again when the model has written only reasoning."""
+    resends_in_streams: bool = False
+    """Whether a stream may repeat its text so far, or a call, and take back the beginning of a tag."""
+    shares_call_ids: bool = False
+    """Whether all the calls of a whole reply have one id and one index, so that equal ones are no repeats."""
+    has_no_action_tool: bool = False
+    """Whether it offers the model a tool of its own for answering in words."""
+    may_mislabel_answers: bool = False
+    """Whether an answer may arrive as reasoning."""
+    mislabels_whole_answers: bool = False
+    """Whether a whole reply of reasoning alone is known to be that fault."""
+    loses_json_beside_tools: bool = False
+    """Whether a stream with tools may hold only the first characters of an answer in JSON."""
+    loses_answer_after_reasoning: bool = False
+    """Whether, beside tools, the answer of a model that has reasoned may never arrive."""

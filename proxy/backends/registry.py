@@ -1,0 +1,40 @@
+"""The kinds of server that the gateway knows."""
+
+from proxy.backends.adapter import Adapter
+from proxy.backends.chat.adapter import OpenAICompatible
+from proxy.backends.chat.delta import Delta
+from proxy.backends.llama_cpp_python import LlamaCppPython
+from proxy.backends.llama_server import LlamaRouter, LlamaServer, raw_text_of
+from proxy.backends.llama_swap import LlamaSwap
+from proxy.backends.localai import LocalAI
+from proxy.backends.survey import Survey
+from proxy.core.errors import GatewayError
+from proxy.transport.feed import decode_whole
+from proxy.transport.server import BackendClient
+
+ADAPTERS: tuple[type[Adapter], ...] = (
+    LlamaServer,
+    LlamaRouter,
+    LocalAI,
+    LlamaSwap,
+    LlamaCppPython,
+    OpenAICompatible,
+)
+"""A server is of the first kind that detects it, and the last takes any."""
+
+
+async def detect(client: BackendClient) -> Adapter:
+    """Return the adapter for a server. Raises rather than guess from what a client's credentials did not let us see."""
+    survey = Survey(client)
+    for kind in ADAPTERS:
+        if adapter := await kind.detect(survey):
+            return adapter
+    raise AssertionError("the last adapter takes any server")
+
+
+def read_reply(path: str, body: bytes) -> tuple[str | list[Delta], GatewayError | None]:
+    """Return what a stored reply says, as a chat route's deltas or as raw text, and the failure that ends it."""
+    for kind in ADAPTERS:
+        if kind.chat_path == path:
+            return decode_whole(kind.chat_decoder(), body)
+    return raw_text_of(body)
