@@ -13,6 +13,8 @@ _KEY_HEADERS = ("Authorization", "X-Api-Key")
 
 
 class Access:
+    """The API-key check and the CORS policy, as aiohttp hooks."""
+
     def __init__(self, settings: Settings) -> None:
         self._keys = [key.encode() for key in settings.api_keys]
         self._public = (*PROBES, "/metrics") if settings.public_metrics else PROBES
@@ -20,6 +22,10 @@ class Access:
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Answer a CORS preflight, or check the request's API key and pass the request on.
+
+        Raises `UnauthorizedError` if a key is needed and no valid one is given.
+        """
         headers = request.headers
         if request.method == "OPTIONS" and "Access-Control-Request-Method" in headers and self._allows(request):
             allowed = {  # a browser sends no key with this question
@@ -38,7 +44,10 @@ class Access:
         return await handler(request)
 
     async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
-        """The setting alone decides. llama-server would let in every origin, and the gateway may hold its key."""
+        """Set a response's CORS headers from the settings alone, in place of the backend's.
+
+        llama-server would let in every origin, and the gateway may hold its key.
+        """
         for name in ("Access-Control-Allow-Origin", "Access-Control-Allow-Credentials"):
             response.headers.popall(name, None)
         if self._origins:
@@ -52,6 +61,8 @@ class Access:
         return origin is not None and ("*" in self._origins or origin in self._origins)
 
     def _is_key(self, value: str) -> bool:
+        """Return whether a header holds one of the keys. All are compared, so the time does not tell which matched."""
         scheme, _, rest = value.partition(" ")
         given = (rest.strip() if scheme.lower() == "bearer" else value).encode(errors="replace")
-        return sum(secrets.compare_digest(given, key) for key in self._keys) > 0
+        matches = [secrets.compare_digest(given, key) for key in self._keys]
+        return any(matches)

@@ -20,13 +20,16 @@ encode = msgspec.json.Encoder().encode
 
 
 class OutputBlock:
+    """One unbroken run of reasoning, of text, or of a call's arguments."""
+
     def __init__(self, index: int, kind: Kind, name: str) -> None:
         self.index = index
         self.kind = kind
         self.name = name
-        """Of the tool."""
+        """The tool's name, if the block is a call."""
         self.logprobs: list[Json] = []
         self.last: tuple[str, tuple[Json, ...]] = "", ()
+        """The piece of text that was added last, with its logprobs."""
         self.is_cut = False
         self._text = text_buffer()
         self.write = self._text.write
@@ -37,6 +40,8 @@ class OutputBlock:
 
 
 class OutputBlocks:
+    """The blocks of one answer, built from its events as they arrive."""
+
     def __init__(self, shows_reasoning: bool, has_logprobs: bool = False) -> None:
         self._has_logprobs = has_logprobs
         self.all: list[OutputBlock] = []
@@ -46,7 +51,10 @@ class OutputBlocks:
         self._continuation: type | None = None  # the kind of event that only adds to the open block
 
     def extend(self, events: list[Event]) -> str:
-        """Add a lone piece of text to the open block, and return it. Any other batch, for `steps`, gives ""."""
+        """Add a lone piece of text to the open block, and return it.
+
+        For any other batch, return "" and leave the events to `steps`.
+        """
         if len(events) == 1 and type(event := events[0]) is self._continuation and (block := self._open):
             text: str = event.text  # type: ignore[union-attr]
             block.write(text)
@@ -54,7 +62,7 @@ class OutputBlocks:
         return ""
 
     def steps(self, events: list[Event]) -> Iterator[tuple[Step, OutputBlock]]:
-        """`add` is of the block's `last` piece."""
+        """Apply the events, and yield each step with its block. An `add` refers to the block's `last` piece."""
         for event in events:
             match event:
                 case Content(text, logprobs=logprobs):
@@ -95,4 +103,5 @@ class OutputBlocks:
 
 
 def named_frame(event: Json) -> bytes:
+    """Encode an event as an SSE frame that is named after the event's type."""
     return b"event: %b\ndata: %b\n\n" % (event["type"].encode(), encode(event))

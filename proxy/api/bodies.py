@@ -34,11 +34,16 @@ class _NotJsonError(RequestError):
 
 
 def invalid(path: str, reason: str) -> RequestError:
+    """Return the error that blames the field at `path`, or the whole body if the path is empty."""
     return RequestError(f"{path or 'the body'}: {reason}", param=path or None)
 
 
 async def body_of(request: web.Request) -> bytes:
-    """A body that says it is too large is refused before any of it is read. aiohttp's `read` would keep a copy."""
+    """Read a request's body, without the copy that aiohttp's `read` would keep.
+
+    Raises `TooLargeError` if it is over the limit, before any of it is read if its stated length says so, and
+    `RequestError` if it is not in the encoding that its headers name.
+    """
     limit, stated, size = request.client_max_size, request.content_length or 0, 0
     parts: list[bytes] = []
     try:
@@ -73,7 +78,10 @@ async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Requ
 
 
 def decoded(body: bytes) -> Json:
-    """A null is taken for an absent field."""
+    """Decode a body as a JSON object, leaving out its null fields, which count as absent.
+
+    Raises `RequestError` if it is no such object, or is nested too deeply.
+    """
     try:
         fields = msgspec.json.decode(body, type=Json)
     except msgspec.ValidationError as error:
@@ -87,7 +95,8 @@ def decoded(body: bytes) -> Json:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def converted(value: Any, shape: type[T], path: str = "") -> T:
+def convert(value: Any, shape: type[T], path: str = "") -> T:
+    """Convert decoded JSON to `shape`, or raise a `RequestError` that names the faulty field below `path`."""
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
@@ -95,7 +104,8 @@ def converted(value: Any, shape: type[T], path: str = "") -> T:
         raise invalid(f"{path}.{inner}".replace(".[", "[").strip("."), reason) from None
 
 
-def distinct(tools: Iterable[Tool]) -> tuple[Tool, ...]:
+def unique_tools(tools: Iterable[Tool]) -> tuple[Tool, ...]:
+    """Return the tools as a tuple, or raise `RequestError` if two have the same name."""
     by_name: dict[str, Tool] = {}
     for tool in tools:
         if by_name.setdefault(tool.name, tool) is not tool:
@@ -103,7 +113,8 @@ def distinct(tools: Iterable[Tool]) -> tuple[Tool, ...]:
     return tuple(by_name.values())
 
 
-def checked(choice: ToolChoice, tools: tuple[Tool, ...]) -> ToolChoice:
+def checked_tool_choice(choice: ToolChoice, tools: tuple[Tool, ...]) -> ToolChoice:
+    """Return the tool choice, or raise `RequestError` if the tools cannot satisfy it."""
     if unknown := sorted((choice.names or set()) - {tool.name for tool in tools}):
         raise invalid("tool_choice", f"{unknown[0]} is not among the tools")
     if choice.required and not (tools and choice.names != frozenset()):
@@ -111,8 +122,8 @@ def checked(choice: ToolChoice, tools: tuple[Tool, ...]) -> ToolChoice:
     return choice
 
 
-def leave_out(tool_type: str) -> None:
-    """Agents send the same tools with each request, so each type is reported once."""
+def warn_left_out(tool_type: str) -> None:
+    """Warn that tools of this type are left out: once only, as agents send the same tools with each request."""
     if (name := tool_type[:64]) not in _left_out and len(_left_out) < _MOST_WARNINGS:
         _left_out.add(name)
         log.warning("tools of the type %r are left out, since no local model can run them", name)

@@ -24,14 +24,17 @@ _ANTHROPIC_KINDS = {
 
 
 def json_response(body: Json, status: int = 200) -> web.Response:
+    """Return an HTTP response with `body` encoded as JSON."""
     return web.Response(body=msgspec.json.encode(body), status=status, content_type="application/json")
 
 
 def envelope(error: GatewayError) -> Json:
+    """Return an error as the body that OpenAI's APIs send."""
     return {"error": {"message": str(error), "type": error.kind, "param": error.param, "code": error.code}}
 
 
 def anthropic_envelope(error: GatewayError) -> Json:
+    """Return an error as the body that Anthropic's API sends."""
     kind = _ANTHROPIC_KINDS.get(error.status, "api_error")
     # These are the words on which Claude Code shortens its history.
     message = f"prompt is too long: {error}" if error.code == "context_length_exceeded" else str(error)
@@ -39,6 +42,7 @@ def anthropic_envelope(error: GatewayError) -> Json:
 
 
 def error_response(error: GatewayError, route: str) -> web.Response:
+    """Return the HTTP response for an error, in the envelope of the route's API."""
     response = json_response(anthropic_envelope(error) if route == "messages" else envelope(error), error.status)
     if error.retry_after:
         response.headers["Retry-After"] = error.retry_after
@@ -48,7 +52,7 @@ def error_response(error: GatewayError, route: str) -> web.Response:
 
 
 def reportable(error: Exception, request: web.Request) -> GatewayError:
-    """What the client is told."""
+    """Return the error that the client is told of. An unexpected one is logged, and its details are withheld."""
     if isinstance(error, GatewayError):
         return error
     if isinstance(error, web.HTTPError):

@@ -13,23 +13,31 @@ _Tokens = Annotated[int, Meta(ge=-1, lt=2**31)]  # -1 is llama.cpp's "unlimited"
 
 
 class Part(Struct):
+    """One part of a message's content."""
+
     type: str = "text"
     text: str | None = None
     refusal: str | None = None
     thinking: str | None = None
 
 
-class Called(Struct):
+class FunctionCall(Struct):
+    """The function that an earlier call named, with its arguments."""
+
     name: _Name
     arguments: str | Json | None = None
 
 
 class ToolCall(Struct):
-    function: Called
+    """A call that the assistant made earlier in the conversation."""
+
+    function: FunctionCall
     id: str | None = None
 
 
 class ChatMessage(Struct):
+    """One entry of `messages`."""
+
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part] | msgspec.UnsetType | None = msgspec.UNSET
     reasoning_content: str | None = None
@@ -37,7 +45,7 @@ class ChatMessage(Struct):
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     name: str | None = None
-    function_call: Called | None = None
+    function_call: FunctionCall | None = None
 
 
 class _Function(Struct):
@@ -57,6 +65,8 @@ class _Named(Struct):
 
 
 class NamedTool(Struct, tag="function"):
+    """A reference to one function, which as `tool_choice` forces a call to it."""
+
     function: _Named
 
 
@@ -66,6 +76,8 @@ class _Allowed(Struct):
 
 
 class AllowedTools(Struct, tag="allowed_tools"):
+    """A `tool_choice` that limits the model to some of the tools."""
+
     allowed_tools: _Allowed
 
 
@@ -93,7 +105,7 @@ class _Reasoning(Struct):
 
 
 class Body(Struct):
-    """The fields that the gateway acts on."""
+    """The fields of a request that the gateway acts on."""
 
     messages: Annotated[list[ChatMessage], Meta(min_length=1)]
     model: str = ""

@@ -18,7 +18,7 @@ _HOLE = "\0"
 
 
 class _Choice:
-    """Makes the entries of `choices` for the chunks of one answer."""
+    """The writer of the entries of `choices` for the chunks of one answer."""
 
     def __init__(self, index: int, reasoning_format: ReasoningFormat) -> None:
         self.finished: Finished | None = None
@@ -29,6 +29,7 @@ class _Choice:
         self._calls = 0
 
     def entries(self, events: list[Event]) -> Iterator[Json]:
+        """Yield the entries for a batch of events. The answer's first entry gives the role."""
         if not self._begun:
             self._begun = True
             yield self._entry({"role": "assistant"})
@@ -69,6 +70,8 @@ def _closer_before(event: Event) -> str:
 
 
 class ChatReply:
+    """The writer of one Chat Completions reply, streamed or whole."""
+
     def __init__(self, request: ChatRequest, reasoning_format: ReasoningFormat, model: str) -> None:
         self._request = request
         self._head: Json = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": model}
@@ -82,7 +85,10 @@ class ChatReply:
         self._template = b""
 
     def frames(self, index: int, events: list[Event]) -> bytes:
-        """Most events are a piece of text like the one before, and their frames differ in that text alone."""
+        """Return the SSE frames for a batch of one choice's events.
+
+        Most events are a piece of text like the one before, and their frames differ in that text alone.
+        """
         if len(events) != 1:
             return b"".join([self.frames(index, [event]) for event in events]) if events else self._frames(index, [])
         event = events[0]
@@ -106,7 +112,7 @@ class ChatReply:
         return b"".join(frames)
 
     def keep_alive(self) -> bytes:
-        """An empty delta, since a comment does not reset LangChain's time-out."""
+        """Return an empty delta for each unfinished choice, since a comment does not reset LangChain's time-out."""
         waiting = (index for index, choice in enumerate(self._choices) if not choice.finished)
         return b"".join(self.frames(index, [Progress({})]) for index in waiting)
 
@@ -115,7 +121,7 @@ class ChatReply:
         return (_frame(last) if self._request.include_usage else b"") + b"data: [DONE]\n\n"
 
     def failure(self, error: GatewayError) -> bytes:
-        """The one form of error that every client library notices in a stream."""
+        """Return an error frame, in the one form that every client library notices in a stream."""
         return _frame(envelope(error))
 
     def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
@@ -128,7 +134,7 @@ class ChatReply:
         return self._head | {"object": "chat.completion", "choices": choices} | self._usage() | self._timings()
 
     def _usage(self) -> Json:
-        """The prompt counts once, however many choices there are."""
+        """Return the `usage` field. The prompt counts once, however many choices there are."""
         usages = [choice.finished.usage for choice in self._choices if choice.finished]
         prompt, completion = usages[0].prompt, sum(usage.completion for usage in usages)
         counts = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
@@ -140,7 +146,7 @@ class ChatReply:
 
 
 def _in_old_fields(choice: Json) -> Json:
-    """A request with `functions` allows one call, and has another name for it."""
+    """Rewrite a choice for a request with `functions`, which allows one call and has another name for it."""
     message = choice.get("message") or choice["delta"]
     if calls := message.pop("tool_calls", None):
         message["function_call"] = calls[0]["function"]

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from proxy.api.bodies import NO_PARAMETERS, checked, converted, decoded, distinct, invalid
-from proxy.api.chat.body import AllowedTools, Body, Called, ChatMessage, NamedTool, Part
+from proxy.api.bodies import NO_PARAMETERS, checked_tool_choice, convert, decoded, invalid, unique_tools
+from proxy.api.chat.body import AllowedTools, Body, ChatMessage, FunctionCall, NamedTool, Part
 from proxy.core.errors import RequestError
 from proxy.core.sampling import Sampling
 from proxy.core.turn import (
@@ -43,26 +43,32 @@ _MEDIA = ("image_url", "input_audio", "audio_url", "video_url", "input_video", "
 
 
 class SpeechRequestError(RequestError):
-    """The answer is to be sound, in which there is nothing for the gateway to check."""
+    """The request asks for sound, in which there is nothing for the gateway to check."""
 
 
 @dataclass(frozen=True, slots=True)
 class ChatRequest:
+    """A Chat Completions request: its turn, and the form in which the client wants the reply."""
+
     turn: Turn
     model: str
     stream: bool
     include_usage: bool
     reasoning_format: ReasoningFormat | None
     has_functions: bool
-    """Whether it uses the fields that came before `tools`, and wants its answer in them."""
+    """Whether the request uses the fields that came before `tools`, and wants its answer in them."""
 
 
 def read_request(body: bytes) -> ChatRequest:
+    """Parse a Chat Completions body, or raise a `RequestError` that names the faulty field."""
     return _read(decoded(body))
 
 
 def read_defaults(fields: Json) -> Turn:
-    """An operator's fields, as a turn without messages of its own."""
+    """Return an operator's default fields as a turn without messages of its own.
+
+    Raises `RequestError` if a field is invalid or cannot have a default.
+    """
     if name := next(filter(fields.__contains__, _NO_DEFAULTS), None):
         raise invalid(name, "Only sampling, thinking, stop and the token limit can have defaults")
     given = {name: value for name, value in fields.items() if value is not None}
@@ -70,14 +76,14 @@ def read_defaults(fields: Json) -> Turn:
 
 
 def shared_fields(fields: Json, *more: str) -> Turn:
-    """What another API has in the same form: llama.cpp's own fields, and `more`."""
+    """Return a turn from the fields that another API has in the same form: llama.cpp's own, and `more`."""
     names = {*Sampling.__struct_fields__, "chat_template_kwargs", *more}
     return read_defaults({name: value for name, value in fields.items() if name in names})
 
 
 def _read(fields: Json) -> ChatRequest:
-    request = converted(fields, Body)
-    converted(fields, Sampling)
+    request = convert(fields, Body)
+    convert(fields, Sampling)
     if fields.get("audio"):
         raise SpeechRequestError("audio: Only text is generated", param="audio")
 
@@ -149,7 +155,7 @@ def _part(part: Part, given: Json, path: str) -> str | Media | None:
     return text
 
 
-def _call(call_id: str, called: Called) -> Call:
+def _call(call_id: str, called: FunctionCall) -> Call:
     arguments = called.arguments
     text = json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
     return Call(call_id, called.name, text)
@@ -158,7 +164,7 @@ def _call(call_id: str, called: Called) -> Call:
 def _tools(request: Body) -> tuple[Tool, ...]:
     functions = [(f"tools[{index}].function", tool.function) for index, tool in enumerate(request.tools)]
     functions = functions or [(f"functions[{index}]", each) for index, each in enumerate(request.functions)]
-    return distinct(
+    return unique_tools(
         Tool(one.name, one.description or "", one.parameters or NO_PARAMETERS, bool(one.strict), f"{at}.parameters")
         for at, one in functions
     )
@@ -179,7 +185,7 @@ def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
             choice = ToolChoice(
                 mode == "required", frozenset() if mode == "none" else None, request.parallel_tool_calls
             )
-    return checked(choice, tools)
+    return checked_tool_choice(choice, tools)
 
 
 def _answer(request: Body) -> AnswerSchema | None:
@@ -213,7 +219,7 @@ def _top_logprobs(request: Body) -> int | None:
 
 
 def _thinking(request: Body, variables: Json) -> Thinking:
-    """Where several fields speak, the one nearest to the template wins."""
+    """Return the thinking options. Where several fields set one, the field nearest to the template wins."""
     effort = request.reasoning_effort or request.reasoning.effort
     enabled = _first(
         *(variables.get(name) for name in SWITCHES),

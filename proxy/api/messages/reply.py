@@ -22,6 +22,8 @@ _DELTAS = {
 
 
 class MessagesReply:
+    """The writer of one Messages reply, streamed or whole."""
+
     def __init__(self, reasoning_format: ReasoningFormat, model: str) -> None:
         self._head: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
         self._blocks = OutputBlocks(reasoning_format != "none")
@@ -83,7 +85,7 @@ def _events(step: Step, block: OutputBlock) -> Iterator[Json]:
         if block.kind == "reasoning":
             yield {
                 "type": "content_block_delta",
-                "delta": {"type": "signature_delta", "signature": _signed(block.text)},
+                "delta": {"type": "signature_delta", "signature": _signature(block.text)},
             }
         yield {"type": "content_block_stop"}
 
@@ -92,16 +94,19 @@ def _content(block: OutputBlock, text: str) -> Json:
     if block.kind == "call":
         return {"type": "tool_use", "id": new_id("toolu_"), "name": block.name, "input": msgspec.Raw(text or "{}")}
     if block.kind == "reasoning":
-        return {"type": "thinking", "thinking": text, "signature": text and _signed(text)}
+        return {"type": "thinking", "thinking": text, "signature": text and _signature(text)}
     return {"type": "text", "text": text}
 
 
-def _signed(text: str) -> str:
-    """Nothing checks it. pydantic-ai sends thinking that has no signature back as a user's message."""
+def _signature(text: str) -> str:
+    """Return a signature for a thinking block.
+
+    Nothing checks it, but pydantic-ai sends thinking that has no signature back as a user's message.
+    """
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _usage(usage: Usage) -> Json:
-    """Here the cached tokens are not among the input tokens."""
+    """Return the usage in Anthropic's form, where the cached tokens are not among the input tokens."""
     cache = {"cache_read_input_tokens": usage.cached, "cache_creation_input_tokens": 0}
     return {"input_tokens": max(usage.prompt - usage.cached, 0), "output_tokens": usage.completion} | cache

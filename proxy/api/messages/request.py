@@ -8,7 +8,16 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from proxy.api.bodies import NO_PARAMETERS, ToolName, checked, converted, decoded, distinct, invalid, leave_out
+from proxy.api.bodies import (
+    NO_PARAMETERS,
+    ToolName,
+    checked_tool_choice,
+    convert,
+    decoded,
+    invalid,
+    unique_tools,
+    warn_left_out,
+)
 from proxy.api.chat.request import shared_fields
 from proxy.core.turn import AnswerSchema, Call, Json, Media, Message, Thinking, Tool, ToolChoice, Turn, text_and_media
 
@@ -89,16 +98,19 @@ class _Body(Struct):
 
 @dataclass(frozen=True, slots=True)
 class MessagesRequest:
+    """A Messages request: its turn, the model that it names, and whether to stream."""
+
     turn: Turn
     model: str
     stream: bool
 
 
 def read_request(body: bytes) -> MessagesRequest:
+    """Parse a Messages body, or raise a `RequestError` that names the faulty field."""
     fields = decoded(body)
-    request, shared = converted(fields, _Body), shared_fields(fields)
-    tools = distinct(_tools(request))
-    choice = checked(_tool_choice(request.tool_choice), tools)
+    request, shared = convert(fields, _Body), shared_fields(fields)
+    tools = unique_tools(_tools(request))
+    choice = checked_tool_choice(_tool_choice(request.tool_choice), tools)
     messages = [Message("system", text) for text in _system(request)]
     for index, message in enumerate(request.messages):
         messages += _messages(message, f"messages[{index}].content")
@@ -128,7 +140,7 @@ def _messages(message: _Message, path: str) -> Iterator[Message]:
     blocks = [] if isinstance(message.content, str) else list(enumerate(message.content))
     results = [(f"{path}[{index}].content", block) for index, block in blocks if block.type == "tool_result"]
     for place, block in results:
-        parts = list(_parts(converted(block.content or "", _Content, place), place))
+        parts = list(_parts(convert(block.content or "", _Content, place), place))
         if block.is_error and not (parts and isinstance(parts[0], str) and "error" in parts[0][:40].lower()):
             parts.insert(0, "Error:")  # no template has a place for the flag
         text, media = text_and_media(parts)
@@ -166,7 +178,7 @@ def _parts(content: str | list[_Block], path: str) -> Iterator[str | Media]:
             yield from _sourced(block, place)
         elif block.type == "search_result":
             yield f"{block.title or ''} ({block.source})"
-            yield from _parts(converted(block.content, _Content, f"{place}.content"), f"{place}.content")
+            yield from _parts(convert(block.content, _Content, f"{place}.content"), f"{place}.content")
         elif block.type == "tool_reference":
             yield block.tool_name
         elif not block.type.endswith(("thinking", "tool_use", "tool_result")):  # hosted tools have such blocks too
@@ -190,7 +202,7 @@ def _sourced(block: _Block, path: str) -> Iterator[str | Media]:
 def _tools(request: _Body) -> Iterator[Tool]:
     for index, tool in enumerate(request.tools):
         if tool.type not in (None, "custom"):
-            leave_out(tool.type)
+            warn_left_out(tool.type)
         elif not tool.name:
             raise invalid(f"tools[{index}].name", "Required, but missing")
         else:

@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from proxy.api.bodies import converted, invalid
+from proxy.api.bodies import convert, invalid
 from proxy.core.turn import Call, Json, Media, Message, text_and_media
 
 FREE_TEXT = "input"
-"""The one argument of a custom tool. Models know only tools that take an object."""
+"""The name of the one argument of a custom tool. Models know only tools that take an object."""
 
-_SEAL = "truestream:"
+_ENCODED_PREFIX = "truestream:"
 
 
 class _Part(Struct):
@@ -29,18 +29,18 @@ class _Part(Struct):
     input_audio: Json | None = None
 
 
-class _Said(Struct):
+class _MessageItem(Struct):
     role: Literal["system", "developer", "user", "assistant"]
     content: str | list[_Part]
 
 
-class _Thought(Struct):
+class _ReasoningItem(Struct):
     content: list[_Part] | None = None
     summary: list[_Part] | None = None
     encrypted_content: str | None = None
 
 
-class _Called(Struct):
+class _CallItem(Struct):
     name: str
     call_id: str = ""
     namespace: str | None = None
@@ -48,22 +48,26 @@ class _Called(Struct):
     input: str | None = None
 
 
-class _Result(Struct):
+class _OutputItem(Struct):
     output: str | list[_Part]
     call_id: str = ""
 
 
 def flat_name(namespace: str | None, name: str) -> str:
+    """Return the name by which the model knows a tool, which includes its namespace."""
     return f"{namespace.rstrip('_')}__{name}" if namespace else name
 
 
-def sealed(reasoning: str) -> str:
-    """For `encrypted_content`, which is all that some clients send back. It is encoded, and not secret."""
-    return _SEAL + base64.b64encode(reasoning.encode()).decode()
+def encode_reasoning(reasoning: str) -> str:
+    """Encode reasoning for `encrypted_content`, which is all that some clients send back. It is not secret."""
+    return _ENCODED_PREFIX + base64.b64encode(reasoning.encode()).decode()
 
 
 def messages_in(items: Iterable[Json]) -> list[Message]:
-    """The items of one answer become one message. Those of hosted tools are left out, as the tools are."""
+    """Turn input items into messages, or raise a `RequestError` that names the faulty item.
+
+    The items of one answer become one message. Those of hosted tools are left out, as the tools are.
+    """
     messages: list[Message] = []
     for index, item in enumerate(items):
         if not (message := _message(item, f"input[{index}]")):
@@ -83,19 +87,19 @@ def messages_in(items: Iterable[Json]) -> list[Message]:
 def _message(item: Json, path: str) -> Message | None:
     kind: Any = item.get("type") or "message"
     if kind == "message":
-        said = converted(item, _Said, path)
-        text, media = text_and_media(_parts(said.content, f"{path}.content"))
-        return Message("system" if said.role == "developer" else said.role, text, media=media)
+        given = convert(item, _MessageItem, path)
+        text, media = text_and_media(_parts(given.content, f"{path}.content"))
+        return Message("system" if given.role == "developer" else given.role, text, media=media)
     if kind == "reasoning":
-        reasoning = _reasoning(converted(item, _Thought, path))
+        reasoning = _reasoning(convert(item, _ReasoningItem, path))
         return Message("assistant", reasoning=reasoning) if reasoning else None
     if kind in ("function_call", "custom_tool_call"):
-        called = converted(item, _Called, path)
+        called = convert(item, _CallItem, path)
         arguments = {FREE_TEXT: called.input or ""} if kind == "custom_tool_call" else called.arguments or ""
         text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
         return Message("assistant", calls=(Call(called.call_id, flat_name(called.namespace, called.name), text),))
     if kind in ("function_call_output", "custom_tool_call_output"):
-        result = converted(item, _Result, path)
+        result = convert(item, _OutputItem, path)
         text, media = text_and_media(_parts(result.output, f"{path}.output"))
         return Message("tool", text, call_id=result.call_id, media=media)
     if isinstance(kind, str) and (kind.endswith(("_call", "_output")) or kind.startswith("mcp_")):
@@ -103,10 +107,10 @@ def _message(item: Json, path: str) -> Message | None:
     raise invalid(f"{path}.type", "Expected a message, reasoning, a call or a call's output")
 
 
-def _reasoning(thought: _Thought) -> str:
-    if not thought.content and (thought.encrypted_content or "").startswith(_SEAL):
+def _reasoning(thought: _ReasoningItem) -> str:
+    if not thought.content and (thought.encrypted_content or "").startswith(_ENCODED_PREFIX):
         with suppress(ValueError):
-            return base64.b64decode((thought.encrypted_content or "").removeprefix(_SEAL)).decode()
+            return base64.b64decode((thought.encrypted_content or "").removeprefix(_ENCODED_PREFIX)).decode()
     return "\n".join(part.text or "" for part in thought.content or thought.summary or ())
 
 

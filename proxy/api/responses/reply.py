@@ -8,7 +8,7 @@ from itertools import count
 from proxy.api.blocks import NUMBER, TEXT, OutputBlock, OutputBlocks, Step, encode, named_frame
 from proxy.api.errors import envelope
 from proxy.api.replies import new_id
-from proxy.api.responses.items import FREE_TEXT, sealed
+from proxy.api.responses.items import FREE_TEXT, encode_reasoning
 from proxy.api.responses.request import ResponsesRequest
 from proxy.core.errors import GatewayError
 from proxy.core.events import Event, Usage
@@ -36,6 +36,8 @@ _ITEMS = {
 
 
 class ResponsesReply:
+    """The writer of one Responses reply, streamed or whole."""
+
     def __init__(self, request: ResponsesRequest, reasoning_format: ReasoningFormat, model: str) -> None:
         self._request = request
         self._blocks = OutputBlocks(reasoning_format != "none", request.turn.top_logprobs is not None)
@@ -55,7 +57,7 @@ class ResponsesReply:
         return self._framed(self._events(events))
 
     def keep_alive(self) -> bytes:
-        """An event, and not a comment, since Codex times the wait for the next event."""
+        """Return an event, and not a comment, since Codex times the wait for the next event."""
         return self.frames(0, []) or self._framed([("in_progress", {"response": self._response("in_progress")})])
 
     def end(self) -> bytes:
@@ -63,7 +65,10 @@ class ResponsesReply:
         return self._framed([(response["status"], {"response": response})])
 
     def failure(self, error: GatewayError) -> bytes:
-        """The SDK raises only on a nested error, its types declare a flat one, and Codex waits for `failed`."""
+        """Return an `error` event that is both nested and flat, and then `response.failed`.
+
+        The SDK raises only on a nested error, its types declare a flat one, and Codex waits for `failed`.
+        """
         details = envelope(error)
         event = named_frame(details["error"] | details | {"type": "error", "sequence_number": next(self._numbers)})
         code = error.code if error.code == "context_length_exceeded" else "server_error"
@@ -91,7 +96,10 @@ class ResponsesReply:
             yield from self._step(step, block)
 
     def _step(self, step: Step, block: OutputBlock) -> Iterator[tuple[str, Json]]:
-        """Each event is encoded before the next is made, so the item can be filled in as it goes."""
+        """Yield the API's events for one step of a block.
+
+        Each event is encoded before the next is made, so the item can be filled in as it goes.
+        """
         if step == "open":
             self._output.append(self._item(block))
         item = self._output[-1]
@@ -125,8 +133,8 @@ class ResponsesReply:
             return
         part = _part(block)
         item["content"] = [part]
-        if block.kind == "reasoning" and self._request.seals_reasoning:
-            item["encrypted_content"] = sealed(part["text"])
+        if block.kind == "reasoning" and self._request.encodes_reasoning:
+            item["encrypted_content"] = encode_reasoning(part["text"])
         yield f"{stem}.done", place | {name: part[name] for name in ("text", "logprobs") if name in part}
         yield "content_part.done", place | {"part": part}
 

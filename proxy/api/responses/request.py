@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from proxy.api.bodies import NO_PARAMETERS, ToolName, checked, converted, distinct, invalid, leave_out
+from proxy.api.bodies import NO_PARAMETERS, ToolName, checked_tool_choice, convert, invalid, unique_tools, warn_left_out
 from proxy.api.chat.request import shared_fields
 from proxy.api.responses.items import FREE_TEXT, flat_name, messages_in
 from proxy.core.turn import AnswerSchema, Json, Message, Tool, ToolChoice, Turn
@@ -64,7 +64,7 @@ class _Body(Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Declared:
+class DeclaredTool:
     """A tool as the client knows it."""
 
     name: str
@@ -74,17 +74,20 @@ class Declared:
 
 @dataclass(frozen=True, slots=True)
 class ResponsesRequest:
+    """A Responses request: its turn, and what the reply needs to know of it."""
+
     turn: Turn
     model: str
     stream: bool
     fields: Json
-    """As they were given. The response repeats several."""
-    declared: dict[str, Declared]
-    seals_reasoning: bool
+    """The request's fields as they were given, less `input`. The response repeats several."""
+    declared: dict[str, DeclaredTool]
+    """The tools, by the names that the model knows them by."""
+    encodes_reasoning: bool
 
 
 def stored_state_in(fields: Json) -> str | None:
-    """The field that refers to something which only a server that stores responses has."""
+    """Return the path of a field that refers to what only a server that stores responses has, or None."""
     if name := next(filter(fields.get, ("previous_response_id", "conversation", "background", "prompt")), None):
         return name
     items = fields["input"] if isinstance(fields.get("input"), list) else ()
@@ -95,14 +98,15 @@ def stored_state_in(fields: Json) -> str | None:
 
 
 def read_request(fields: Json) -> ResponsesRequest:
-    request = converted(fields, _Body)
+    """Parse the fields of a Responses request, or raise a `RequestError` that names the faulty one."""
+    request = convert(fields, _Body)
     messages = [Message("system", request.instructions)] if request.instructions else []
     messages += [Message("user", request.input)] if isinstance(request.input, str) else messages_in(request.input)
     if not messages:
         raise invalid("input", "Required, but missing")
     found = list(_tools(request.tools, "tools", None))
-    tools = distinct(tool for tool, _ in found)
-    choice = checked(_tool_choice(request), tools)
+    tools = unique_tools(tool for tool, _ in found)
+    choice = checked_tool_choice(_tool_choice(request), tools)
     turn = replace(
         shared_fields(fields, "reasoning", "metadata", "user"),
         messages=tuple(messages),
@@ -113,19 +117,19 @@ def read_request(fields: Json) -> ResponsesRequest:
         top_logprobs=request.top_logprobs if "message.output_text.logprobs" in request.include else None,
     )
     declared = {tool.name: each for tool, each in found}
-    seals = "reasoning.encrypted_content" in request.include
+    encodes = "reasoning.encrypted_content" in request.include
     echoed = {name: value for name, value in fields.items() if name != "input"}
-    return ResponsesRequest(turn, request.model, request.stream, echoed, declared, seals)
+    return ResponsesRequest(turn, request.model, request.stream, echoed, declared, encodes)
 
 
-def _tools(given: list[Json], path: str, namespace: str | None) -> Iterator[tuple[Tool, Declared]]:
+def _tools(given: list[Json], path: str, namespace: str | None) -> Iterator[tuple[Tool, DeclaredTool]]:
     for index, fields in enumerate(given):
         kind: Any = fields.get("type", "function")
         if kind not in ("function", "custom", "namespace"):
-            leave_out(str(kind))
+            warn_left_out(str(kind))
             continue
         place = f"{path}[{index}]"
-        tool = converted(fields, _Tool, place)
+        tool = convert(fields, _Tool, place)
         if kind == "namespace":
             yield from _tools(tool.tools, f"{place}.tools", tool.name)
             continue
@@ -135,7 +139,7 @@ def _tools(given: list[Json], path: str, namespace: str | None) -> Iterator[tupl
                 description += f"\n\n`{FREE_TEXT}` follows this {tool.format.syntax} grammar:\n{tool.format.definition}"
             tool.parameters, tool.strict = _ONE_STRING, True
         ours = Tool(name, description, tool.parameters or NO_PARAMETERS, bool(tool.strict), f"{place}.parameters")
-        yield ours, Declared(tool.name, namespace, is_custom)
+        yield ours, DeclaredTool(tool.name, namespace, is_custom)
 
 
 def _tool_choice(request: _Body) -> ToolChoice:
