@@ -21,19 +21,22 @@ from proxy.telemetry.logs import start_logging
 
 
 class _Undecided(click.ClickException):
-    """For a command whose status 1 is a finding."""
+    """An error with exit status 2, for a command whose status 1 is a finding."""
 
     exit_code = 2
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.group(
+    help="A gateway for llama.cpp: what the model wrote is what the client gets.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+)
 @click.version_option(__version__, prog_name="truestream")
 def main() -> None:
-    """A gateway for llama.cpp: what the model wrote is what the client gets."""
+    """Run the subcommand that the command line names."""
 
 
 def _options() -> list[click.Parameter]:
-    """A flag for each setting. Their values are checked with the rest of the settings."""
+    """Return a flag for each setting. Their values are checked with the rest of the settings."""
     options: list[click.Parameter] = []
     for field in msgspec.structs.fields(Settings):
         flag, help_text = flag_of(field.name), description_of(field.name)

@@ -4,7 +4,10 @@ import io
 
 
 def text_buffer() -> io.StringIO:
-    """Takes 4 bytes for each character. A list takes 60 for each token, and so does a StringIO until it is read."""
+    """Return an empty buffer that takes 4 bytes for each character.
+
+    A list takes 60 for each token, and so does a StringIO until it is read.
+    """
     buffer = io.StringIO(newline="")
     buffer.readline()
     return buffer

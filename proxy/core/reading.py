@@ -15,7 +15,7 @@ _LONE_SURROGATE = re.compile(rb"%b(?!%b)|%b(?<!%b%b)" % (_HIGH, _LOW, _LOW, _HIG
 
 
 def explain(error: msgspec.ValidationError) -> tuple[str, str]:
-    """The path of the offending field, such as `messages[0].role`, and what is wrong with it."""
+    """Return the path of the offending field, such as `messages[0].role`, and what is wrong with it."""
     place = _PLACE.fullmatch(str(error))
     assert place, "the pattern matches any text"
     path, reason = place["path"] or "", place["reason"]
@@ -26,7 +26,7 @@ def explain(error: msgspec.ValidationError) -> tuple[str, str]:
 
 
 def refuse_constant(constant: str) -> NoReturn:
-    """For the `parse_constant` of `json.loads`, which would take `NaN` and `Infinity`."""
+    """Raise `ValueError`, as the `parse_constant` of `json.loads`, which would otherwise take `NaN` and `Infinity`."""
     raise ValueError(f"{constant} is no number")
 
 
@@ -40,7 +40,7 @@ def without_lone_surrogates(document: bytes) -> bytes:
 
 
 def is_deeper_than(levels: int, value: Any) -> bool:
-    """Whether a JSON value has more levels of objects and arrays. It does not recurse."""
+    """Return whether a JSON value has more than `levels` levels of objects and arrays. It does not recurse."""
     level = [value]
     for _ in range(levels):
         if not (level := gc.get_referents(*level)):  # the members of all its objects and arrays, found in C

@@ -18,6 +18,8 @@ _Breakers = Annotated[tuple[str, ...], Meta(max_length=1024)]  # each costs a sc
 
 
 class Sampling(msgspec.Struct, kw_only=True):
+    """The sampling fields of a request, each with its type, its range and llama.cpp's default."""
+
     seed: int = -1
     temperature: Annotated[float, Meta(ge=0)] = 0.8
     dynatemp_range: float = 0

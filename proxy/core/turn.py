@@ -13,16 +13,20 @@ SWITCHES = ("enable_thinking", "thinking")
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A function that the model may call, with the JSON Schema of its arguments."""
+
     name: str
     description: str = ""
     parameters: Json = field(default_factory=lambda: {"type": "object", "properties": {}})
     strict: bool = False
     path: str = "tools"
-    """Where the request has `parameters`, for error messages."""
+    """The place in the request that holds `parameters`, for error messages."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolChoice:
+    """The client's rules for calls: whether there must be one, to which tools, and whether there may be several."""
+
     required: bool = False
     names: frozenset[str] | None = None
     """The tools that may be called. None is all of them."""
@@ -31,6 +35,8 @@ class ToolChoice:
 
 @dataclass(frozen=True, slots=True)
 class AnswerSchema:
+    """The JSON Schema that the answer must follow, with its `path` in the request for error messages."""
+
     schema: Json | bool
     strict: bool
     path: str
@@ -39,6 +45,7 @@ class AnswerSchema:
 
     @property
     def is_any_object(self) -> bool:
+        """Whether the client asks for a JSON object and nothing more."""
         return self.schema == {"type": "object"}
 
 
@@ -56,58 +63,62 @@ class Media:
     """An image, a sound or a file, which only a backend's chat route can take."""
 
     position: int
-    """Where it stands in the text of its message."""
+    """The offset at which it stands in the text of its message."""
     part: Json
-    """As a content part of Chat Completions, which is what those routes speak."""
+    """The media as a content part of Chat Completions, which is what those routes speak."""
     path: str
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
+    """One message of the conversation."""
+
     role: Role
     content: str = ""
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     call_id: str = ""
-    """The call that a tool message answers."""
+    """The id of the call that a tool message answers."""
     name: str = ""
     media: tuple[Media, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class Thinking:
-    """What the client asked of the model's reasoning. None leaves the default in place."""
+    """The client's wishes for the model's reasoning. None leaves the default in place."""
 
     enabled: bool | None = None
     effort: str | None = None
     budget: int | None = None
-    """In tokens; -1 is unlimited."""
+    """The most tokens to spend on reasoning; -1 is unlimited."""
 
 
 @dataclass(frozen=True, slots=True)
 class Turn:
+    """A request for the model's next turn: the conversation so far, the tools, and the rules for the answer."""
+
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...] = ()
     tool_choice: ToolChoice = ToolChoice()
     shows_all_tools: bool = False
-    """Whether the prompt lists even those that `tool_choice` rules out, which keeps the backend's prompt cache."""
+    """Whether the prompt lists even the tools that `tool_choice` rules out, which keeps the backend's prompt cache."""
     answer: AnswerSchema | None = None
     thinking: Thinking = Thinking()
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
     names_stop: bool = False
-    """Whether the client is told which of them ended the answer."""
+    """Whether the client is told which stop string ended the answer."""
     choices: int = 1
     top_logprobs: int | None = None
-    """How many alternatives to report for each token. None asks for no log probabilities at all."""
+    """The number of alternatives to report for each token. None asks for no log probabilities at all."""
     sampling: Mapping[str, Any] = field(default_factory=dict)
     """Fields that only the backend needs to understand."""
     chat_fields: Mapping[str, Any] = field(default_factory=dict)
     """Fields that only a backend's chat route understands."""
 
     def with_defaults(self, defaults: "Turn") -> "Turn":
-        """What this turn leaves open is taken from `defaults`. Thinking is asked for as a whole."""
+        """Return this turn with what it leaves open taken from `defaults`. Thinking is asked for as a whole."""
         asked, usual = self.thinking, defaults.thinking
         is_open = asked.enabled is None
         budget = usual.budget if asked.budget is None else asked.budget
@@ -126,7 +137,7 @@ class Turn:
 
     @property
     def wants_json(self) -> bool:
-        """A forced call leaves no room for an answer."""
+        """Whether the answer must be JSON. It need not under a forced call, which leaves no room for an answer."""
         return bool(self.answer) and not self.tool_choice.required
 
     @property
@@ -141,23 +152,24 @@ class Turn:
 
     @property
     def shown_tools(self) -> tuple[Tool, ...]:
+        """The tools that the prompt lists."""
         return self.tools if self.shows_all_tools else self.offered_tools
 
     @property
     def withheld_names(self) -> tuple[str, ...]:
-        """The tools that the model sees and may not call."""
+        """The names of the tools that the model sees and may not call."""
         names = self.tool_choice.names
         return () if names is None else tuple(tool.name for tool in self.shown_tools if tool.name not in names)
 
     @property
     def begun_answer(self) -> str:
-        """A last message from the assistant is the beginning of the answer, as it is to llama-server."""
+        """The beginning of the answer, or "": a last message from the assistant is that, as it is to llama-server."""
         last = self.messages[-1]
         return last.content if len(self.messages) > 1 and last.role == "assistant" and not last.calls else ""
 
 
 def text_and_media(parts: Iterable[str | Media]) -> tuple[str, tuple[Media, ...]]:
-    """A message's parts as one text, joined by newlines, with the media placed in it."""
+    """Return a message's parts as one text, joined by newlines, and its media with their places in that text."""
     texts: list[str] = []
     media: list[Media] = []
     length = -1

@@ -8,7 +8,7 @@ import yaml
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves scalars as they were typed, for the field's own type to convert, and refuses a repeated key.
+    """A loader that leaves scalars as typed, for the field's own type to convert, and refuses a repeated key.
 
     YAML's guesses would turn `[--flash-attn, off]` into a boolean and `010` into 8.
     """
@@ -35,7 +35,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_yaml(data: bytes) -> Any:
-    """Raises ValueError, with the line."""
+    """Parse YAML, leaving every scalar but null as text. Raises `ValueError`, which names the line."""
     try:
         return yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -49,7 +49,7 @@ def load_yaml(data: bytes) -> Any:
 
 
 def line_of(path: str, data: bytes) -> int:
-    """The line of the field at `path` in well-formed YAML, or of the nearest one around it."""
+    """Return the line of the field at `path` in well-formed YAML, or of the nearest one around it."""
     node, line = yaml.compose(data, _Loader), 0
     for step in re.findall(r"[^.\[\]]+", path):
         children = {}
@@ -65,5 +65,5 @@ def line_of(path: str, data: bytes) -> int:
 
 
 def load_own_yaml(data: bytes) -> Any:
-    """For files that are known to be sound, ten times as quickly. Every scalar is text."""
+    """Parse YAML that is known to be sound, ten times as quickly as `load_yaml`. Every scalar is text."""
     return yaml.load(data, getattr(yaml, "CBaseLoader", yaml.BaseLoader))

@@ -19,11 +19,13 @@ __all__ = ["Calls", "Dialect", "Start", "catalog", "detect", "load", "shipped"]
 
 
 def load(name: str, source: bytes) -> Dialect:
+    """Return the dialect that a YAML document describes, or raise a `SetupError` that says where it is wrong."""
     return _load(name, source, f"dialect {name}")
 
 
 @cache
 def shipped() -> dict[str, Dialect]:
+    """Return the dialects that come with the package, by name."""
     paths = sorted((path for path in files(__name__).iterdir() if path.name.endswith(".yaml")), key=str)
     documents = {path.name.removesuffix(".yaml"): load_own_yaml(path.read_bytes()) for path in paths}
     written_out = {name: each["calls"] for name, each in documents.items() if isinstance(each.get("calls"), dict)}
@@ -32,7 +34,10 @@ def shipped() -> dict[str, Dialect]:
 
 
 def catalog(folder: Path | None) -> dict[str, Dialect]:
-    """The shipped dialects, with an operator's own added or in their place."""
+    """Return the shipped dialects, with an operator's own from `folder` added or in their place.
+
+    Raises `SetupError` if a file cannot be read or is invalid.
+    """
     own: dict[str, Dialect] = {}
     try:
         for path in sorted(folder.iterdir()) if folder else ():
@@ -46,7 +51,7 @@ def catalog(folder: Path | None) -> dict[str, Dialect]:
 
 
 def detect(template: str, among: Mapping[str, Dialect] | None = None) -> Dialect:
-    """The dialect of a chat template. In a tie an operator's own wins, and `plain` matches every template."""
+    """Return the dialect of a chat template. In a tie an operator's own wins, and `plain` matches every template."""
 
     def precedence(dialect: Dialect) -> tuple[int, bool]:
         return dialect.detect.rank, dialect is not shipped().get(dialect.name)
@@ -67,7 +72,7 @@ def _load(name: str, source: bytes, place: str) -> Dialect:
 
 
 def _dialect(name: str, document: dict[str, Any], syntaxes: Mapping[str, Calls]) -> Dialect:
-    """In `calls` and `siblings`, the name of a shipped dialect stands for its call syntax."""
+    """Build a dialect. In `calls` and `siblings`, the name of a shipped dialect stands for its call syntax."""
 
     def resolved(value: Any, path: str) -> Any:
         if isinstance(value, str) and value not in syntaxes:

@@ -10,22 +10,25 @@ _NOTHING = Pattern("")
 
 
 class Block(msgspec.Struct, frozen=True, eq=False, kw_only=True, forbid_unknown_fields=True, dict=True):
-    pass
+    """The base of every part of a dialect file: it is frozen, compared by identity, and refuses unknown fields."""
 
 
 class Detect(Block, frozen=True):
-    """Substrings of the chat template's source."""
+    """The substrings that a chat template's source must have, and must not have, to be in this dialect."""
 
     all: tuple[str, ...] = ()
     none: tuple[str, ...] = ()
     rank: int = 0
-    """Of the dialects that match, the highest wins."""
+    """The dialect's precedence: of those that match, the highest wins."""
 
     def matches(self, template: str) -> bool:
+        """Return whether a template's source has every substring in `all`, and none of those in `none`."""
         return all(text in template for text in self.all) and not any(text in template for text in self.none)
 
 
 class Region(Block, frozen=True):
+    """A stretch of text between two markers."""
+
     open: Marker
     close: Marker
 
@@ -66,7 +69,7 @@ class Tags(Block, frozen=True):
     open: Pattern
     close: Marker
     string_type: str = ""
-    """What `{type}` says of a string."""
+    """The value that `{type}` has for a string."""
     other_types: tuple[str, ...] = ()
     quote: Region | None = None
     """Optional markup just inside the tags, around a string that has markup in it."""
@@ -81,12 +84,15 @@ class Tags(Block, frozen=True):
 
     @property
     def is_typed(self) -> bool:
+        """Whether the tags themselves say which values are strings."""
         return bool(self.string_type and self.other_types)
 
     def spell_key(self, key: str) -> str:
+        """Return a key as the model writes it, with `escapes` applied."""
         return "".join(self.escapes.get(character, character) for character in key)
 
     def read_key(self, text: str) -> str:
+        """Return the key that `text` spells, with `escapes` undone."""
         for character, spelling in reversed(self.escapes.items()):
             text = text.replace(spelling, character)
         return text
@@ -106,7 +112,7 @@ class Elements(Block, frozen=True):
 
     @cached_property
     def closing(self) -> Marker:
-        """How every closing tag begins."""
+        """The text with which every closing tag begins."""
         return Marker(self.close.before_fields)
 
 
@@ -116,9 +122,9 @@ class Literals(Block, frozen=True):
     open: str = "{"
     assign: str = ":"
     close: str = "}"
-    """These three are of the arguments themselves. Objects inside them have braces and colons."""
+    """`open`, `assign` and `close` punctuate the arguments themselves. Objects inside them have braces and colons."""
     raw_quote: Marker | None = None
-    """Around a string that has no escapes."""
+    """The quote around a string that has no escapes."""
 
     def __post_init__(self) -> None:
         if {len(mark.strip()) for mark in (self.open, self.assign, self.close)} != {1}:
@@ -126,7 +132,10 @@ class Literals(Block, frozen=True):
 
 
 class Calls(Block, frozen=True):
-    """A call is `open`, a body and `close`. The body is a JSON object of arguments, unless a block says otherwise."""
+    """One syntax for tool calls, in which a call is `open`, a body and `close`.
+
+    The body is a JSON object of arguments, unless a block says otherwise.
+    """
 
     section: Section = Section()
     open: Pattern = _NOTHING
@@ -134,7 +143,7 @@ class Calls(Block, frozen=True):
     tags: Tags | None = None
     elements: Elements | None = None
     literals: Literals | None = None
-    """Beside `tags`, how the values that are not strings are written."""
+    """The syntax of arguments as literals or, beside `tags`, of the values that are not strings."""
     code: tuple[str, ...] = ()
     """Tools whose one argument may be written bare, as the rest of the turn."""
     close: Pattern = _NOTHING
@@ -166,7 +175,7 @@ class Calls(Block, frozen=True):
 
     @cached_property
     def trigger(self) -> Marker:
-        """What announces, in the middle of free text, that a call may follow."""
+        """The marker that announces, in the middle of free text, that a call may follow."""
         if self.is_bare:
             return Marker.after_newline(self.opening)
         return Marker((self.section.open or self.open).lead + self.opening[0])
@@ -176,16 +185,18 @@ class Channels(Block, frozen=True, kw_only=True):
     """A turn as messages: a header, `body`, text, `end`. The header is read whole, and selects the field."""
 
     start: Marker
-    """Begins each message. That of the first is usually in the prompt."""
+    """The marker that begins each message. That of the first is usually in the prompt."""
     header: tuple[str, ...] = ()
-    """What else a header can begin with. Without this, anything."""
+    """The other words that a header can begin with. Without any, it can begin with anything."""
     body: Marker
-    """Where each kind of message has its own, they are listed here, and the headers below end with them."""
+    """The marker between a header and its text. Where each kind of message has its own, they are listed here, and the
+    headers below end with them.
+    """
     end: Marker
     reasoning: str
-    """In a header, makes the message reasoning."""
+    """The text that, in a header, makes the message reasoning."""
     recipient: str = ""
-    """In a header, comes before a tool's name and makes the message a call."""
+    """The text that, in a header, comes before a tool's name and makes the message a call."""
     answer: str
     """The header of the final answer."""
     calls: tuple[str, ...]
@@ -193,7 +204,7 @@ class Channels(Block, frozen=True, kw_only=True):
     preambles: tuple[str, ...] = ()
     """The headers of content that comes before a call."""
     labels: tuple[str, ...] = ()
-    """What may end the header of an answer or a call."""
+    """The words that may end the header of an answer or a call."""
 
     @cached_property
     def openers(self) -> tuple[str, ...]:
@@ -201,4 +212,5 @@ class Channels(Block, frozen=True, kw_only=True):
         return tuple(filter(is_markup, self.header or self.body.words))
 
     def before_text(self, header: str) -> str:
+        """Return `header` with the `body` marker after it, unless it already ends with one."""
         return header if header.endswith(self.body.words) else header + self.body.text

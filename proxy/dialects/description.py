@@ -17,14 +17,14 @@ from proxy.dialects.markup import Marker, Pattern, is_markup, tokens_in
 
 
 class Start(Enum):
-    """Where the end of the prompt leaves the model."""
+    """The part of its turn in which the end of the prompt leaves the model."""
 
     UNDECIDED = auto()
     UNPROMPTED = auto()
     """The template knows no reasoning. If the model opens some, that is read, but no grammar offers it."""
     REASONING = auto()
     CONTENT = auto()
-    """After reasoning that was closed."""
+    """The prompt ends after reasoning that was closed."""
     MID_ANSWER = auto()
     """The prompt holds the beginning of the answer, so no opener can follow."""
 
@@ -37,12 +37,14 @@ class Variant(Block, frozen=True):
 
 
 class Dialect(Block, frozen=True):
+    """One model family's output syntax, which drives the parser, the grammar and the tokens to preserve."""
+
     name: str
     detect: Detect
     reasoning: Region | None = None
     content: Wrapper | None = None
     calls: Calls | None = None
-    """Beside `channels`, the body of a message that is a call."""
+    """The syntax of calls or, beside `channels`, of the body of a message that is a call."""
     siblings: tuple[Calls, ...] = ()
     """Call syntaxes that the model slips into."""
     variants: tuple[Variant, ...] = ()
@@ -50,14 +52,14 @@ class Dialect(Block, frozen=True):
     prompted: str = ""
     """The beginning of the turn's first markup, where the prompt ends with it."""
     end: Marker | None = None
-    """What the model may write after its answer or its calls."""
+    """The marker that the model may write after its answer or its calls."""
     preserve: tuple[str, ...] = ()
     """Control tokens that the backend must print, beyond the markers and words above."""
     efforts: dict[str, str] = {}
     """Reasoning efforts that the template does not know, and the nearest that it does."""
     effort_variable: str = "reasoning_effort"
     text_part: dict[str, str] | None = None
-    """The template takes a user's text only as a content part, with these members."""
+    """The members of a content part, where the template takes a user's text only as such a part."""
 
     def __post_init__(self) -> None:
         if self.channels and (self.reasoning or self.content or self.prompted):
@@ -70,7 +72,7 @@ class Dialect(Block, frozen=True):
         return bool(self.calls or self.channels)
 
     def under(self, variables: Mapping[str, Any]) -> "Dialect":
-        """This dialect, with the call syntax that the template's variables choose."""
+        """Return this dialect, with the call syntax that the template's variables choose."""
         for variant, dialect in zip(self.variants, self._variants, strict=True):
             if all(variables.get(name) == value for name, value in variant.when.items()):
                 return dialect
@@ -84,11 +86,12 @@ class Dialect(Block, frozen=True):
 
     @cached_property
     def syntaxes(self) -> tuple[Calls, ...]:
+        """The dialect's own call syntax, then its siblings."""
         return (self.calls, *self.siblings) if self.calls else ()
 
     @cached_property
     def triggers(self) -> tuple[Marker, ...]:
-        """Where a call may begin: at its opener, at a sibling's, or further in because the opener is missing."""
+        """The markers at which a call may begin: its opener, a sibling's, or a later word if the opener is missing."""
         if not self.calls:
             return ()
         own = self.calls.trigger
@@ -108,13 +111,13 @@ class Dialect(Block, frozen=True):
 
     @cached_property
     def closing_tags(self) -> tuple[str, ...]:
-        """Of calls, in any of the syntaxes."""
+        """The tags that close calls, in any of the syntaxes."""
         closers = (closer for syntax in self.syntaxes for closer in (syntax.close, syntax.section.close))
         return tuple({word for closer in closers if all(w[0] == "<" for w in closer.words) for word in closer.words})
 
     @cached_property
     def trailers(self) -> tuple[str, ...]:
-        """All that may stand between the last call and the end of the turn."""
+        """All the words that may stand between the last call and the end of the turn."""
         markers = (self.end, self.content and self.content.close, self.channels and self.channels.end)
         return tuple(word for marker in markers if marker for word in marker.words)
 
@@ -137,7 +140,7 @@ class Dialect(Block, frozen=True):
 
     @property
     def telltale_openers(self) -> tuple[str, ...]:
-        """Of reasoning, at the very beginning of an answer."""
+        """The markup that opens reasoning, at the very beginning of an answer."""
         if channels := self.channels:
             openers = channels.openers or (channels.before_text(channels.reasoning).strip(),)
             return *openers, *filter(is_markup, channels.start.words)
@@ -145,11 +148,12 @@ class Dialect(Block, frozen=True):
 
     @property
     def telltale_closers(self) -> tuple[str, ...]:
-        """Of reasoning that the prompt may have opened."""
+        """The markup that closes reasoning which the prompt may have opened."""
         return tuple(filter(is_markup, self.reasoning.close.words)) if self.reasoning else ()
 
     @cached_property
     def telltale_calls(self) -> tuple[Marker, ...]:
+        """The markup that opens a call."""
         if self.channels or not self.calls or not is_markup(word := self.calls.opening[0]):
             return ()
         if word[-1] in ">]=":
@@ -159,7 +163,10 @@ class Dialect(Block, frozen=True):
     # Between the prompt and the model's text
 
     def start_after(self, prompt: str) -> Start:
-        """Only the very end counts: a marker anywhere else may be a user's text or an earlier turn."""
+        """Return where `prompt` leaves the model.
+
+        Only the very end counts: a marker anywhere else may be a user's text or an earlier turn.
+        """
         if self.reasoning:
             tail = prompt[-256:].rstrip()
             if tail.endswith(self.reasoning.close.words):
@@ -169,7 +176,7 @@ class Dialect(Block, frozen=True):
         return Start.UNDECIDED
 
     def way_to_reasoning(self, start: Start) -> str | None:
-        """The text that leads from `start` to the first character of reasoning. None where there is no way."""
+        """Return the text that leads from `start` to the first character of reasoning, or None if there is no way."""
         if start is not Start.UNDECIDED:
             return "" if start is Start.REASONING else None
         if self.channels:
@@ -177,13 +184,13 @@ class Dialect(Block, frozen=True):
         return self.reasoning.open.text if self.reasoning else None
 
     def end_of_reasoning(self) -> str:
-        """The text with which the model would stop thinking, still free to answer or to call a tool."""
+        """Return the text with which the model would stop thinking, still free to answer or to call a tool."""
         if self.channels:
             return self.channels.end.text + self.channels.start.text
         return self.reasoning.close.text if self.reasoning else ""
 
     def way_to_answer(self, start: Start) -> str:
-        """The text that leads from `start` to the first character of the answer."""
+        """Return the text that leads from `start` to the first character of the answer."""
         closer = self.end_of_reasoning() if start is Start.REASONING else ""
         if self.channels:
             return closer + self.channels.before_text(self.channels.answer)

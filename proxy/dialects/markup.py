@@ -25,7 +25,7 @@ class Marker:
 
     @classmethod
     def after_newline(cls, words: Sequence[str], lead: str = "") -> "Marker":
-        """One that counts only where it begins a line."""
+        """Return a marker that counts only where it begins a line."""
         marker = cls(*words)
         marker.words = tuple(f"\n{word}" for word in words)
         marker.lead = lead.removesuffix("\n")
@@ -34,6 +34,8 @@ class Marker:
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """A placeholder in a pattern, such as `{name}`."""
+
     name: str
 
 
@@ -66,20 +68,20 @@ class Pattern:
 
 
 def fill(text: str, **values: str) -> str:
-    """`text` with values in place of its fields."""
+    """Return `text` with `values` in place of its fields. A field that has no value is left out."""
     return _FIELD.sub(lambda field: values.get(field[1], ""), text)
 
 
 def is_markup(word: str) -> bool:
-    """Whether `word` is a tag or the like, as against `Action:`, `>>>` or a bracket, which prose has too."""
+    """Return whether `word` is a tag or the like, as against `Action:`, `>>>` or a bracket, which prose has too."""
     return len(word) > 3 and word[0] in "<[]"
 
 
 def tokens_in(text: str) -> list[str]:
-    """The parts of `text` that a vocabulary may hold as control tokens."""
+    """Return the parts of `text` that a vocabulary may hold as control tokens."""
     return _TOKEN.findall(text)
 
 
 def squeezed(text: str) -> str:
-    """Without its white space, for comparing."""
+    """Return `text` without its white space, for comparing."""
     return "".join(text.split())

@@ -43,6 +43,8 @@ class _Rope(Struct):
 
 
 class Config(Struct, kw_only=True, tag_field="model_type", tag="llama"):
+    """The `config.json` of a Llama model."""
+
     hidden_size: int
     intermediate_size: int
     num_hidden_layers: int
@@ -77,6 +79,8 @@ class GraniteConfig(Config, kw_only=True, tag="granitemoehybrid"):
 
 
 class AddedToken(Struct):
+    """A token that `tokenizer.json` adds to the learned vocabulary."""
+
     id: int
     content: str
     special: bool = False
@@ -94,6 +98,8 @@ class _Bpe(Struct):
 
 
 class Tokenizer(Struct):
+    """The parts of `tokenizer.json` that decide a text's ids."""
+
     model: _Bpe
     added_tokens: list[AddedToken] = []
     normalizer: None = None
@@ -109,6 +115,8 @@ class _Chat(Struct):
 
 @dataclass(frozen=True, slots=True)
 class Checkpoint:
+    """The description of a model that can be converted: everything but its weights."""
+
     config: Config
     tokenizer: Tokenizer
     pre_tokenizer: str
@@ -119,6 +127,7 @@ class Checkpoint:
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
+    """Read the description of the model in `folder`. Raises `SetupError` if it cannot be converted faithfully."""
     config: Config = _read(folder / "config.json", Config | GraniteConfig)
     if config.attention_bias or config.mlp_bias or config.rope_interleaved:
         raise refusal("config.json asks for biases or interleaved rotary positions")
@@ -133,6 +142,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
 
 
 def refusal(reason: str) -> SetupError:
+    """Return the error for a model that cannot be converted, which says what to do instead."""
     return SetupError(
         f"this model cannot be converted: {reason}. "
         "Give --model a GGUF file or a GGUF repository; llama.cpp's convert_hf_to_gguf.py makes one."

@@ -29,6 +29,7 @@ _FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": np.uint16}
 
 
 def converted(folder: Path, cache_dir: str | None) -> Path:
+    """Return the path of the GGUF file for a folder, which is made unless it is cached. Raises `SetupError`."""
     weights = sorted(folder.glob("*.safetensors"))
     if not weights:
         raise SetupError(f"model {folder}: the folder has no safetensors files. For GGUF, name the file.")
@@ -54,7 +55,7 @@ def _fingerprint(folder: Path, weights: Sequence[Path]) -> str:
 
 
 def _write(path: Path, checkpoint: Checkpoint, weights: Sequence[Path]) -> None:
-    """Tensors are declared first and then written one at a time, so memory holds only the largest."""
+    """Write the GGUF file. Tensors are declared first and then written one by one, so memory holds only the largest."""
     config = checkpoint.config
     tensors = _named_tensors(weights, config)
     writer = gguf.GGUFWriter(path, "granite" if isinstance(config, GraniteConfig) else "llama")
@@ -86,7 +87,10 @@ def _named_tensors(weights: Sequence[Path], config: Config) -> dict[str, LocalTe
 
 
 def _as_in_a_llama(tensors: dict[str, LocalTensor]) -> Iterator[tuple[str, LocalTensor]]:
-    """Granite has other names for the feed-forward matrices, and stores the gate's rows above those of `up`."""
+    """Yield the tensors as a Llama has them.
+
+    Granite has other names for the feed-forward matrices, and stores the gate's rows above those of `up`.
+    """
     for name, tensor in tensors.items():
         if "shared_mlp.input_linear" not in name:
             yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor

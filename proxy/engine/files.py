@@ -7,9 +7,11 @@ from proxy.core.errors import SetupError
 
 
 class ModelFiles(NamedTuple):
+    """The paths of a model's weights and, if it has one, of its projector."""
+
     weights: Path
     projector: Path | None = None
-    """What turns images and sounds into the model's input."""
+    """The file that turns images and sounds into the model's input."""
 
 
 def checked_gguf(path: Path, setting: str, advice: str = "") -> Path:

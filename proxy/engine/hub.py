@@ -25,7 +25,7 @@ _BITS = re.compile(r"[-.][a-z_]*(\d+)\w*$", re.IGNORECASE)
 
 
 def download(repository: str, quant: str | None, revision: str | None, wants_projector: bool) -> ModelFiles:
-    """Fetch the GGUF files of the chosen quantization, or else the folder of a safetensors model."""
+    """Fetch the GGUF files of the chosen quantization, or else a safetensors model's folder. Raises `SetupError`."""
     try:
         files, offline = _list(repository, revision)
         fetch = partial(_fetch, repository, revision, offline)
@@ -42,7 +42,10 @@ def download(repository: str, quant: str | None, revision: str | None, wants_pro
 
 
 def choose_gguf(files: Sequence[str], quant: str | None) -> list[str]:
-    """Return all shards of one model, in order, or none where the repository has no GGUF and none was asked for."""
+    """Return all shards of one model, in order, or none where the repository has no GGUF and none was asked for.
+
+    Raises `SetupError` if `quant` is not there, or is needed to choose.
+    """
     models: dict[str, list[str]] = {}
     for name in sorted(files):
         if name.endswith(".gguf") and not _NO_MODEL.search(PurePosixPath(name).name):

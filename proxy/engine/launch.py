@@ -24,9 +24,11 @@ _LISTING_PATIENCE = 120  # seconds; CUDA's first start after a driver update is 
 
 @dataclass(frozen=True, slots=True)
 class Launch:
+    """The plan for starting an engine: which one it is, its command line, and whether it runs on the CPU."""
+
     engine: str
     command: tuple[str, ...]
-    """All but the address."""
+    """The whole command line but for the address."""
     is_on_cpu: bool
 
     def warning_for(self, line: str) -> str | None:
@@ -41,7 +43,10 @@ class Launch:
 
 
 def plan_launch(settings: Settings) -> Launch:
-    """The engine and the device are settled first, so that a mistake there shows before a long download."""
+    """Choose the engine and the device, get the model, and return how to start it. Raises `SetupError`.
+
+    The engine and the device are settled first, so that a mistake there shows before a long download.
+    """
     engine, program = _choose_engine(settings)
     device = _choose_device(settings, engine, program)
     name = settings.model or DEFAULT_MODEL
@@ -104,7 +109,7 @@ def _choose_device(settings: Settings, engine: str, program: tuple[str, ...]) ->
 
 
 def _cuda_devices(engine: str, program: tuple[str, ...]) -> dict[str, str]:
-    """The engine itself is asked, which covers both its build and the machine."""
+    """Return the CUDA devices by name. The engine itself is asked, which covers both its build and the machine."""
     try:
         listing = subprocess.run(
             [*program, "--list-devices"],

@@ -14,7 +14,7 @@ _HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<quant>[\w.-]
 def get_model(
     name: str, cache_dir: str | None, revision: str | None = None, wants_projector: bool = False
 ) -> ModelFiles:
-    """Find, download or convert a model. Only a GGUF repository can bring a projector."""
+    """Find, download or convert a model, or raise `SetupError`. Only a GGUF repository can bring a projector."""
     path, projector = Path(name).expanduser(), None
     if not path.exists():
         hub = _HUB_NAME.fullmatch(name)

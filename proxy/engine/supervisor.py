@@ -1,4 +1,4 @@
-"""Keeps the engine running. One task owns the process; everyone else only waits for it."""
+"""Keeping the engine running. One task owns the process; everyone else only waits for it."""
 
 import asyncio
 import logging
@@ -35,11 +35,14 @@ _POLL_INTERVAL = 0.05
 
 
 class Supervisor:
-    """An engine that fails before it was ever ready is misconfigured, and is not tried again. Any other is."""
+    """An async context manager that runs the engine's process, and restarts it when it ends.
+
+    An engine that fails before it was ever ready is misconfigured, and is not tried again. Any other is.
+    """
 
     def __init__(self, launch: Launch, on_restart: Callable[[], None]) -> None:
         self.api_key = secrets.token_urlsafe()
-        """Keeps other programs, and web pages, from using the engine's port."""
+        """The engine's key, which keeps other programs, and web pages, from using its port."""
         self._launch = launch
         self._on_restart = on_restart
         self._url = ""
@@ -56,11 +59,12 @@ class Supervisor:
         await asyncio.wait([self._task])
 
     async def started(self) -> None:
-        """Wait for the first start, however long the model takes to load."""
+        """Wait for the first start, however long the model takes to load. Raises `SetupError` if it fails."""
         if failure := await asyncio.shield(self._first_start):
             raise SetupError(f"{self._launch.engine} could not start: {failure}")
 
     async def address(self, patience: float) -> str:
+        """Return the engine's URL once it is ready. Raises `BackendUnavailableError` after `patience` seconds."""
         if not self._ready.is_set():
             try:
                 await asyncio.wait_for(self._ready.wait(), patience)
@@ -88,7 +92,7 @@ class Supervisor:
             self._on_restart()
 
     async def _run_once(self) -> str:
-        """Returns why the engine ended."""
+        """Run the engine until it ends, and return why it did."""
         port = _free_port()
         self._url = f"http://127.0.0.1:{port}"
         self._last_lines.clear()

@@ -27,7 +27,7 @@ _is_timing = False
 
 
 class _Interrupted(BaseException):
-    """Not an Exception, so that no step catches it."""
+    """A step has used up its time in place. This is not an Exception, so that no step catches it."""
 
 
 def note_large_request() -> None:

@@ -23,7 +23,7 @@ _REST = re.compile(r".+", re.DOTALL)
 
 
 class CallReader:
-    """Reads one run of calls into `output`."""
+    """A parser for one run of calls, which writes their events to `output`."""
 
     def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
         self.settled = reader.offset
@@ -48,14 +48,21 @@ class CallReader:
 
     @property
     def has_required_arguments(self) -> bool:
+        """Whether every finished call has the arguments that its tool requires."""
         return all(Parameters(self._tools[call.name]).required() <= decode(call.text).keys() for call in self._done)
 
     def run(self, header: Header) -> Step[bool]:
-        """Calls with their markup. False: the text from `settled` on is no call."""
+        """Read calls with their markup. Return False if the text from `settled` on is no call.
+
+        Raises `CutOff` if the token limit falls inside a call.
+        """
         return self._attempt(self._run(header))
 
     def body(self, name: str, repairs: set[Repair]) -> Step[bool]:
-        """The JSON arguments of a call whose header has been read. False: they are no arguments."""
+        """Read the JSON arguments of a call whose header has been read. Return False if they are no arguments.
+
+        Raises `CutOff` if the token limit falls inside them.
+        """
         return self._attempt(self._body(name, repairs))
 
     def _attempt(self, calls: Step[None]) -> Step[bool]:
@@ -132,7 +139,7 @@ class CallReader:
             yield from ElementReader(reader, draft, self._headers, syntax, parameters).read()
 
     def _code(self, draft: CallDraft, syntax: Calls) -> Step[None]:
-        """The rest of the turn, as the tool's one argument."""
+        """Read the rest of the turn, as the tool's one argument."""
         reader, key = self._reader, Parameters(self._tools[draft.name]).sole_key()
         yield from reader.wait_for(len(syntax.open.trail))
         is_apart = reader.peek(len(syntax.open.trail)) == syntax.open.trail
@@ -147,7 +154,7 @@ class CallReader:
         draft.arguments('"}')
 
     def _close(self, closer: Pattern) -> Step[bool]:
-        """Consume as much of `closer` as is there."""
+        """Consume as much of `closer` as is there, and return whether that was all of it."""
         if not closer:
             self.is_closed = False
             return True
@@ -167,5 +174,5 @@ class CallReader:
 
 
 def _is_plain_to_see(header: Header) -> bool:
-    """After a call, a tool's name alone does not begin another."""
+    """Return whether a header is clear enough to follow a call, where a tool's name alone does not begin another."""
     return header.is_marked or bool(header.syntax.members) or not header.repairs

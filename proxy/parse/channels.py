@@ -16,6 +16,8 @@ _NOISE = ".,:;?!\"'"  # after a recipient
 
 
 class Messages:
+    """The parser for a dialect whose output is a series of messages on channels."""
+
     def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
         assert dialect.channels
         self._reader = reader
@@ -26,6 +28,7 @@ class Messages:
         self._hold = hold
 
     def turn(self, start: Start) -> Step[None]:
+        """Parse the model's whole turn, from where the prompt leaves it."""
         reader = self._reader
         if start is Start.REASONING:
             yield from self._reasoning()
@@ -62,7 +65,7 @@ class Messages:
         yield from self._reasoning() if is_reasoning else self._content()
 
     def _header(self, at: int) -> Step[Found | None]:
-        """With its delimiter. A call's header that has none ends where the arguments begin."""
+        """Peek at a header with its delimiter. A call's header that has none ends where the arguments begin."""
         reader, delimiters = self._reader, self._syntax.body.words
         if not (header := (yield from reader.expect_line((*delimiters, "{"), at))):
             return None
@@ -71,7 +74,7 @@ class Messages:
         return header if self._recipient(header.text) else None
 
     def _recipient(self, header: str) -> str:
-        """The declared tool that `header` names, with a half of the recipient's prefix at least."""
+        """Return the declared tool that `header` names after at least half of the recipient's prefix, or ""."""
         before, sign, after = self._syntax.recipient.partition("=")
         prefixes = "|".join(map(re.escape, filter(None, (before + sign, after))))
         found = re.findall(rf"(?:(?:{prefixes})\s*)+([^\s<]+)", header) if prefixes else ()
@@ -108,7 +111,10 @@ class Messages:
         return self._text(self._output.content, self._dialect.end)
 
     def _text(self, sink: Sink, doubtful: Marker | None) -> Step[None]:
-        """`doubtful` ends the text only where the end of the turn follows it, or the rest of a header."""
+        """Pass a message's text to `sink`.
+
+        `doubtful` ends the text only where the end of the turn follows it, or the rest of a header.
+        """
         reader, syntax = self._reader, self._syntax
         markers = (syntax.end, syntax.start, doubtful) if doubtful else (syntax.end, syntax.start)
         while found := (yield from reader.until(markers, sink)):
@@ -124,7 +130,7 @@ class Messages:
             sink(reader.consume(size))
 
     def _header_follows(self) -> Step[bool]:
-        """One that is exactly as the dialect has it, or that names a tool."""
+        """Return whether a header comes next that is exactly as the dialect has it, or that names a tool."""
         header = yield from self._header(0)
         return header is not None and (self._is_for_text(header.text) or bool(self._recipient(header.text)))
 

@@ -16,6 +16,8 @@ _DEEPEST = 50
 
 
 class ElementReader:
+    """A parser for one call's arguments in nested tags."""
+
     def __init__(
         self, reader: Reader, draft: CallDraft, headers: Headers, syntax: Calls, parameters: Parameters
     ) -> None:
@@ -28,6 +30,7 @@ class ElementReader:
         self._parameters = parameters
 
     def read(self) -> Step[None]:
+        """Read the arguments into the draft as JSON. Raises `Malformed` or `CutOff` if they are not whole."""
         if not ((yield from self._opener()) or (yield from self._reader.expect_parts(self._syntax.close.parts))):
             raise Malformed
         yield from self._children((), is_array=False)
@@ -75,14 +78,14 @@ class ElementReader:
         ran_out(reader)
 
     def _closer(self, key: str) -> Step[int | None]:
-        """The end of the element's closer, or 0 where the call's closer comes in its place."""
+        """Return the end of the element's closer, or 0 where the call's closer comes in its place."""
         closer = yield from self._reader.expect_parts(self._tags.close.parts)
         if closer and closer.fields["key"] == key:
             return closer.end
         return 0 if (yield from self._call_ends()) else None
 
     def _call_ends(self) -> Step[bool]:
-        """Its closer may be quoted, so another call or the end of the turn must follow."""
+        """Return whether the call ends here. Its closer may be quoted, so a call or the turn's end must follow."""
         reader, syntax = self._reader, self._syntax
         if not (syntax.close and (closer := (yield from reader.expect_parts(syntax.close.parts)))):
             return False

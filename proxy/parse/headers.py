@@ -14,23 +14,30 @@ from proxy.parse.reader import Reader, Step
 
 
 class Header(NamedTuple):
+    """The beginning of a call, as it was found by looking ahead."""
+
     syntax: Calls
     name: str
-    """Empty where the body holds it."""
+    """The tool's name, or "" where the call's body holds it."""
     end: int
     is_marked: bool
-    """Whether it has any markup, as against text that only resembles a call."""
+    """Whether the header has any markup, as against text that only resembles a call."""
     repairs: frozenset[Repair]
 
 
 class Headers:
+    """A matcher for the beginnings of calls, in any of a dialect's syntaxes."""
+
     def __init__(self, reader: Reader, dialect: Dialect, names: Collection[str]) -> None:
         self.dialect = dialect
         self._reader = reader
         self._names = names
 
     def first(self, at: int = 0) -> Step[Header | None]:
-        """In the syntax that explains most of what comes next, and in a tie the dialect's own."""
+        """Return the header of a first call at `at`, or None.
+
+        The syntax that explains most of what comes next wins, and in a tie the dialect's own.
+        """
         best = None
         for syntax in self.dialect.syntaxes:
             header = yield from self._match(syntax, (*syntax.section.open.parts, *syntax.open.parts), at)
@@ -39,7 +46,7 @@ class Headers:
         return best
 
     def next_in(self, syntax: Calls) -> Step[Header | None]:
-        """Of a further call in the same section."""
+        """Return the header of a further call in the same section, or None."""
         separator = yield from self._reader.expect_parts(syntax.section.separator.parts)
         return (yield from self._match(syntax, syntax.open.parts, separator.end if separator else 0))
 
@@ -69,5 +76,8 @@ class Headers:
 
 
 def _may_lack_words(present: Sequence[str], rest: Sequence[str | Field]) -> bool:
-    """Not where what is left is a code fence, or begins with a field that would take any text."""
+    """Return whether a header may count although some of its words are missing.
+
+    It may not where what is left is a code fence, or begins with a field that would take any text.
+    """
     return not present[0].startswith("`") if present else not rest or rest[0] == Field("name")

@@ -17,7 +17,7 @@ _TYPES = {"{": "object", "[": "array"}
 
 
 class JsonAnswer:
-    """Holds content until the value starts, passes the value on as it arrives, and drops the rest.
+    """A filter that holds content until the JSON value starts, passes the value on as it arrives, and drops the rest.
 
     `types` says what the value may be. A number or a constant is taken only where it is the whole answer,
     perhaps in a code fence, since prose is full of numbers.
@@ -35,6 +35,7 @@ class JsonAnswer:
         self._steps = self._read()
 
     def feed(self, events: list[Event]) -> list[Event]:
+        """Return the events with their content cut down to the JSON value."""
         for event in events:
             if isinstance(event, Content):
                 self._written.write(event.text)
@@ -47,6 +48,7 @@ class JsonAnswer:
         return events
 
     def finish(self, cut: bool) -> list[Event]:
+        """Return the last events, with the repairs made. `cut` says that the token limit ended the text."""
         self._reader.end(cut)
         with suppress(CutOff):
             self._read_on()
@@ -74,7 +76,10 @@ class JsonAnswer:
         yield from reader.run(_REST, self._drop)
 
     def _find_container(self) -> Step[bool]:
-        """Never inside other brackets: a part of a wrong or malformed value must not be taken for the answer."""
+        """Drop text up to an object or array that may be the answer, and return whether there is one.
+
+        It is never inside other brackets: a part of a wrong or malformed value must not be taken for the answer.
+        """
         reader, depth = self._reader, 0
         while bracket := (yield from reader.run(_PROSE, self._drop)):
             begins_json = bracket in _AFTER and (

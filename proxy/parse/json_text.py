@@ -18,6 +18,7 @@ _NO_RUN = re.compile(r"(?!)")
 
 
 def encode(value: Any) -> str:
+    """Return a value as JSON text that UTF-8 can hold, with characters beyond ASCII left unescaped."""
     return with_surrogates_escaped(json.dumps(value, ensure_ascii=False))
 
 
@@ -27,12 +28,12 @@ def with_surrogates_escaped(text: str) -> str:
 
 
 def escape(text: str) -> str:
-    """`text` as it stands between the quotes of a JSON string."""
+    """Return `text` as it stands between the quotes of a JSON string."""
     return json.encoder.encode_basestring(text)[1:-1]
 
 
 def decode(text: str) -> Any:
-    """Strict JSON, for its shape only: every number becomes a float."""
+    """Decode strict JSON for its shape only: every number becomes a float. Raises `Malformed`."""
     try:
         return json.loads(text, parse_int=float, parse_constant=refuse_constant)
     except (ValueError, RecursionError):
@@ -40,7 +41,7 @@ def decode(text: str) -> Any:
 
 
 def read_arguments(reader: Reader, draft: CallDraft) -> Step[None]:
-    """A JSON object, passed to `draft` as it arrives."""
+    """Pass a JSON object to `draft` as it arrives. Raises `Malformed` or `CutOff` if it is not whole and valid."""
     yield from move_to(reader, ("{",))
     yield from read_container(reader, draft.arguments, draft.repairs)
     decode(draft.text)
@@ -49,7 +50,7 @@ def read_arguments(reader: Reader, draft: CallDraft) -> Step[None]:
 def read_members(
     reader: Reader, draft: CallDraft, members: Members, names: Collection[str], strictly: bool
 ) -> Step[None]:
-    """A call that is one JSON object. Its members come in any order.
+    """Read a call that is one JSON object, with its members in any order. Raises `Malformed` or `CutOff`.
 
     `strictly` is for one with no markup before it, which must have arguments, and no key that calls do not have.
     """
@@ -77,7 +78,7 @@ def read_members(
 
 
 def _given_arguments(reader: Reader, draft: CallDraft) -> Step[None]:
-    """An object, a string that holds one, or null."""
+    """Read a call's arguments, which may be an object, a string that holds one, or null."""
     if draft.text:
         raise Malformed
     if (yield from reader.expect(("{",))):
@@ -90,7 +91,7 @@ def _given_arguments(reader: Reader, draft: CallDraft) -> Step[None]:
 
 
 def move_to(reader: Reader, words: Collection[str]) -> Step[str]:
-    """Move up to one of `words`, which must come next."""
+    """Move up to one of `words` and return it. Raises `Malformed` or `CutOff` if none comes next."""
     if not (found := (yield from reader.expect(words))):
         raise Malformed
     reader.consume(found.end - len(found.text))
@@ -98,6 +99,7 @@ def move_to(reader: Reader, words: Collection[str]) -> Step[str]:
 
 
 def move_past(reader: Reader, *words: str) -> Step[str]:
+    """Consume one of `words` and return it. Raises `Malformed` or `CutOff` if none comes next."""
     word = yield from move_to(reader, words)
     return reader.consume(len(word))
 
@@ -112,7 +114,11 @@ def _scalar(reader: Reader) -> Step[Any]:
 
 
 def read_container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
-    """Find where the value ends. It stops at a character that JSON cannot hold; the rest of the syntax is unchecked."""
+    """Pass a JSON object or array to `sink`, up to its closing bracket.
+
+    Raises `Malformed` at a character that JSON cannot hold; the rest of the syntax is unchecked. Raises as `ran_out`
+    does if the text ends first.
+    """
     depth = 0
     while character := (yield from reader.run(_BETWEEN_STRINGS, sink)):
         if character == '"':
@@ -128,6 +134,7 @@ def read_container(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[Non
 
 
 def read_string(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
+    """Pass a JSON string to `sink`, escaping raw control characters. Raises as `ran_out` does if it never ends."""
     sink(reader.consume(1))
     while character := (yield from reader.run(_IN_STRING, sink)):
         if character < " ":
@@ -143,4 +150,5 @@ def read_string(reader: Reader, sink: Sink, repairs: set[Repair]) -> Step[None]:
 
 
 def ran_out(reader: Reader) -> NoReturn:
+    """Raise for text that ends too soon: `CutOff` if the token limit ended it, and `Malformed` if the model did."""
     raise CutOff if reader.cut else Malformed

@@ -28,7 +28,7 @@ _marker = cache(Marker)
 
 
 def as_json(text: str) -> str:
-    """The JSON for one whole literal. Raises Malformed."""
+    """Return the JSON for one whole literal. Raises `Malformed`."""
     reader, pieces = Reader(), list[str]()
     reader.feed(text)
     reader.end(cut=False)
@@ -40,7 +40,10 @@ def as_json(text: str) -> str:
 
 
 class LiteralReader:
-    """Whether a number or a constant is valid is left to whoever decodes the result."""
+    """A parser that passes literals to a sink as JSON, and raises `Malformed` or `CutOff` where one is not whole.
+
+    Whether a number or a constant is valid is left to whoever decodes the result.
+    """
 
     def __init__(self, reader: Reader, sink: Sink, syntax: Literals) -> None:
         self._reader = reader
@@ -49,10 +52,12 @@ class LiteralReader:
         self._quotes = (*_QUOTES, *(syntax.raw_quote.words if syntax.raw_quote else ()))
 
     def arguments(self) -> Step[None]:
+        """Read a call's arguments, with their brackets, as a JSON object."""
         yield from move_past(self._reader, self._syntax.open.strip())
         yield from self._members(self._syntax.close.strip(), self._syntax.assign.strip(), 0)
 
     def value(self, depth: int = 0) -> Step[None]:
+        """Read one value of any type."""
         reader = self._reader
         if depth > _DEEPEST:
             raise Malformed
@@ -70,7 +75,7 @@ class LiteralReader:
             yield from self._string(found.text, ",)]}" + self._syntax.close.strip())
 
     def _members(self, closer: str, assign: str | None, depth: int) -> Step[None]:
-        """Of an object, or without `assign` of an array. A comma may follow the last."""
+        """Read the members of an object, or without `assign` those of an array. A comma may follow the last."""
         reader, separator = self._reader, ""
         self._sink("{" if assign else "[")
         while not (yield from reader.expect(closer)):
@@ -120,7 +125,7 @@ class LiteralReader:
         ran_out(reader)
 
     def _escape(self) -> Step[None]:
-        """As in Python, a backslash that begins no escape stands for itself."""
+        """Read an escape sequence. As in Python, a backslash that begins none stands for itself."""
         yield from self._reader.wait_for(_LONGEST_ESCAPE)
         if match := _ESCAPE.match(self._reader.peek(_LONGEST_ESCAPE)):
             # Beyond ASCII it stays an escape: it may be half of a surrogate pair.

@@ -9,44 +9,50 @@ from proxy.parse.reader import Reader
 
 
 class Output:
+    """The events that the parser has made and not yet handed out."""
+
     def __init__(self, reader: Reader) -> None:
         self.thinking = False
         """Whether the model is writing reasoning at this moment."""
         self.arguments: list[str] = []
-        """Pieces that go out as one event. Only `add` can follow them, since a call ends with an event."""
+        """Pieces of arguments that go out as one event. Only `add` can follow them, since a call ends with an event."""
         self.prose: Prose | None = None
-        """Takes note of the content, where there are calls to place in it."""
+        """The tracker that takes note of the content, where there are calls to place in it."""
         self._events: list[Event] = []
         self._reader = reader
         self._earlier = self._latest = ""  # pieces of reasoning
 
     def reasoning(self, text: str) -> None:
+        """Add a piece of reasoning, unless it is empty."""
         if text:
             self._earlier, self._latest = self._latest, text
             self._events.append(Reasoning(text))
 
     @property
     def end_of_reasoning(self) -> str:
-        """Its last two characters."""
+        """The last two characters of the reasoning so far."""
         return (self._earlier + self._latest)[-2:]
 
     def content(self, text: str) -> None:
-        """`text` is what the reader consumed last."""
+        """Add a piece of content, which must be what the reader consumed last."""
         if text:
             if self.prose:
                 self.prose.note(text)
             self._events.append(Content(text, self._reader.offset - len(text)))
 
     def repaired(self, kind: Repair) -> None:
+        """Add the event that reports a repair."""
         self.add(Repaired(kind))
 
     def add(self, *events: Event) -> None:
+        """Add events, after any pieces of arguments that are waiting."""
         if self.arguments:
             self._events.append(CallArguments("".join(self.arguments)))
             self.arguments.clear()
         self._events += events
 
     def drain(self) -> list[Event]:
+        """Return the events so far, and forget them."""
         if self.arguments:
             self.add()
         events, self._events = self._events, []
@@ -74,10 +80,12 @@ class CallDraft:
         return self._text.getvalue()
 
     def named(self, name: str) -> None:
+        """Set the name of the tool that is called."""
         self.name = name
         self._release_if_large()
 
     def arguments(self, text: str) -> None:
+        """Add a piece of the arguments' JSON."""
         self._text.write(text)
         if self.live:
             self._output.arguments.append(text)
@@ -86,6 +94,7 @@ class CallDraft:
             self._release_if_large()
 
     def end(self) -> None:
+        """Finish the call: send out what is still held, then its repairs and its end."""
         if not self.live:
             self._release()
         self._output.add(*map(Repaired, sorted(self.repairs)), CallEnded())

@@ -13,7 +13,7 @@ None where the schema does not say.
 """
 
 _Reading = Callable[[Any, int], Types]
-"""Of a schema, at some depth."""
+"""A function that gives the types which a schema allows, given how deeply that schema is nested."""
 
 _TYPE_OF = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
 _NAMES = {name: name for name in (*_TYPE_OF.values(), "null")} | {"integer": "number"}
@@ -28,25 +28,26 @@ class Parameters:
         self._root = schema
 
     def required(self) -> set[str]:
+        """Return the keys that every call must have."""
         schemas = (self._root, self._target(self._root.get("$ref")))
         lists = (schema.get("required") for schema in schemas if isinstance(schema, dict))
         return {key for keys in lists if isinstance(keys, list) for key in keys if isinstance(key, str)}
 
     def sole_key(self) -> str | None:
-        """Of the one argument that a call needs, if that is a string."""
+        """Return the key of the one argument that a call needs, if that is a string, or else None."""
         listed = self._root.get("properties")
         keys = list(self.required() or (listed if isinstance(listed, dict) else ()))
         return keys[0] if len(keys) == 1 and "string" in (self.types_at(keys) or ("string",)) else None
 
     def types_at(self, path: Sequence[str | int]) -> Types:
-        """`path` holds keys of objects and positions in arrays."""
+        """Return the types allowed at `path`, which holds keys of objects and positions in arrays."""
         reading = self._folded(lambda schema, _: _own_types(schema), is_last=True)
         for step in reversed(path):
             reading = self._stepping(step, reading)
         return reading(self._root, 0)
 
     def _stepping(self, step: str | int, onward: _Reading) -> _Reading:
-        """What is listed for `step` comes before what is said of all the others."""
+        """Return a reading that goes down one `step`. What is listed for it outranks what is said of all the others."""
         listed = self._folded(lambda schema, depth: onward(_listed(schema, step), depth))
         others = "items" if isinstance(step, int) else "additionalProperties"
         unlisted = self._folded(lambda schema, depth: onward(schema.get(others), depth))
@@ -109,4 +110,5 @@ def _own_types(schema: Json) -> Types:
 
 
 def type_of(value: Any) -> str:
+    """Return the JSON type of a decoded value, with integers counted as numbers."""
     return _TYPE_OF.get(type(value), "null")

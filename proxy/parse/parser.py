@@ -19,7 +19,7 @@ from proxy.parse.regions import Regions
 
 
 class Parser:
-    """Parses one answer. Without `tools` nothing is a call.
+    """An incremental parser for one answer. Without `tools` nothing is a call.
 
     A call comes out when it is complete, or once its arguments exceed `hold` bytes. None holds every call.
     """
@@ -43,12 +43,13 @@ class Parser:
         return self._reader.stops_for(self._output.content if kind is Content else self._output.reasoning)
 
     def feed(self, text: str) -> list[Event]:
+        """Parse the next piece of text, and return the events that it settles."""
         if self._reader.feed(text):
             next(self._steps, None)
         return self._output.drain()
 
     def finish(self, cut: bool = False) -> list[Event]:
-        """`cut` says that the token limit ended the text, not the model."""
+        """End the text, and return the last events. `cut` says that the token limit ended it, not the model."""
         self._reader.end(cut)
         with suppress(CutOff):
             next(self._steps, None)

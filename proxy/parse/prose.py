@@ -12,17 +12,19 @@ _FENCE = 3  # characters
 
 
 class Place(Enum):
+    """The position of some markup in the prose around it."""
+
     START = auto()
     LINE = auto()
-    """At the beginning of one."""
+    """The markup begins a line."""
     JOINED = auto()
-    """After a sentence, or with no space before it, as many templates write a call."""
+    """The markup follows a sentence, or has no space before it, as many templates write a call."""
     SENTENCE = auto()
     CODE = auto()
 
 
 class Prose:
-    """Takes note of the content so far, and reads it only when asked."""
+    """A tracker of code spans and sentences, which takes note of the content and reads it only when asked."""
 
     def __init__(self) -> None:
         self._unread = text_buffer()
@@ -31,7 +33,7 @@ class Prose:
         self._ending = "\n"  # the last character that is not a space, and one space if any follows
 
     def place(self, lead: str) -> Place:
-        """Of markup that follows the white space `lead`."""
+        """Return the place of markup that comes next, after the white space `lead`."""
         self._read()
         if len(self._opener) >= _FENCE or (self._opener and "\n" not in lead):
             return Place.CODE

@@ -35,17 +35,23 @@ class Malformed(Exception):
 
 
 class Found(NamedTuple):
+    """A piece of text that was found by peeking."""
+
     text: str
     end: int
-    """Counted from the reader's position."""
+    """The position after the text, counted from the reader's position."""
 
 
 class Filled(NamedTuple):
+    """A match of a pattern: the text of each field, and the position after the match."""
+
     fields: dict[str, str]
     end: int
 
 
 class Reader:
+    """A cursor over text that arrives in pieces, with which parsers consume it and peek ahead."""
+
     def __init__(self) -> None:
         self.ended = False
         self.cut = False
@@ -60,7 +66,10 @@ class Reader:
         self._taped = 0  # the position up to which the text is on the tape, or came before it
 
     def feed(self, text: str) -> bool:
-        """Whether the parser has to be resumed. Not for text that it would only pass to a sink, as most is."""
+        """Add text, and return whether the parser has to be resumed.
+
+        It need not be for text that it would only pass to a sink, as most is: that goes to the sink from here.
+        """
         if self._tape:
             self._tape.write(self._text[self._taped : self._position])
             self._taped = 0
@@ -78,11 +87,12 @@ class Reader:
         return self._passing[2] if self._passing and self._passing[1] == sink else None
 
     def end(self, cut: bool) -> None:
+        """Mark the end of the text. `cut` says that it came from the token limit."""
         self.ended, self.cut = True, cut
 
     @property
     def offset(self) -> int:
-        """How many characters have been consumed."""
+        """The number of characters that have been consumed."""
         return self._dropped + self._position
 
     @property
@@ -92,6 +102,7 @@ class Reader:
     # Consuming
 
     def consume(self, size: int) -> str:
+        """Consume `size` characters that have arrived, and return them."""
         start = self._position
         self._position += size
         return self._text[start : self._position]
@@ -132,7 +143,7 @@ class Reader:
             self._position += 1
 
     def accept(self, marker: Marker) -> Step[bool]:
-        """Consume `marker` if it comes next."""
+        """Consume `marker` if it comes next, and return whether it did."""
         if found := (yield from self.look(marker.words)):
             yield from self.skip(found.end, marker.trail)
         return found is not None
@@ -140,20 +151,21 @@ class Reader:
     # Peeking. `at` counts from the reader's position, and white space there is passed over.
 
     def peek(self, size: int) -> str:
-        """Of the text that has arrived, white space and all."""
+        """Return up to `size` characters of the text that has arrived, white space and all."""
         return self._text[self._position : self._position + size]
 
     def wait_for(self, size: int) -> Step[None]:
+        """Wait until `size` unread characters have arrived, or the text has ended."""
         while len(self._text) - self._position < size and not self.ended:
             yield
 
     def word_ends(self, at: int) -> Step[bool]:
-        """Whether the character at `at` cannot be part of a name."""
+        """Return whether the character at `at` cannot be part of a name."""
         yield from self.wait_for(at + 1)
         return not _IN_NAME.match(self._text, self._position + at)
 
     def look(self, words: Collection[str], at: int = 0) -> Step[Found | None]:
-        """The longest of `words` that comes next."""
+        """Return the longest of `words` that comes next, or None."""
         while True:
             text, start, longest, may_grow = self._text, self._after_gap(at), None, False
             left = len(text) - start
@@ -167,7 +179,7 @@ class Reader:
             yield
 
     def look_past(self, words: Collection[str], at: int = 0) -> Step[int]:
-        """The end of a run of `words`, which may be empty."""
+        """Return the end of a run of `words`, which may be empty."""
         for _ in range(_LONGEST_RUN):
             if not (found := (yield from self.look(words, at))):
                 break
@@ -175,14 +187,14 @@ class Reader:
         return at
 
     def expect(self, words: Collection[str], at: int = 0) -> Step[Found | None]:
-        """`look`, for markup that is due."""
+        """Do as `look` does, for markup that is due. Raises `CutOff` if the token limit fell inside or before it."""
         found = yield from self.look(words, at)
         if not found and self.cut and self._runs_out_in(words, at):
             raise CutOff
         return found
 
     def expect_some(self, words: Sequence[str], at: int = 0) -> Step[tuple[int, list[str]]]:
-        """Those of `words` that come next, in their order, and where they end."""
+        """Look for each of `words` in turn, and return where those that are present end, and which they are."""
         present = []
         for word in words:
             if found := (yield from self.expect((word,), at)):
@@ -191,7 +203,10 @@ class Reader:
         return at, present
 
     def expect_line(self, closers: Collection[str], at: int = 0) -> Step[Found | None]:
-        """The text before one of `closers`, which must come soon and on the same line. Its end is where that begins."""
+        """Return the text before one of `closers`, which must come soon and on the same line, or else None.
+
+        The result ends where the closer begins. Raises `CutOff` if the token limit comes first.
+        """
         while True:
             start = self._after_gap(at)
             window = self._text[start : start + _LONGEST_FIELD]
@@ -226,7 +241,7 @@ class Reader:
         return Filled(fields, at)
 
     def ends(self, at: int = 0) -> Step[bool]:
-        """Whether nothing but white space is left."""
+        """Return whether nothing but white space is left."""
         while self._after_gap(at) == len(self._text):
             if self.ended:
                 return True
@@ -234,7 +249,7 @@ class Reader:
         return False
 
     def is_cut_inside(self, marker: Marker) -> bool:
-        """Whether the token limit left a beginning of `marker`, and nothing else."""
+        """Return whether the token limit left a beginning of `marker`, and nothing else."""
         return self.cut and bool(self.unread.strip()) and self._runs_out_in(marker.words, 0)
 
     def _after_gap(self, at: int) -> int:
@@ -250,10 +265,11 @@ class Reader:
     # Recording, so that what turns out not to be a call can be given back as text
 
     def record(self) -> None:
+        """Start to keep the text that is consumed."""
         self._tape, self._tape_start, self._taped = text_buffer(), self.offset, self._position
 
     def stop_recording(self, since: int | None = None) -> str:
-        """Return what was consumed from the offset `since` on."""
+        """Stop keeping text, and return what was consumed from the offset `since` on, or "" without one."""
         tape, self._tape = self._tape, None
         if not tape or since is None:
             return ""

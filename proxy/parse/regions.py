@@ -26,6 +26,8 @@ _MOST_OVERRUNS = 8  # of values that reasoning leaves open; all text after each 
 
 
 class Regions:
+    """The parser for a dialect whose reasoning, content and calls stand between markers."""
+
     def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
         self._reader = reader
         self._output = output
@@ -39,6 +41,7 @@ class Regions:
         output.prose = self._prose if self._triggers else None
 
     def turn(self, start: Start) -> Step[None]:
+        """Parse the model's whole turn, from where the prompt leaves it."""
         reader, dialect = self._reader, self._dialect
         is_wrapped = start is Start.MID_ANSWER
         if not is_wrapped:
@@ -106,7 +109,7 @@ class Regions:
             output.thinking = True
 
     def _is_quoted(self, size: int) -> Step[bool]:
-        """Whether the marker that comes next stands alone between backticks or quotes."""
+        """Return whether the marker that comes next stands alone between backticks or quotes."""
         reader, opening = self._reader, _OPENING_QUOTE.fullmatch(self._output.end_of_reasoning)
         if not opening or reader.peek(1).isspace():
             return False
@@ -147,7 +150,7 @@ class Regions:
         return True
 
     def _skips_trailers(self) -> Step[bool]:
-        """They are markup only before a call, or at the end of the turn."""
+        """Consume trailers before a call or at the turn's end, where alone they are markup. Return whether it did."""
         reader = self._reader
         end = yield from reader.look_past(self._dialect.trailers)
         if (yield from reader.ends(end)):
@@ -211,11 +214,11 @@ class Regions:
         return (yield from reader.ends(end)) and not reader.cut
 
     def _not_a_call(self, since: int, trigger_end: int) -> str:
-        """The text of a failed attempt. It includes the trigger at least, so the same attempt is not made again."""
+        """Return the text of a failed attempt. It includes the trigger, so the same attempt is not made again."""
         self._reader.consume(max(0, trigger_end - self._reader.offset))
         return self._reader.stop_recording(since)
 
 
 def _is_own(header: Header) -> bool:
-    """Whether the dialect's own opener announces the call."""
+    """Return whether the dialect's own opener announces the call."""
     return not (header.repairs or header.syntax.is_bare)

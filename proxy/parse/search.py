@@ -14,9 +14,9 @@ class Search(NamedTuple):
 
     whole: re.Pattern[str]
     whole_or_begun: re.Pattern[str]
-    """Also the beginning of a marker, at the end of the text."""
+    """The pattern that also finds the beginning of a marker, at the end of the text."""
     harmless: re.Pattern[str]
-    """Text in which no marker begins."""
+    """The pattern for text in which no marker begins."""
     spellings: dict[str, Marker]
     initials: frozenset[str]
     beginnings: frozenset[str]
@@ -24,6 +24,7 @@ class Search(NamedTuple):
 
 @lru_cache(maxsize=256)
 def search_for(markers: tuple[Marker, ...]) -> Search:
+    """Compile the patterns that find any of `markers`."""
     spellings = {
         marker.lead[skipped:] + word: marker
         for marker in markers
@@ -54,6 +55,6 @@ def _any_of(words: list[str], or_end: str) -> str:
 
 
 def position_of(marker: Marker, text: str) -> int:
-    """Where `marker` first begins in `text`, with the white space that it owns; the length of `text` if nowhere."""
+    """Return where `marker` first begins in `text`, with the white space that it owns, or else the text's length."""
     match = search_for((marker,)).whole.search(text)
     return match.start() if match else len(text)

@@ -11,7 +11,7 @@ from proxy.core.events import CallEnded, Content, Event, Progress, Repair, Repai
 
 
 class StopFilter:
-    """Ends the events at the first stop string to be completed in their content, however many there are."""
+    """A filter that ends the events at the first stop string to be completed in their content, of however many."""
 
     def __init__(self, stops: Sequence[str]) -> None:
         self.matched: str | None = None
@@ -25,6 +25,7 @@ class StopFilter:
         self._begun: list[int] = []  # the places in it at which a stop string may have begun
 
     def feed(self, events: list[Event]) -> list[Event]:
+        """Return the events up to a stop string, holding back content that may be the beginning of one."""
         passed: list[Event] = []
         for event in events:
             if self.matched:
@@ -38,6 +39,7 @@ class StopFilter:
         return passed
 
     def flush(self) -> list[Event]:
+        """Release the content that is held back."""
         held, self._held, self._begun = self._held, Content(""), []
         return [held] if held.text else []
 
@@ -61,7 +63,7 @@ class StopFilter:
 
 
 class EndAfterCalls:
-    """Ends the events at the first text that follows a call.
+    """A filter that ends the events at the first text that follows a call.
 
     A model that was not trained for tools goes on to invent the result. A grammar cannot end its turn, since it
     would take the `<` of `<result>` for the beginning of another call, and force one.
@@ -72,6 +74,7 @@ class EndAfterCalls:
         self._has_called = False
 
     def feed(self, events: list[Event]) -> list[Event]:
+        """Return the events that come before such text, and a repair in its place."""
         passed: list[Event] = []
         for event in events:
             if self.has_ended:

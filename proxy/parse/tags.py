@@ -22,7 +22,7 @@ _NOT_STRING = frozenset({"number", "boolean", "null", "array", "object"})
 
 
 class _Borders(NamedTuple):
-    """Where a value may end, or turn out to quote a call."""
+    """The markers at which a value may end, or turn out to quote a call."""
 
     closer: Marker
     next_opener: Marker
@@ -38,6 +38,8 @@ def _borders(syntax: Calls, tags: Tags, is_quoted: bool) -> _Borders:
 
 
 class TagReader:
+    """A parser for one call's arguments in tagged pairs."""
+
     def __init__(
         self, reader: Reader, draft: CallDraft, headers: Headers, syntax: Calls, parameters: Parameters
     ) -> None:
@@ -52,6 +54,7 @@ class TagReader:
         self._guessed: set[str] = set()  # keys whose opener was taken for the end of the value before
 
     def read(self) -> Step[None]:
+        """Read the arguments into the draft as JSON. Raises `Malformed` or `CutOff` if they are not whole."""
         reader, draft, tags, syntax = self._reader, self._draft, self._tags, self._syntax
         while opener := (yield from reader.expect_parts(tags.open.parts)):
             key = tags.read_key(opener.fields["key"])
@@ -95,7 +98,10 @@ class TagReader:
         ran_out(reader)
 
     def _lacks_closer(self, at_call_closer: bool) -> Step[bool]:
-        """Should the guess at an opener be wrong, the true one is still to come, and makes the call malformed."""
+        """Return whether the value ends here without its closer: at the call's end, or at a required key's opener.
+
+        Should the guess at an opener be wrong, the true one is still to come, and makes the call malformed.
+        """
         if at_call_closer:
             is_closed = yield from self._reader.expect_parts(self._syntax.close.parts)
             return bool(is_closed) and (yield from self._call_ends(0, strictly=True))
@@ -107,14 +113,20 @@ class TagReader:
         return True
 
     def _markup_follows(self, at: int, quotes_a_call: bool) -> Step[bool]:
-        """A value that quotes a call may quote its markup too, so what follows must then fit more closely."""
+        """Return whether the call's markup goes on at `at`.
+
+        A value that quotes a call may quote its markup too, so what follows must then fit more closely.
+        """
         if opener := (yield from self._reader.expect_parts(self._tags.open.parts, at)):
             key = self._tags.read_key(opener.fields["key"])
             return not quotes_a_call or (key not in self._keys and bool(self._parameters.types_at([key])))
         return (yield from self._call_ends(at, strictly=quotes_a_call))
 
     def _call_ends(self, at: int, strictly: bool) -> Step[bool]:
-        """It does at all its closers. At some of them, or `strictly`, another call or the end must follow."""
+        """Return whether the call ends at `at`.
+
+        It does at all its closers. At some of them, or `strictly`, another call or the end must follow.
+        """
         reader, dialect, syntax, section = self._reader, self._headers.dialect, self._syntax, self._syntax.section
         at, closers = yield from reader.expect_some(syntax.close.words, at)
         is_closed = len(closers) == len(syntax.close.words)

@@ -15,7 +15,7 @@ _LONGEST_CONSTANT = len("false")
 
 
 class Value:
-    """Streams a value from the moment that it can only be a string; any other is converted whole."""
+    """One value being read. It streams from the moment that it can only be a string; any other is converted whole."""
 
     def __init__(self, sink: Sink, types: frozenset[str]) -> None:
         self._sink = sink
@@ -24,6 +24,7 @@ class Value:
         self._beginning = ""
 
     def add(self, text: str) -> None:
+        """Add a piece of the value's text."""
         if self._held is None:
             self._sink(escape(text))
             return
@@ -34,6 +35,7 @@ class Value:
             self._held = None
 
     def end(self) -> None:
+        """Pass the rest of the value's JSON to the sink."""
         self._sink('"' if self._held is None else to_json("".join(self._held), self._types))
 
     def _is_string(self) -> bool:
@@ -46,7 +48,10 @@ class Value:
 
 
 def to_json(text: str, types: frozenset[str]) -> str:
-    """A value that fits none of its types stays as the model wrote it, for the tool to refuse."""
+    """Return `text` as JSON of one of `types`.
+
+    A value that fits none of its types stays as the model wrote it, for the tool to refuse.
+    """
     may_be_string = "string" in types
     spelled = text if may_be_string else text.strip()
     spelled = _PYTHON_CONSTANTS.get(spelled, spelled)

@@ -27,7 +27,10 @@ _SWITCHES: dict[str, tuple[Any, Any]] = {
 
 
 class TemplateCapabilities:
-    """`text_part` is the dialect's. Each finding is used by the samples that follow it."""
+    """The roles, calls and variables that one template accepts, as found by rendering samples.
+
+    `text_part` is the dialect's. Each finding is used by the samples that follow it.
+    """
 
     def __init__(self, template: ChatTemplate, text_part: Mapping[str, str] | None = None) -> None:
         self._template = template
@@ -84,7 +87,7 @@ class TemplateCapabilities:
         self.parallel_calls = "sample_1" in self._loop(calls=2)
         self.any_id = not loop or bool(self._loop(call_id="call_of_any_length_"))
         self.calls_are_turns = not loop or bool(self._loop(then=[QUESTION]))
-        """Mistral's templates want user and assistant to alternate, and count neither calls nor results."""
+        """Whether a call counts as a turn. Mistral's templates make roles alternate, and count no call or result."""
         both = self._loop(fields={"content": "sample_answer"})
         self.content_apart = "sample_0" not in both or both.find("sample_answer") > both.find("sample_result") > 0
         """Whether content beside calls would hide them, or be put after their results."""
@@ -100,7 +103,7 @@ class TemplateCapabilities:
         self.reasoning_as_part = "sample_thought" in reply and "type" not in reply  # not the list, printed as it is
 
     def prompt(self, messages: Sequence[Json], tools: Sequence[Json] | None, variables: Mapping[str, Any]) -> str:
-        """Raises TemplateError."""
+        """Render a prompt, adding the variables and content parts that the template needs. Raises `TemplateError`."""
         if self._wants_functions:
             functions = json.dumps([tool["function"] for tool in tools or ()], ensure_ascii=False, indent=2)
             variables = {"functions": functions, "datetime": datetime.now().strftime("%b %d %Y"), **variables}
@@ -114,7 +117,7 @@ class TemplateCapabilities:
     def render(
         self, messages: Sequence[Json], tools: Sequence[Json] | None = None, variables: Mapping[str, Any] | None = None
     ) -> str:
-        """The prompt, or "" where the template refuses."""
+        """Render as `prompt` does, but return "" where the template refuses."""
         try:
             return self.prompt(messages, tools, variables or {})
         except TemplateError:
@@ -127,7 +130,7 @@ class TemplateCapabilities:
         fields: Json | None = None,
         then: Sequence[Json] = (),
     ) -> str:
-        """A question, an assistant message with `fields` and that many calls, and their results."""
+        """Render a question, an assistant message with `fields` and that many calls, and their results."""
         made, results = [], []
         for number in range(calls):
             arguments = f'{{"key": "sample_{number}"}}' if self.text_arguments else {"key": f"sample_{number}"}
@@ -138,5 +141,5 @@ class TemplateCapabilities:
         return self.render([QUESTION, reply | self.in_every_answer | (fields or {}), *results, *then], _TOOLS)
 
     def hide_tools(self) -> None:
-        """From now on tools, calls and results are written out as text, as if the template knew none."""
+        """Have tools, calls and results written out as text from now on, as if the template knew none."""
         self.tools = self.calls = self.results = False

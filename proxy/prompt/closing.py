@@ -14,7 +14,7 @@ class Closing:
 
     usual: str
     of_empty: str
-    """What follows the opener in a block with no reasoning."""
+    """The text that follows the opener in a block with no reasoning."""
     openers: tuple[str, ...] = ()
 
     @classmethod
@@ -31,7 +31,7 @@ class Closing:
         return cls(usual, empty[1] if empty else region.open.trail + usual, region.open.words)
 
     def after(self, text: str) -> str:
-        """Return what closes the reasoning in which `text` ends."""
+        """Return the text that closes the reasoning in which `text` ends."""
         visible = text.rstrip()
         if not visible.endswith(self.openers):
             return self.usual

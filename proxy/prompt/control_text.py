@@ -17,7 +17,7 @@ import msgspec
 from proxy.core.turn import Call, Message, Tool, Turn
 
 MARK = str(10**30 + secrets.randbelow(10**30))
-"""No text holds it, and no filter of a template changes digits."""
+"""The mark for a raw prompt. No text holds it, and no filter of a template changes digits."""
 WORD_JOINER = "\u2060"
 """The mark for a chat route, which takes no token ids. It has no width, and means nothing."""
 
@@ -57,7 +57,7 @@ class _Spellings:
 
 
 class ControlText:
-    """Knows one model's `tokens` of markup, and the `borders` among them, which stand between two messages.
+    """A guard for one model's `tokens` of markup, and the `borders` among them, which stand between two messages.
 
     What comes from users and tools is kept from all of them. System and assistant text is kept only from the borders,
     since it may show a call or switch thinking on purpose. A last assistant message is continued as it is.

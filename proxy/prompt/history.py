@@ -21,7 +21,7 @@ from proxy.prompt.capabilities import TemplateCapabilities
 from proxy.prompt.spelling import spell_calls, spell_result
 
 FILLER = "(no text)"
-"""For a turn that a template insists on. Some refuse an empty one."""
+"""The text of a turn that a template insists on. Some refuse an empty one."""
 
 _DEEPEST = 100  # levels of arguments; templates walk them by recursion
 _OTHER: dict[Role, Role] = {"user": "assistant", "assistant": "user"}
@@ -30,6 +30,8 @@ _decode_object = msgspec.json.Decoder(Json, float_hook=float).decode
 
 
 class History:
+    """A conversation rearranged for one template, as `messages`, with the `repairs` that this took."""
+
     def __init__(self, messages: Sequence[Message], capabilities: TemplateCapabilities, dialect: Dialect) -> None:
         self.repairs: list[Repair] = []
         self._capabilities = capabilities
@@ -44,7 +46,7 @@ class History:
     # Roles
 
     def _in_accepted_role(self, message: Message, is_late: bool) -> Message:
-        """A role that the template would refuse or drop becomes user text."""
+        """Return the message, as user text if the template would refuse or drop its role."""
         capabilities = self._capabilities
         if message.role == "system" and not (capabilities.late_system if is_late else capabilities.system):
             return Message("user", message.content)
@@ -53,7 +55,7 @@ class History:
         return message
 
     def _alternating(self, messages: Iterable[Message]) -> list[Message]:
-        """Where the template insists, user and assistant take turns."""
+        """Make user and assistant take turns, where the template insists on it."""
         capabilities = self._capabilities
         placed: list[Message] = []
         speaker = "" if capabilities.answer_first else "assistant"  # of the last turn
@@ -93,7 +95,7 @@ class History:
             yield from self._exchange(message, after)
 
     def _exchange(self, message: Message, after: list[Message]) -> Iterator[Message]:
-        """One assistant message with calls, and their results in the order of the calls: many templates show no ids."""
+        """Yield an assistant message with calls, then the results in the calls' order: many templates show no ids."""
         capabilities = self._capabilities
         pairs = []
         for call, result in zip(message.calls, self._take_results(message.calls, after), strict=True):
@@ -118,7 +120,7 @@ class History:
         yield from map(self._lone, after)
 
     def _take_results(self, calls: Sequence[Call], among: list[Message]) -> list[Message | None]:
-        """Each call's result, removed from `among`. One with an id that no call has answers the first call left."""
+        """Pop each call's result from `among`. One with an id that no call has answers the first call left."""
         self._call_ids.update(call.id for call in calls)
 
         def pop_first(candidates: Iterable[int]) -> Message | None:
@@ -135,7 +137,7 @@ class History:
         return results
 
     def _lone(self, message: Message) -> Message:
-        """A result that answers no call before it is user text, to a template that would refuse it."""
+        """Return the message, as user text if it is a result that answers no call and the template would refuse it."""
         if message.role != "tool" or self._capabilities.lone_results or not self._capabilities.results:
             return message
         self.repairs.append(Repair.HISTORY_ROLES)
@@ -204,7 +206,10 @@ def with_roles_placed(
 
 
 def as_object(arguments: str, note: Callable[[Repair], None]) -> str:
-    """One cut-off call, sent back with every later turn, must not end the conversation."""
+    """Return a past call's arguments as a JSON object, wrapping any other text in one and noting the repair.
+
+    One cut-off call, sent back with every later turn, must not end the conversation.
+    """
     if _is_object(arguments := arguments.strip() or "{}"):
         return arguments
     note(Repair.HISTORY_ARGUMENTS)
@@ -212,7 +217,10 @@ def as_object(arguments: str, note: Callable[[Repair], None]) -> str:
 
 
 def _is_object(text: str) -> bool:
-    """And one that can be decoded, and written out again: no lone surrogate, no endless integer or nesting."""
+    """Return whether `text` is a JSON object that can be decoded and written out again.
+
+    That rules out a lone surrogate, and an endless integer or nesting.
+    """
     try:
         return not is_deeper_than(_DEEPEST, _decode_object(text))
     except (ValueError, RecursionError):

@@ -24,6 +24,8 @@ from proxy.prompt.thinking import launch_defaults, variables_for
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """A rendered prompt, with what is needed to parse and steer the text that follows it."""
+
     text: str
     dialect: Dialect
     start: Start
@@ -34,7 +36,7 @@ class Prompt:
 
 
 class Prompter:
-    """Renders for one template.
+    """The renderer of prompts for one template, which also settles the template's dialect.
 
     `adds_bos` says that the backend's tokenizer puts BOS first by itself. `servers_prompt` is the backend's
     own rendering of `capabilities.QUESTION`, which shows the defaults that it was launched with. The dialect
@@ -53,7 +55,7 @@ class Prompter:
         self._doubled_bos = template.bos if adds_bos else ""
         self.dialect = dialect or dialects.detect(template.source, catalog)
         self.doubt: str | None = None
-        """Why a backend's own parser may do better with this template than ours."""
+        """The reason why a backend's own parser may do better with this template than ours, if there is one."""
         self._capabilities = TemplateCapabilities(template, self.dialect.text_part)
         reads_calls = bool(dialect) or self._settle_dialect(template.source, (catalog or dialects.shipped()).values())
         self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._capabilities, self.dialect)
@@ -90,7 +92,10 @@ class Prompter:
         return reading_calls is not None
 
     def _learn_reasoning(self, source: str, is_named: bool) -> None:
-        """A shipped dialect also covers models that do not reason, so the template decides. An operator is believed."""
+        """Learn whether the model may reason, and how it closes its reasoning.
+
+        A shipped dialect also covers models that do not reason, so the template decides. An operator is believed.
+        """
         capabilities, dialect = self._capabilities, self.dialect
         _, reply = Rehearsal(capabilities, dialect, source).written(
             Message("assistant", "sample_answer", "sample_thought")
@@ -102,17 +107,20 @@ class Prompter:
         self._may_reason = is_operators or not region or any(word in known for word in region.close.words)
 
     def dialect_for(self, turn: Turn) -> Dialect:
+        """Return the dialect in which the model will answer `turn`."""
         return (self._tool_dialect if turn.shown_tools else self.dialect).under(turn.template_variables)
 
     @property
     def takes_late_system(self) -> bool:
+        """Whether the template shows a system message in the middle of a conversation."""
         return self._capabilities.late_system
 
     def variables(self, turn: Turn) -> Json:
-        """Those that the turn sets, under this template's names."""
+        """Return the template variables that the turn sets, under this template's names."""
         return {**variables_for(turn.thinking, self._capabilities, self.dialect), **turn.template_variables}
 
     def prompt(self, turn: Turn) -> Prompt:
+        """Render a turn. Raises `RequestError` if the template refuses its messages."""
         messages, last = turn.messages, turn.messages[-1]
         if is_begun := len(messages) > 1 and last.role == "assistant" and not last.calls:
             messages = messages[:-1]
@@ -138,7 +146,7 @@ class Prompter:
         return Prompt(text, self.dialect_for(turn), start, self._closing, describes_tools, history.repairs)
 
     def _continued(self, text: str, start: Start, begun: Message) -> tuple[str, Start]:
-        """The model goes on from the end of `begun`: in its content, or if it has none, in its reasoning."""
+        """Extend the prompt so that the model goes on from `begun`: in its content, or else in its reasoning."""
         if (channels := self.dialect.channels) and text.endswith(channels.end.words):
             text += channels.start.text
         if begun.reasoning and (way := self.dialect.way_to_reasoning(start)) is not None:
@@ -148,7 +156,7 @@ class Prompter:
         return text, start
 
     def _render(self, messages: list[Json], tools: list[Json], variables: Json) -> str:
-        """A template that walks schemas can trip over one. That tool's schema is then shown in its description."""
+        """Render the prompt. If the template trips over a tool's schema, show that schema in the tool's description."""
         try:
             return self._capabilities.prompt(messages, tools, variables)
         except TemplateError:

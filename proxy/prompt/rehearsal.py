@@ -30,6 +30,8 @@ _CALL_MARKUP = re.compile(r"<[^\s<>]*(?i:(?:tool|function)\W?_?call)[^\s<>]*>|\[
 
 
 class Rehearsal:
+    """A trial of one dialect against one template."""
+
     def __init__(self, capabilities: TemplateCapabilities, dialect: Dialect, source: str) -> None:
         self._capabilities = capabilities
         self._dialect = dialect
@@ -37,7 +39,7 @@ class Rehearsal:
         self._variables = variables_for(Thinking(True), capabilities, dialect)
 
     def written(self, reply: Message) -> tuple[Start, str]:
-        """`reply` as the model would write it, and where it starts. The template's next turn may follow it."""
+        """Return where the model would start, and `reply` as it would write it. The next turn may follow the text."""
         question = Message("user", QUESTION["content"])
         listed = [for_template(Tool(call.name, "d")) for call in reply.calls[:1]]
         results = (Message("tool", "sample_result", call_id=call.id) for call in reply.calls)
@@ -54,6 +56,7 @@ class Rehearsal:
         return self._dialect.start_after(shared), whole[len(shared) :].partition("sample_result")[0]
 
     def reads_calls(self) -> bool:
+        """Return whether the dialect reads calls as the template writes them."""
         capabilities, dialect = self._capabilities, self._dialect
         if not capabilities.calls:
             return dialect.has_calls or not (capabilities.tools or _CALL_MARKUP.search(self._source))
@@ -69,7 +72,10 @@ class Rehearsal:
         )
 
     def reads_answers(self) -> bool:
-        """With their reasoning. Where past reasoning is not shown, the template's markup must be the dialect's."""
+        """Return whether the dialect reads answers, with their reasoning, as the template writes them.
+
+        Where past reasoning is not shown, the template's markup must be the dialect's.
+        """
         dialect, prompt = self._dialect, self._capabilities.render([QUESTION], None, self._variables)
         start, text = self.written(Message("assistant", "sample_answer", "sample_thought"))
         thought = "sample_thought" if "sample_thought" in text else ""

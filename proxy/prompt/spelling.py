@@ -15,18 +15,19 @@ _EXAMPLE = Call("", "TOOL_NAME", '{"ARGUMENT": "VALUE"}')
 
 
 def for_template(tool: Tool) -> Json:
+    """Return a tool in OpenAI's form, which templates expect."""
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
 
 
 def spell_calls(calls: Sequence[Call], syntax: Calls) -> str:
-    """As the model would have written them. Each call's arguments must be a JSON object."""
+    """Return calls as the model would have written them. Each call's arguments must be a JSON object."""
     spelled = (_spell(call, str(index), syntax) for index, call in enumerate(calls))
     return syntax.section.open.text + syntax.section.separator.text.join(spelled) + syntax.section.close.text
 
 
 def spell_turn(calls: Sequence[Call], dialect: Dialect) -> str:
-    """The same, with the header of each call's message where the dialect has channels."""
+    """Return calls as `spell_calls` does, with the header of each call's message where the dialect has channels."""
 
     def bare(calls: Sequence[Call]) -> str:
         return spell_calls(calls, dialect.calls) if dialect.calls else calls[0].arguments
@@ -39,14 +40,17 @@ def spell_turn(calls: Sequence[Call], dialect: Dialect) -> str:
 
 
 def spell_result(text: str) -> str:
+    """Return a tool's result as text for a user's message."""
     return f"<tool_response>\n{text}\n</tool_response>"
 
 
 def describe_tools(tools: Sequence[Json], syntax: Calls) -> str:
+    """Return system text that lists the tools, and shows how to call one in `syntax`."""
     return _description(tools, spell_calls([_EXAMPLE], syntax).strip())
 
 
 def describe_tools_in(tools: Sequence[Json], dialect: Dialect) -> str:
+    """Return system text that lists the tools, and shows how to call one in `dialect`, with any channel header."""
     return _description(tools, spell_turn([_EXAMPLE], dialect).strip())
 
 

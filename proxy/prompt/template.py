@@ -24,7 +24,7 @@ class TemplateError(Exception):
 
 
 class _Generation(jinja2.ext.Extension):
-    """`{% generation %}` marks the assistant's text for training. It changes nothing in a prompt."""
+    """The `{% generation %}` tag, which marks the assistant's text for training and changes nothing in a prompt."""
 
     tags = {"generation"}
 
@@ -34,7 +34,10 @@ class _Generation(jinja2.ext.Extension):
 
 
 def _to_json(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
-    """Jinja's own filter sorts keys and escapes HTML. Filters such as `map` give generators."""
+    """Encode a value for the `tojson` filter.
+
+    Jinja's own filter sorts keys and escapes HTML. Filters such as `map` give generators.
+    """
     return json.dumps(list(value) if isinstance(value, Iterator) else value, ensure_ascii=ensure_ascii, **options)
 
 
@@ -43,7 +46,7 @@ def _raise(message: str) -> NoReturn:
 
 
 class _Sandbox(jinja2.sandbox.SandboxedEnvironment):
-    """A template comes with a downloaded model. This is not the immutable sandbox, since Kimi's appends to a list.
+    """The sandbox for templates, which come with downloaded models. It is not immutable, as Kimi's appends to a list.
 
     Both methods give the base class's result by a shorter way, for the lookups that take half of a rendering's time.
     """
@@ -63,6 +66,8 @@ _JINJA.globals.update(raise_exception=_raise, strftime_now=lambda layout: dateti
 
 
 class ChatTemplate:
+    """A compiled Jinja chat template. Creating one raises `TemplateError` if the source does not compile."""
+
     def __init__(self, source: str, bos: str = "", eos: str = "") -> None:
         self.source = source
         self.bos = bos
@@ -73,10 +78,11 @@ class ChatTemplate:
             raise TemplateError(f"line {error.lineno}: {error.message}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker process gets the source, and compiles it once."""
+        """Pickle only the source, which a worker process compiles once."""
         return _compiled, (self.source, self.bos, self._eos)
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json] | None, variables: Mapping[str, Any]) -> str:
+        """Render a conversation, up to where the assistant's next turn begins. Raises `TemplateError`."""
         try:
             return self._template.render({**variables, "add_generation_prompt": True}, messages=messages, tools=tools)
         except Exception as error:  # a template is a program, and fails in every way that Python can

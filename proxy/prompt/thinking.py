@@ -11,6 +11,7 @@ from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 
 
 def variables_for(thinking: Thinking, capabilities: TemplateCapabilities, dialect: Dialect) -> Json:
+    """Return the variables that make this template think as `thinking` asks."""
     variables: Json = {}
     if thinking.enabled is not None:
         variables = {name: on if thinking.enabled else off for name, (on, off) in capabilities.switches.items()}
@@ -21,7 +22,7 @@ def variables_for(thinking: Thinking, capabilities: TemplateCapabilities, dialec
 
 
 def launch_defaults(servers_prompt: str, capabilities: TemplateCapabilities, dialect: Dialect) -> Mapping[str, Any]:
-    """The variables that best explain the prompt that a server rendered for `QUESTION`.
+    """Return the variables that best explain the prompt that a server rendered for `QUESTION`.
 
     Only the nearest match can be asked for: the server drops BOS, may have another date, and old builds
     render white space differently. In a tie, the template keeps its own defaults.

@@ -75,7 +75,7 @@ def _fields_to_send(fields: Json, is_constrained: bool) -> Json:
 
 
 def _check_samplers(fields: Json) -> None:
-    """Each entry of `samplers` may allocate a window of its own."""
+    """Refuse too many `samplers`, since each entry may allocate a window of its own."""
     window = max(_number(fields, "repeat_last_n"), _number(fields, "dry_penalty_last_n"), 1)
     if len(_samplers(fields)) > (most := min(_MOST_SAMPLERS, 16 * MOST_WINDOW // int(window))):
         _refuse("samplers", f"Expected at most {most} entries")
@@ -166,13 +166,13 @@ def _softened(bias: float | bool) -> float:
 
 
 def _samplers(fields: Json) -> list[str]:
-    """llama.cpp takes a list of names, or a string with one letter for each."""
+    """Return the entries of `samplers`. llama.cpp takes a list of names, or a string with one letter for each."""
     given = fields.get("samplers")
     return list(map(str, given[: _MOST_SAMPLERS + 1])) if isinstance(given, str | list) else []
 
 
 def _number(fields: Mapping[str, Any], name: str, default: float = 0) -> float:
-    """A value of another type is the backend's to ignore or to refuse."""
+    """Return a field's number, or else `default`. A value of another type is the backend's to ignore or to refuse."""
     value = fields.get(name)
     return value if isinstance(value, int | float) else default
 

@@ -13,7 +13,7 @@ from proxy.schema.gbnf import Inexpressible, Ranges, Rules, character_class, lit
 
 S = TypeVar("S", bound=Hashable)
 Spelling = Callable[[Ranges], list[str]]
-"""The expressions, one at least, for a character in these ranges."""
+"""A function that returns the expressions, one at least, for a character in the given ranges."""
 
 EVERYTHING: Ranges = ((1, 0xD7FF), (0xE000, 0x10FFFF))
 _MOST_STATES = 1200
@@ -21,10 +21,12 @@ _SHORT_ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t
 
 
 def single(character: str) -> Ranges:
+    """Return the ranges that hold only `character`."""
     return ((ord(character), ord(character)),)
 
 
 def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    """Return the ranges sorted, with those that touch or overlap joined."""
     result: list[tuple[int, int]] = []
     for low, high in sorted(ranges):
         if result and low <= result[-1][1] + 1:
@@ -35,6 +37,7 @@ def merged(ranges: Iterable[tuple[int, int]]) -> Ranges:
 
 
 def without(ranges: Ranges, removed: Ranges) -> Ranges:
+    """Return `ranges` less the code points in `removed`."""
     for start, end in removed:
         halves = (half for low, high in ranges for half in ((low, min(high, start - 1)), (max(low, end + 1), high)))
         ranges = tuple((low, high) for low, high in halves if low <= high)
@@ -42,6 +45,7 @@ def without(ranges: Ranges, removed: Ranges) -> Ranges:
 
 
 def all_but(characters: Iterable[str]) -> Ranges:
+    """Return the ranges of every character that text can hold, other than these."""
     return _all_but("".join(characters))
 
 
@@ -52,12 +56,13 @@ def _all_but(characters: str) -> Ranges:
 
 @lru_cache(maxsize=1024)
 def as_text(ranges: Ranges) -> list[str]:
+    """Return the expression for one of these characters in plain text."""
     return [character_class(ranges)]
 
 
 @lru_cache(maxsize=1024)
 def as_json(ranges: Ranges) -> list[str]:
-    """The ways in which these characters are usually written in a JSON string."""
+    """Return the expressions for the ways in which these characters are usually written in a JSON string."""
     if ranges == EVERYTHING:
         return ["char"]
     escapes = [text for c, text in _SHORT_ESCAPES.items() if any(low <= ord(c) <= high for low, high in ranges)]
@@ -67,13 +72,15 @@ def as_json(ranges: Ranges) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class Automaton(Generic[S]):
+    """A deterministic automaton, given by its first state and by functions for each state's moves and exit."""
+
     start: S
     moves: Callable[[S], Iterable[tuple[Ranges, S]]]
     exit: Callable[[S], str | None]
-    """What may follow in this state: an expression, "" for nothing, or None where the text cannot end."""
+    """The function that says what may follow a state: an expression, "" for nothing, or None if the text cannot end."""
 
     def write(self, rules: Rules, spell: Spelling = as_text) -> str:
-        """The name of its first rule. Raises Inexpressible if it is too large, or matches nothing."""
+        """Add its rules, and return the first's name. Raises `Inexpressible` if it is too large or matches nothing."""
         edges = self._explore()
         exits = {state: expression for state in edges if (expression := self.exit(state)) is not None}
         useful = _leading_to(exits, edges)
@@ -119,7 +126,7 @@ def _leading_to(goals: Iterable[S], edges: Mapping[S, Collection[S]]) -> set[S]:
 
 
 def free_text(exits: Mapping[str, str | None], then: Callable[[str], str | None] = lambda _: None) -> Automaton[str]:
-    """Any text up to one of `exits`, which leads on to its expression, or with None is forbidden.
+    """Return an automaton for any text up to one of `exits`, which leads to its expression or with None is forbidden.
 
     A state is the longest end of the text that begins one of them. `then` says what else may follow there.
     """
@@ -137,7 +144,7 @@ def free_text(exits: Mapping[str, str | None], then: Callable[[str], str | None]
 
 
 def none_of(texts: Collection[str]) -> Automaton[str | None]:
-    """Any text but these. A state is the text so far, or None once that begins none of them."""
+    """Return an automaton for any text but these. A state is the text so far, or None once that begins none of them."""
     following = _following(texts)
 
     def moves(state: str | None) -> Iterable[tuple[Ranges, str | None]]:
@@ -149,7 +156,7 @@ def none_of(texts: Collection[str]) -> Automaton[str | None]:
 
 
 def _following(texts: Iterable[str]) -> dict[str | None, set[str]]:
-    """For each beginning of one of `texts`, the characters that go on from it."""
+    """Map each beginning of one of `texts` to the characters that go on from it."""
     following: dict[str | None, set[str]] = {}
     for text in texts:
         for size, character in enumerate(text):

@@ -26,7 +26,7 @@ _compiling: dict[SchemaSource, asyncio.Task[dict[SchemaSource, Result]]] = {}
 
 
 async def compile_each(sources: Sequence[SchemaSource]) -> tuple[list[Result], set[SchemaSource]]:
-    """Return the results, and the sources that were compiled for this request.
+    """Compile the sources that are not cached. Return every result, and the sources compiled for this request.
 
     One batch is compiled after the other, so that a request with many schemas takes turns with the other requests.
     """
@@ -68,7 +68,7 @@ def _start(batch: list[SchemaSource]) -> None:
 
 
 async def _compile(batch: list[SchemaSource]) -> dict[SchemaSource, Result]:
-    """If they take too long together, they are tried one by one."""
+    """Compile a batch in a worker. If its schemas take too long together, they are tried one by one."""
     if len(batch) > 1:
         with suppress(workers.OverrunError):
             together = await workers.run(partial(compile_all, batch), _LONGEST_TOGETHER)

@@ -19,7 +19,10 @@ _MOST_SPELLED = 800  # characters; each is a state of an automaton
 
 
 def calls(rules: Rules, syntax: Calls, tools: Tools, one_call: bool, prompted: str = "") -> str:
-    """`prompted` is the beginning of their first word, where the prompt holds that."""
+    """Add the rules for a run of calls to `tools`, and return the name of the first.
+
+    `prompted` is the beginning of their first word, where the prompt holds that.
+    """
     section, head = syntax.section, syntax.open.head
     rest = rules.choice(*(_body(rules, syntax, name, arguments) for name, arguments in tools))
     if syntax.close:
@@ -37,7 +40,7 @@ def calls(rules: Rules, syntax: Calls, tools: Tools, one_call: bool, prompted: s
 
 
 def _body(rules: Rules, syntax: Calls, name: str, arguments: str) -> str:
-    """From the first field of the header on."""
+    """Return the expression for one call, from the first field of its header on."""
     header = markup(syntax.open.parts[len(syntax.open.head) :], name=literal(name))
     inside = _object(rules, syntax.members, name, arguments) if syntax.members else arguments
     return f"{header} gap {inside}" if header else inside
@@ -53,7 +56,10 @@ def _object(rules: Rules, keys: Members, name: str, arguments: str) -> str:
 
 
 def beginnings(syntax: Calls, names: Sequence[str]) -> list[str]:
-    """An opener alone is none, since it may be quoted. It takes the start of the header too."""
+    """Return the texts by which a call has unmistakably begun.
+
+    An opener alone is none, since it may be quoted. It takes the start of the header too.
+    """
     words = [f'{word}"' if word == "{" else word for word in syntax.opening]
     if len(words) > 1:
         return [words[0] + gap + words[1] for gap in USUAL_GAPS]

@@ -17,7 +17,7 @@ from proxy.schema.validation import validator_for
 
 
 def compile_schema(source: SchemaSource) -> Compiled | SchemaError:
-    """This can take any length of time: see `workers`."""
+    """Return a schema compiled, or the error that it has. This can take any length of time: see `workers`."""
     try:
         document = Document(msgspec.json.decode(source.text))
         validator_for(source.text, document.draft)

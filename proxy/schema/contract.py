@@ -26,6 +26,8 @@ _LARGEST_GRAMMAR = 1 << 20  # characters; the arguments of tools beyond it are n
 
 
 class Contract:
+    """The compiled schemas of one turn, which give its grammar and validate its answer and its calls."""
+
     def __init__(
         self,
         turn: Turn,
@@ -34,11 +36,11 @@ class Contract:
         anything: Compiled | None,
         strictness: dict[str, bool],
     ) -> None:
-        """A tool with None has no usable schema. `anything` stands for any arguments."""
+        """Assemble the contract. A tool with None has no usable schema, and `anything` stands for any arguments."""
         self.answer = answer
         choice = turn.tool_choice
         self.strictness = strictness
-        """For each tool that may be called, whether arguments that break its schema are an error."""
+        """Whether arguments that break the schema are an error, for each tool that may be called."""
         self.is_binding = bool(answer or any(self.strictness.values()) or choice.names is not None)
         self._tools = tools
         parts = [answer.rules] if answer else []
@@ -80,14 +82,16 @@ class Contract:
         return "".join((turn_rules(dialect, start, wanted), *rules, PRIMITIVES))
 
     async def fault_in_answer(self, text: str) -> str | None:
+        """Return where and why `text` breaks the answer's schema, or None if it does not."""
         return await _fault(text, self.answer)
 
     async def fault_in_call(self, name: str, arguments: str) -> str | None:
+        """Return where and why `arguments` break the schema of the tool `name`, or None if they do not."""
         return await _fault(arguments, self._tools[name])
 
 
 def check_sizes(turn: Turn) -> None:
-    """Before any work is spent on the schemas, by us or by the template."""
+    """Raise `RequestError` for schemas that are too large or too deep, before we or the template spend work on them."""
     total = 0
     schemas = [(tool.path, tool.parameters) for tool in turn.tools]
     for path, schema in [*schemas, *([(turn.answer.path, turn.answer.schema)] if turn.answer else [])]:
@@ -100,7 +104,9 @@ def check_sizes(turn: Turn) -> None:
 
 
 async def compiled_answer(turn: Turn, is_shown: bool) -> Compiled | None:
-    """A schema that cannot be used is an error, unless a forced call makes it needless.
+    """Return the answer's schema compiled, or None if the turn has none.
+
+    Raises `RequestError` if it cannot be used, unless a forced call makes it needless.
 
     A model that is not shown the schema can learn its keys only from the grammar, which then allows no others.
     """
@@ -112,7 +118,11 @@ async def compiled_answer(turn: Turn, is_shown: bool) -> Compiled | None:
 
 
 async def contract_for(turn: Turn, answer: Compiled | None, dialect: Dialect, all_strict: bool) -> Contract:
-    """`all_strict` makes it an error for any call to break its schema."""
+    """Compile the schemas of a turn's tools, and return its contract.
+
+    `all_strict` makes it an error for any call to break its schema. Raises `RequestError` if the schema of a tool that
+    is declared strict cannot be used.
+    """
     syntax = dialect.calls if dialect.calls and not dialect.calls.has_json_arguments else None
     if not (offered := turn.offered_tools):
         return Contract(turn, answer, {}, None, {})

@@ -23,6 +23,8 @@ _NAMED = ("properties", "patternProperties", "dependentSchemas", "dependencies")
 
 
 class Document:
+    """A schema with its draft known and its references resolved. Creating one raises `SchemaError` if it is faulty."""
+
     def __init__(self, schema: Json | bool) -> None:
         self.draft = draft_of(schema)
         self.root = {k: v for k, v in schema.items() if k != "$schema"} if isinstance(schema, dict) else schema
@@ -31,10 +33,11 @@ class Document:
         self._follow_references()
 
     def target_of(self, schema: Json) -> Any:
+        """Return the schema to which the `$ref` in `schema` leads."""
         return self._targets.get(id(schema), True)
 
     def _follow_references(self) -> None:
-        """Only what can be reached counts: a fault in an unused definition harms nobody."""
+        """Resolve and check all that the root leads to, and no more: a fault in an unused definition harms nobody."""
         specification = referencing.jsonschema.specification_with(DRAFTS[self.draft].uri)
         waiting = [(self.root, "", REGISTRY.resolver_with_root(specification.create_resource(self.root)))]
         paths: dict[int, str] = {}

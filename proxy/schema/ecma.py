@@ -32,5 +32,5 @@ def compile_pattern(pattern: str) -> Callable[[str], object]:
 
 
 def _by_number(escape: re.Match[str]) -> str:
-    """Authors escape any punctuation, and under the Unicode flag that is allowed only for some."""
+    """Respell escaped punctuation by its number: authors escape any, and the Unicode flag allows that only for some."""
     return escape[0] if escape[1].isalnum() else f"\\u{{{ord(escape[1]):x}}}"

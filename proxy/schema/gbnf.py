@@ -47,7 +47,7 @@ class Rules:
 
     def __init__(self, prefix: str) -> None:
         self.cost = 0
-        """Roughly how many rules llama.cpp will make of these."""
+        """An estimate of how many rules llama.cpp will make of these."""
         self.shared: list[str] = []
         """Other parts that these rules refer to. Many schemas have the same, and a grammar needs each once."""
         self._prefix = prefix
@@ -59,16 +59,18 @@ class Rules:
         return "".join(f"{name} ::= {body}\n" for name, body in self._bodies.items())
 
     def reserve(self) -> str:
+        """Return a new name for a rule that will be defined later."""
         self._count += 1
         return f"{self._prefix}-{self._count}"
 
     def define(self, name: str, alternatives: Iterable[str]) -> None:
+        """Give the rule `name` its alternatives, each once."""
         distinct = dict.fromkeys(alternative.strip() or NOTHING for alternative in alternatives)
         self._bodies[name] = " | ".join(distinct)
         self.cost += 1 + len(distinct) // 4
 
     def choice(self, *alternatives: str) -> str:
-        """The name of a rule for these alternatives."""
+        """Return the name of a rule for these alternatives, which is defined unless it exists."""
         key = " | ".join(alternatives)
         if key not in self._names:
             self._names[key] = self.reserve()
@@ -76,10 +78,14 @@ class Rules:
         return self._names[key]
 
     def optional(self, expression: str) -> str:
+        """Return the name of a rule for `expression` or nothing."""
         return self.choice(NOTHING, expression)
 
     def repeat(self, expression: str, least: int = 0, most: int | None = None) -> str:
-        """Bounds that are too large are relaxed. `expression` must not match empty text."""
+        """Return an expression for `least` to `most` repetitions of `expression`.
+
+        Bounds that are too large are relaxed. `expression` must not match empty text.
+        """
         least = min(least, MOST_REPEATS)
         if most == 0:
             return NOTHING
@@ -91,12 +97,15 @@ class Rules:
 
 
 def literal(text: str) -> str:
+    """Return `text` as a GBNF string. Raises `Inexpressible` if it holds NUL."""
     if "\0" in text:
         raise Inexpressible
     return f'"{_NOT_PLAIN.sub(lambda found: _escaped(ord(found[0])), text)}"'
 
 
 def character_class(ranges: Ranges) -> str:
+    """Return the ranges as a GBNF character class."""
+
     def spell(point: int) -> str:
         return chr(point) if point < 128 and chr(point).isalnum() else _escaped(point)
 

@@ -20,20 +20,26 @@ class SchemaError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class SchemaSource:
+    """A schema's JSON text with the options for compiling it, which together are its key in the cache."""
+
     text: bytes
     is_arguments: bool
     strict: bool = False
-    """Without it, the grammar of arguments holds only their syntax, and that of an answer allows unstated keys."""
+    """Whether the schema is held to in full. If not, the grammar of arguments holds only their syntax, and that of an
+    answer allows unstated keys.
+    """
     syntax: Calls | None = None
-    """How the arguments are written, if not as JSON."""
+    """The syntax in which the arguments are written, if that is not JSON."""
 
 
 @dataclass(frozen=True, slots=True)
 class Compiled:
+    """A compiled schema: its grammar rules, its outline for the prompt, and what validation needs."""
+
     schema: bytes
     draft: str
     types: frozenset[str]
-    """What the outermost value may be."""
+    """The JSON types that the outermost value may have."""
     expression: str
     rules: str
     shared: tuple[str, ...]
@@ -41,7 +47,7 @@ class Compiled:
     outline: str
     """An answer's schema in words."""
     keys: frozenset[str]
-    """Those that it lists for the outermost object."""
+    """The keys that the schema lists for the outermost object."""
 
     def resembles(self, value: Any) -> bool:
         """Tell by its type and its keys alone whether `value` was written for this schema."""
@@ -50,12 +56,14 @@ class Compiled:
 
 
 def compile_all(sources: list[SchemaSource]) -> list[Compiled | SchemaError]:
+    """Return each schema compiled, or its error. This is to be run in a worker."""
     from proxy.schema.compiler import compile_schema
 
     return list(map(compile_schema, sources))
 
 
 def validate(text: str, schema: bytes, draft: str) -> str | None:
+    """Return where and why `text` breaks the schema, or None if it is valid. This is to be run in a worker."""
     from proxy.schema.validation import fault_in
 
     return fault_in(text, schema, draft)

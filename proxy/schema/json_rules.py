@@ -25,7 +25,7 @@ _WIDEST = 64
 
 
 class Punctuation(NamedTuple):
-    """Of an object, as expressions."""
+    """The brackets of an object and the sign after each key, as expressions."""
 
     open: str = '"{"'
     assign: str = '":"'
@@ -33,7 +33,10 @@ class Punctuation(NamedTuple):
 
 
 class JsonRules:
-    """`ordered`: keys come in the schema's order. `closed`: an object has only the keys that its schema states."""
+    """The writer of the rules for one schema's values in JSON.
+
+    With `ordered`, keys come in the schema's order. With `closed`, an object has only the keys that its schema states.
+    """
 
     constants = {"boolean": ['"true"', '"false"'], "null": ['"null"']}
 
@@ -49,13 +52,18 @@ class JsonRules:
 
     @property
     def is_affordable(self) -> bool:
+        """Whether the budget of rules has room for more."""
         return self._rules.cost < _BUDGET
 
     def arguments(self, shape: Shape, width: int) -> str:
+        """Return the expression for a call's arguments."""
         return self.object(shape, width, Punctuation())
 
     def value(self, schemas: Schemas, width: int = 1) -> str:
-        """The name of its rule, which `finish` writes. `width` counts the alternatives that may be open around it."""
+        """Return the name of the rule for a value, which `finish` writes.
+
+        `width` counts the alternatives that may be open around it.
+        """
         schemas = [schema for schema in schemas if schema is not True]
         if not schemas or width > _WIDEST:
             return self._any("value")
@@ -66,16 +74,18 @@ class JsonRules:
         return self._names[key]
 
     def finish(self) -> None:
+        """Write the rules whose names `value` has handed out."""
         while self._waiting:
             name, shapes, width = self._waiting.popleft()
             self._rules.define(name, self.alternatives(shapes, width) or [self._any("value")])
 
     def alternatives(self, shapes: list[Shape], width: int = 1, types: tuple[str, ...] = TYPES) -> list[str]:
+        """Return the expressions for the values that fit one of `shapes` and have one of `types`."""
         width *= self._overlap(shapes) if len(shapes) > 1 else 1
         return [way for shape in shapes for way in self._of_shape(shape, width, types)]
 
     def text(self, shape: Shape, spell: Spelling) -> str | None:
-        """The inside of a string with a pattern or a format."""
+        """Return the rule for the inside of a string with a pattern or a format, or None if there can be none."""
         patterns = [*(FORMATS[name] for name in shape.each("format") if name in FORMATS), *shape.each("pattern")]
         for pattern in reversed(patterns):
             # A pattern beside a format is often that format again, with a look-ahead that would be lost.
@@ -86,16 +96,21 @@ class JsonRules:
         return None
 
     def listed(self, shape: Shape, member: Callable[[str, Schemas], str]) -> list[Member]:
+        """Return the shape's named members that are required or can have a value, as `member` writes them."""
         required = set(shape.required())
         possible = {key: each for key, each in shape.members().items() if key in required or self._shapes.of(each)}
         return [Member(self._rules.choice(member(key, each)), key in required) for key, each in possible.items()]
 
     def extras(self, shape: Shape, outermost: bool = False) -> list[Extras]:
-        """An object that lists no keys is a free mapping, but for a tool whose `properties` are empty."""
+        """Return the members that an object may have beyond the listed ones.
+
+        An object that lists no keys is a free mapping, but for a tool whose `properties` are empty.
+        """
         listings = shape.each("properties")
         return shape.extras(only_stated=self._closed and (any(listings) or (outermost and bool(listings))))
 
     def object(self, shape: Shape, width: int = 1, outermost: Punctuation | None = None) -> str:
+        """Return the expression for an object. `outermost` is given for a call's arguments, and punctuates them."""
         rules, shape = self._rules, manageable(shape)
         opener, assign, closer = outermost or Punctuation()
         listed = self.listed(shape, lambda key, each: f"{self._listed_key(key)} {assign} ws {self.value(each, width)}")
@@ -112,14 +127,14 @@ class JsonRules:
         return f"{opener} ws {f'{inside} ws' if needed else rules.optional(f'{inside} ws')} {closer}"
 
     def _overlap(self, shapes: list[Shape]) -> int:
-        """How many of the shapes one value could be read as, when it opens a value inside it."""
+        """Count how many of the shapes one value could be read as, when it opens a value inside it."""
         objects = [shape for shape in shapes if "object" in shape.types()]
         tags = [self._tag(shape) for shape in objects]
         arrays = sum("array" in shape.types() for shape in shapes)
         return max(1, arrays, tags.count(None) + max(map(tags.count, filter(None, tags)), default=0))
 
     def _tag(self, shape: Shape) -> str | None:
-        """The constant first member by which a tagged union is told apart at once."""
+        """Return the constant first member by which a tagged union is told apart at once."""
         key, schemas = next(iter(shape.members().items()), ("", ()))
         if self._ordered and key in shape.required():
             values = [option.values() for option in self._shapes.of(schemas)]
@@ -186,14 +201,14 @@ class JsonRules:
     # The notation, which `LiteralRules` replaces
 
     def _any(self, kind: str) -> str:
-        """The rule for any `value`, or for any of one type."""
+        """Return the rule for any `value`, or for any of one type."""
         return kind
 
     def _string(self, shape: Shape) -> str:
         return f"{_QUOTE} {self.text(shape, as_json) or self._rules.repeat('char', *shape.counts('Length'))} {_QUOTE}"
 
     def _scalar(self, value: Any) -> str:
-        """Characters beyond ASCII may be written as they are, or all escaped."""
+        """Return the expression for one value. Characters beyond ASCII may be written as they are, or all escaped."""
         plain, escaped = (literal(json.dumps(value, ensure_ascii=only_ascii)) for only_ascii in (False, True))
         return plain if plain == escaped else f"({plain} | {escaped})"
 
@@ -211,5 +226,8 @@ class JsonRules:
 
 
 def manageable(shape: Shape) -> Shape:
-    """llama.cpp follows every key that may come next, at a cost that grows with the square of their number."""
+    """Return the shape, or one that allows anything if it has too many keys.
+
+    llama.cpp follows every key that may come next, at a cost that grows with the square of their number.
+    """
     return shape if len(shape.members()) <= MOST_VALUES else Shape()

@@ -17,6 +17,8 @@ _SPECIAL = merged([(0, 0x1F), *(single(character)[0] for character in "\"'\\<")]
 
 
 class LiteralRules(JsonRules):
+    """The writer of the rules for one schema's values as Python's or Gemma's literals."""
+
     constants = {"boolean": ['"true"', '"false"', '"True"', '"False"'], "null": ['"null"', '"None"']}
 
     def __init__(self, rules: Rules, shapes: Shapes, syntax: Literals) -> None:
@@ -51,7 +53,7 @@ class LiteralRules(JsonRules):
         return kinds | {"string": string, "key": key, "value": value}
 
     def _string(self, shape: Shape) -> str:
-        """Its length is left to validation, and so is a pattern that takes quotes."""
+        """Return the rule for a string. Its length is left to validation, and so is a pattern that takes quotes."""
         if not (text := self.text(shape, _as_in_any_quotes)):
             return self._any("string")
         return self._rules.choice(*(f"{literal(q)} {text} {literal(q)}" for q in ('"', "'", *self._raw_quotes)))

@@ -24,7 +24,7 @@ IDENTIFIER = r"[a-zA-Z0-9_\x2D]{1,64}"
 
 
 def markup(parts: Iterable[str | Field], gap: str = "gap", **fields: str) -> str:
-    """The parts of a pattern, with expressions for its fields. White space may follow a word or a name."""
+    """Return the expression for a pattern's parts, given those for its fields. A `gap` may follow a word or a name."""
     expressions: list[str] = []
     previous: str | Field | None = None
     for part in parts:
@@ -37,7 +37,7 @@ def markup(parts: Iterable[str | Field], gap: str = "gap", **fields: str) -> str
 
 
 class _Pairs:
-    """What the two kinds of tags share: members in any order, and strings without quotes."""
+    """The base of the writers for both kinds of tags, which share members in any order and strings without quotes."""
 
     def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules) -> None:
         self._rules = rules
@@ -45,7 +45,7 @@ class _Pairs:
         self._json = json
 
     def _members(self, shape: Shape, pair: Callable[[str | None, Schemas], str], outermost: bool) -> str:
-        """`pair` gets None for any key."""
+        """Return the expression for an object's members. `pair` writes each, and is given None to mean any key."""
         shape = manageable(shape)
         extras = self._json.extras(shape, outermost)
         extra = pair(None, extras[0].schemas if len(extras) == 1 else []) if extras else None
@@ -53,7 +53,7 @@ class _Pairs:
         return NOTHING if not pairs else pairs if shape.required() else self._rules.optional(pairs)
 
     def _strings(self, shapes: list[Shape]) -> list[str] | None:
-        """None where nearly any text will do."""
+        """Return the expressions for the strings that fit, or None where nearly any text will do."""
         texts = []
         for shape in shapes:
             if (values := shape.values()) is not None and len(values) <= MOST_VALUES:
@@ -66,6 +66,8 @@ class _Pairs:
 
 
 class TagRules(_Pairs):
+    """The writer of the rules for arguments in tagged pairs."""
+
     def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules, syntax: Calls, tags: Tags) -> None:
         super().__init__(rules, shapes, json)
         self._tags = tags
@@ -75,6 +77,7 @@ class TagRules(_Pairs):
         rules.shared.append(shared)
 
     def arguments(self, shape: Shape) -> str:
+        """Return the expression for a call's arguments."""
         return self._members(shape, self._pair, outermost=True)
 
     def _pair(self, key: str | None, schemas: Schemas) -> str:
@@ -91,7 +94,7 @@ class TagRules(_Pairs):
         return f"{rules.choice(*typed)} gap"
 
     def _string(self, shapes: list[Shape]) -> str | None:
-        """With its closer. Where no value at all fits the schema, any string does."""
+        """Return the expression for a string with its closer. Where no value fits the schema, any string does."""
         with suppress(Inexpressible):
             if texts := self._strings(shapes):
                 before, after = (
@@ -125,7 +128,10 @@ def _any_string(closer: str, following: tuple[str, ...], quote: tuple[str, str] 
 
 
 class ElementRules(_Pairs):
-    """That a closer has the key of its opener, where the schema does not list that key, is left to the parser."""
+    """The writer of the rules for arguments in nested tags.
+
+    That a closer has the key of its opener, where the schema does not list that key, is left to the parser.
+    """
 
     def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules, tags: Elements) -> None:
         super().__init__(rules, shapes, json)
@@ -134,6 +140,7 @@ class ElementRules(_Pairs):
         self._waiting: deque[tuple[str, Schemas]] = deque()
 
     def arguments(self, shape: Shape) -> str:
+        """Return the expression for a call's arguments, and write the rules of the elements inside them."""
         expression = self._members(shape, self._element, outermost=True)
         while self._waiting:
             name, schemas = self._waiting.popleft()
@@ -152,7 +159,10 @@ class ElementRules(_Pairs):
         return f"{opener} {inside} {closer} gap"
 
     def _insides(self, shapes: list[Shape]) -> list[str]:
-        """None at all where the schema is to be relaxed. Alternatives that begin alike would multiply with depth."""
+        """Return the expressions for what an element may hold, or none at all where the schema is to be relaxed.
+
+        Alternatives that begin alike would multiply with depth.
+        """
         containers = [
             (shape, name) for shape in shapes for name in ("object", "array") if name in shape.possible_types()
         ]
@@ -186,7 +196,7 @@ class ElementRules(_Pairs):
 
 
 def _without_markup(ranges: Ranges) -> list[str]:
-    """A pattern that takes `<` could not tell its text from the closer."""
+    """Spell characters as text, but refuse `<`: a pattern that takes it could not tell its text from the closer."""
     if without(ranges, single("<")) != ranges:
         raise Inexpressible
     return as_text(ranges)

@@ -13,12 +13,14 @@ _MOST_REQUIRED_TRACKED, _MOST_TRACKED = 8, 5  # n tracked members take 2**n rule
 
 
 class Member(NamedTuple):
+    """One member of an object: the expression for its key and its value, and whether it must be present."""
+
     expression: str
     required: bool
 
 
 def in_order(rules: Rules, members: Sequence[Member], extra: str | None, separator: str) -> str | None:
-    """Return the rule for one member or more, or None where there can be none.
+    """Return the rule for one member or more in the order listed, or None where there can be none.
 
     No member comes before a required one that is listed before it. An optional member that was passed over stays
     allowed, since a model that may not write it would drop its value or make up a key for it. In a large object
@@ -30,7 +32,7 @@ def in_order(rules: Rules, members: Sequence[Member], extra: str | None, separat
 
     @cache
     def rest(passed: int, left: tuple[Member, ...]) -> str | None:
-        """`passed` counts the required members that are written, and `left` has the optional ones on offer."""
+        """Return the rule for what follows `passed` required members, with the optional ones in `left` on offer."""
         needed = passed < len(stops)
         if not (needed or left or extra):
             return None
@@ -56,7 +58,10 @@ def in_order(rules: Rules, members: Sequence[Member], extra: str | None, separat
 
 
 def in_any_order(rules: Rules, members: Sequence[Member], extra: str | None, separator: str) -> str | None:
-    """The same in any order. In a large object, some members may be repeated or missing; validation tells."""
+    """Return the rule for one member or more in any order, or None where there can be none.
+
+    In a large object, some members may be repeated or missing; validation tells.
+    """
     required = [member for member in members if member.required][:_MOST_REQUIRED_TRACKED]
     tracked = members if len(members) <= _MOST_TRACKED else required
     others = [member.expression for member in members if member not in tracked] + ([extra] if extra else [])

@@ -12,11 +12,13 @@ _MOST_DIGITS = 40
 
 
 class Bound(NamedTuple):
+    """A lower or upper limit on a number."""
+
     value: Decimal
     exclusive: bool = False
 
     def digits(self) -> tuple[str, str]:
-        """Before and after the point."""
+        """Return the digits before and after the point. Raises `Inexpressible` if there are too many."""
         whole, _, fraction = f"{self.value.copy_abs():f}".partition(".")
         if len(whole + fraction) > _MOST_DIGITS:
             raise Inexpressible
@@ -25,7 +27,7 @@ class Bound(NamedTuple):
 
 class _State(NamedTuple):
     size: int
-    """Digits read, before the point or else after it."""
+    """The number of digits read, before the point or else after it."""
     after_point: bool
     orders: tuple[int, ...]
     """For each bound, whether the digits so far are below (-1), the same as its own, or above (1)."""
@@ -33,7 +35,10 @@ class _State(NamedTuple):
 
 
 def between(rules: Rules, low: Bound | None, high: Bound | None, integers: bool) -> str:
-    """An exponent may follow a number that is within the bounds; validation judges the result."""
+    """Return the rule for the numbers between two bounds. Raises `Inexpressible` if none can be written.
+
+    An exponent may follow a number that is within the bounds; validation judges the result.
+    """
     ways = []
     for sign, least, most in (("", low, high), ('"-" ', _negated(high), _negated(low))):
         if least is None or least.value < 0 or (sign and not least.value):
@@ -61,7 +66,7 @@ def _magnitudes(least: Bound, most: Bound | None, integers: bool) -> Automaton[_
         return tuple(_order(state.size, len(whole)) or order for order, whole in pairs)
 
     def is_settled(state: _State) -> bool:
-        """Whether any further digits are as good as none."""
+        """Return whether any further digits are as good as none."""
         if state.after_point:
             return state.size > 0 and all(state.orders)
         return not most and state.size > len(wholes[0])

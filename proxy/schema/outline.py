@@ -46,11 +46,11 @@ def outline(document: Document) -> str:
 
 
 class _Outliner:
-    """A definition is written out wherever it is used, so `room` bounds the characters."""
+    """The writer of one outline. A definition is written out wherever it is used, so `room` bounds the characters."""
 
     def __init__(self, document: Document, room: int) -> None:
         self.advice = ""
-        """What to do about a value that is not known. Without it, a small model makes one up."""
+        """The sentence on what to do about a value that is not known. Without it, a small model makes one up."""
         self._shapes = Shapes(document, syntax_only=False)
         self._room = room
         self._open: dict[tuple[int, ...], str] = {}  # the containers that are being described, with their labels
@@ -75,7 +75,7 @@ class _Outliner:
         return _Words(_any_of(kinds), " ".join(common), [line for option in options for line in option.lines])
 
     def _shape(self, shape: Shape, label: str) -> _Words:
-        """The description that it returns is that of an array's items or a mapping's values."""
+        """Put one shape in words. The description that it returns is that of an array's items or a mapping's values."""
         identity = tuple(id(part) for part in shape.parts if {"properties", "items", "additionalProperties"} & {*part})
         if identity in self._open:
             return _Words(f"{_any_of(shape.types())} of the same form as {self._open[identity]}", "", [])
@@ -126,7 +126,10 @@ def _entry(label: str, words: _Words) -> list[str]:
 
 
 def _descriptions(shape: Shape, label: str) -> list[str]:
-    """A title stands in for a description, unless it is only the key again, or the name of a class."""
+    """Return the descriptions of a shape.
+
+    A title stands in for a description, unless it is only the key again, or the name of a class.
+    """
     titles = [title for title in shape.each("title") if " " in title and _letters(title) != _letters(label)]
     return shape.each("description") or titles
 

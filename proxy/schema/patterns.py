@@ -26,7 +26,7 @@ State = tuple[frozenset[int], int]
 
 
 def matching(pattern: str, shortest: int = 0, longest: int | None = None) -> Automaton[State]:
-    """Texts of such a length in which `pattern` is found."""
+    """Return an automaton for the texts of such a length in which `pattern` is found. Raises `Inexpressible`."""
     graph = _Graph(pattern)
     moves_from = cache(graph.moves)
 
@@ -45,7 +45,7 @@ def matching(pattern: str, shortest: int = 0, longest: int | None = None) -> Aut
 
 
 class _Graph:
-    """Thompson's construction. An edge takes a character, nothing (""), or an anchor."""
+    """A pattern's automaton by Thompson's construction. An edge takes a character, nothing (""), or an anchor."""
 
     def __init__(self, pattern: str) -> None:
         try:

@@ -20,7 +20,7 @@ _INTO_PATTERNS = re.compile(r"(?<!/properties)(?<!/definitions)(?<!/\$defs)/patt
 
 
 def escape_uris(root: Any) -> None:
-    """Generators write references such as `#/$defs/Page[User]`, which are no URIs."""
+    """Percent-encode references and ids. Generators write ones such as `#/$defs/Page[User]`, which are no URIs."""
     for schema in _schemas_in(root):
         for keyword in ("$ref", "$id", "id"):
             if isinstance(uri := schema.get(keyword), str):
@@ -46,7 +46,10 @@ def take_over_patterns(root: Any, keys: Collection[str]) -> None:
 
 
 def _listing(pattern: str, keys: Collection[str], number: int) -> str:
-    """The first alternative matches nothing, and keeps two equal lists apart."""
+    """Return a pattern that lists those of `keys` which `pattern` matches.
+
+    The first alternative matches nothing, and keeps two equal lists apart.
+    """
     spelled = [rf"[^\s\S]{number}"]
     with suppress(ValueError):  # `Document` has seen that no such pattern is used
         spelled += (_SYNTAX.sub(r"\\\g<0>", key) for key in filter(compile_pattern(pattern), keys))

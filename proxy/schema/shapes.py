@@ -39,16 +39,20 @@ class Extras(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
+    """One alternative of a schema, as the plain schemas that all apply to its value."""
+
     parts: tuple[Json, ...] = ()
 
     def each(self, keyword: str) -> list[Any]:
+        """Return the value of `keyword` in each part that has it."""
         return [part[keyword] for part in self.parts if keyword in part]
 
     def types(self) -> list[str]:
+        """Return the JSON types that the shape states or implies, or else all of them."""
         return self._types
 
     def values(self) -> list[Any] | None:
-        """The values that it lists, if it does."""
+        """Return the values that the shape lists, or None if it has no `enum` or `const`."""
         return self._values
 
     @cached_property
@@ -66,16 +70,17 @@ class Shape:
         return [v for v in lists[0] if types.intersection(types_of(v)) and all(v in other for other in lists[1:])]
 
     def possible_types(self) -> set[str]:
-        """Those of its values, where it lists any."""
+        """Return the types of the shape's values where it lists any, and otherwise its `types`."""
         values = self.values()
         return set(self.types() if values is None else (name for value in values for name in types_of(value)))
 
     def counts(self, noun: str) -> tuple[int, int | None]:
-        """The bounds on `Length`, `Items` or `Properties`."""
+        """Return the lower and upper bounds on `Length`, `Items` or `Properties`."""
         most = min(self.each(f"max{noun}"), default=None)
         return int(max(self.each(f"min{noun}"), default=0)), None if most is None else int(most)
 
     def bounds(self) -> tuple[Bound | None, Bound | None]:
+        """Return the tightest lower and upper bounds on a number."""
         low = max(self._bounds("minimum", "exclusiveMinimum"), default=None)
         high = min(self._bounds("maximum", "exclusiveMaximum"), key=lambda b: (b.value, not b.exclusive), default=None)
         return low, high
@@ -87,7 +92,7 @@ class Shape:
                     yield Bound(Decimal(str(value)), keyword == exclusive or part.get(exclusive) is True)  # draft 4
 
     def items(self) -> tuple[list[Schemas], Schemas]:
-        """The schemas of the first items, one by one, and of the rest."""
+        """Return the schemas of the first items, one by one, and of the rest."""
         layouts = [
             (part["items"], part.get("additionalItems", True))
             if isinstance(part.get("items"), list)
@@ -101,10 +106,11 @@ class Shape:
         return leading, [rest for _, rest in layouts]
 
     def required(self) -> list[str]:
+        """Return the keys that an object must have."""
         return [key for keys in self.each("required") for key in keys]
 
     def members(self) -> dict[str, Schemas]:
-        """Every key that the schema names, in its order, even if only under a condition."""
+        """Return the schemas of every key that the schema names, in its order, even if only under a condition."""
         conditional = [*self.each("then"), *self.each("else")]
         for keyword in ("dependentSchemas", "dependencies"):
             conditional += (schema for schemas in self.each(keyword) for schema in schemas.values())
@@ -115,6 +121,7 @@ class Shape:
         }
 
     def extras(self, only_stated: bool) -> list[Extras]:
+        """Return the members allowed beyond the listed ones. With `only_stated`, the schema must allow them explicitly."""
         patterns = [Extras(key, [schema]) for each in self.each("patternProperties") for key, schema in each.items()]
         stated = [*self.each("additionalProperties"), *self.each("unevaluatedProperties")]
         if any(schema is False for schema in stated) or (only_stated and not stated):
@@ -123,6 +130,7 @@ class Shape:
 
 
 def types_of(value: Any) -> list[str]:
+    """Return the JSON Schema types of a value. A whole number has two."""
     return _TYPES_OF.get(type(value)) or (["number", "integer"] if value % 1 == 0 else ["number"])
 
 
@@ -142,7 +150,10 @@ def _syntax_of(schema: Json) -> Json:
 
 
 class Shapes:
-    """With `syntax_only`, shapes have keys, types and listed values, but no bounds, patterns, formats or lengths."""
+    """The shapes of the schemas in one document, each worked out once.
+
+    With `syntax_only`, shapes have keys, types and listed values, but no bounds, patterns, formats or lengths.
+    """
 
     def __init__(self, document: "Document", syntax_only: bool) -> None:
         self._document = document
@@ -150,7 +161,7 @@ class Shapes:
         self._known: dict[int, list[Shape]] = {}
 
     def of(self, schemas: Schemas) -> list[Shape]:
-        """None at all where no value fits."""
+        """Return the shapes of a value to which all of `schemas` apply, or none at all where no value fits."""
         return _combined([self._of_one(schema) for schema in schemas])
 
     def _of_one(self, schema: Any) -> list[Shape]:
@@ -161,7 +172,7 @@ class Shapes:
         return self._known[id(schema)]
 
     def _factors(self, schema: Json) -> Iterator[list[Shape]]:
-        """In the schema's own order, which becomes the order of the keys."""
+        """Yield the lists of shapes to combine, in the schema's own order, which becomes the order of the keys."""
         if "$ref" in schema and self._document.ignores_siblings_of_ref:
             yield self._of_one(self._document.target_of(schema))
             return
@@ -180,7 +191,7 @@ class Shapes:
 
 
 def _combined(factors: list[list[Shape]]) -> list[Shape]:
-    """One shape from each list, in every way. A list that would make too many is left out."""
+    """Join one shape from each list, in every way. A list that would make too many is left out."""
     if len(factors) == 1 and len(factors[0]) <= 1:
         return factors[0]
     shapes = [Shape()]

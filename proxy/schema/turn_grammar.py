@@ -21,10 +21,10 @@ _SPACES = "[ ]{0,2}"  # a header is one line
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
-    """What a turn may be. The expressions refer to rules that are written elsewhere."""
+    """The forms that a turn may take. The expressions refer to rules that are written elsewhere."""
 
     answer: str | None
-    """The JSON of the answer. None is any text."""
+    """The expression for the answer's JSON, or None for any text."""
     answer_is_container: bool
     tools: tuple[tuple[str, str], ...]
     """Each tool that may be called, with its arguments."""
@@ -36,12 +36,13 @@ class Wanted:
 
     @property
     def is_free(self) -> bool:
+        """Whether the model may answer with any text."""
         return not (self.answer or self.must_call)
 
 
 @lru_cache(maxsize=32)
 def turn_rules(dialect: Dialect, start: Start, wanted: Wanted) -> str:
-    """With `root`."""
+    """Return the rules for the structure of a turn, with `root` among them."""
     rules = Rules("t")
     if dialect.channels:
         rules.define("root", _Messages(rules, dialect, dialect.channels, wanted).turn(start))
@@ -79,7 +80,7 @@ class _Regions:
         return [inside, f"gap {wanted.answer} gap"] if skips_reasoning else [inside]
 
     def _calls_after(self, prompted: str) -> str | None:
-        """With the rest of the turn."""
+        """Return the expression for the calls and the rest of the turn, or None if no call is allowed."""
         syntax, wanted = self._dialect.calls, self._wanted
         if not (syntax and wanted.tools):
             return None
@@ -117,7 +118,7 @@ class _Regions:
         return rules.choice(*ways)
 
     def _reasoning(self, region: Region, answer: str) -> str:
-        """In reasoning a call is only a possibility: the text may as well go on."""
+        """Return the rule for reasoning and what follows it. A call in it is only a possibility: the text may go on."""
         rules, words = self._rules, region.close.words
         exits = {
             word: f"{rules.choice(*(literal(w.removeprefix(word)) for w in words if w.startswith(word)))} {answer}"
@@ -128,7 +129,7 @@ class _Regions:
 
 
 def _code(rules: Rules, text: str) -> str:
-    """What follows a backtick: a code span or a fence, in which a call is a quotation, and then `text`."""
+    """Return the rule for what follows a backtick: a code span or fence, where a call is a quotation, then `text`."""
     span = free_text({"`": text, "\n": text}, lambda _: "").write(rules)
     fence = free_text({"```": text}, lambda _: "").write(rules)
     begun = rules.choice(NOTHING, rf'"\n" {text}', rf"[^`\n\x00] {span}")
@@ -164,7 +165,7 @@ class _Messages:
         return [text] if start is Start.REASONING else [message, f"{self._start} {message}"]
 
     def _calls(self) -> str:
-        """With the rest of the turn."""
+        """Return the rule for the calls and the rest of the turn."""
         rules, syntax, wanted = self._rules, self._syntax, self._wanted
         bodies = [(literal(name), arguments) for name, arguments in wanted.tools]
         if self._dialect.calls:

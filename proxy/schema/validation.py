@@ -25,6 +25,8 @@ from proxy.schema.rewriting import OWN_PATTERN, escape_uris, take_over_patterns,
 
 
 class Draft(NamedTuple):
+    """One version of JSON Schema: the URI of its metaschema, and its validator."""
+
     uri: str
     validator: type[jsonschema_rs.Validator]
 

@@ -25,10 +25,12 @@ _MAY_BE_SECRET = ("backend", "models", "api_keys")
 
 
 def description_of(name: str) -> str:
+    """Return the help text of a setting."""
     return str(get_args(_HINTS[name])[1].description)
 
 
 def choices_of(name: str) -> tuple[str, ...]:
+    """Return the words that a setting may be set to, or none if it is not a choice among words."""
     return _choices(_HINTS[name])
 
 
@@ -38,15 +40,20 @@ def _choices(hint: Any) -> tuple[str, ...]:
 
 
 def flag_of(name: str) -> str:
+    """Return the command-line flag of a setting."""
     return "--" + name.replace("_", "-")
 
 
 def variable_of(name: str) -> str:
+    """Return the name of a setting's environment variable."""
     return "TRUESTREAM_" + name.upper()
 
 
 def load_settings(file: Path | None, environment: Mapping[str, str], flags: Mapping[str, Any]) -> Settings:
-    """`flags` holds those that were given, by the names of their settings."""
+    """Merge the file, the environment and the flags. Raises a `SetupError` that names the faulty source.
+
+    `flags` holds those that were given, by the names of their settings.
+    """
     layers = (
         {name: (f"{file}: {name}", value) for name, value in _read_file(file).items()} if file else {},
         {name: (variable_of(name), value) for name in _HINTS if (value := environment.get(variable_of(name)))},
@@ -83,7 +90,7 @@ def _read_file(file: Path) -> dict[str, Any]:
 
 
 def _known(content: Any, names: Collection[str], source: str) -> dict[str, Any]:
-    """The keys that have a value."""
+    """Return the entries that have a value. Raises `SetupError` for a key that is not among `names`."""
     for name in _mapping(content, source):
         if name not in names:
             hints = [f" Did you mean {close}?" for close in get_close_matches(str(name).lower(), names, n=1)]
@@ -106,7 +113,7 @@ def _converted(name: str, value: Any, hint: Any, source: str) -> Any:
 
 
 def _entries(value: Any, source: str) -> dict[str, dict[str, Any]]:
-    """For each model, the settings that it has for itself."""
+    """Return the settings that each model has for itself."""
     entries = {}
     for model, entry in _mapping(load_yaml(value.encode()) if isinstance(value, str) else value, source).items():
         place = f"{source}.{model}"
@@ -142,7 +149,7 @@ def _value(name: str, value: Any, hint: Any) -> Any:
 
 
 def _request_fields(value: Any) -> Any:
-    """The file's scalars come as text. Here each is the JSON value that it looks like, but in fields of text."""
+    """Turn the file's scalars, which come as text, into the JSON values that they look like, but in fields of text."""
     if isinstance(value, dict):
         return {key: each if key in _TEXT_FIELDS else _request_fields(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -153,6 +160,7 @@ def _request_fields(value: Any) -> Any:
 
 
 def checked_key(key: str) -> str:
+    """Return an API key without the white space around it. Raises `ValueError` unless it is visible ASCII."""
     if not re.fullmatch(r"[!-~]+", key := key.strip()):  # a file or a Secret often ends in a newline
         raise ValueError("a key is made of visible ASCII characters, and has one at least")
     return key
@@ -165,6 +173,7 @@ def _origin(origin: str) -> str:
 
 
 def base_url(url: str) -> str:
+    """Return a server's URL without a final `/` or `/v1`. Raises `ValueError` if it is no plain HTTP or HTTPS URL."""
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.query or parts.port == 0:
         raise ValueError("expected a URL such as http://127.0.0.1:8080")

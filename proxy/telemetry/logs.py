@@ -28,6 +28,7 @@ class _Json(logging.Formatter):
 
 
 def start_logging(settings: Settings) -> None:
+    """Send the log to standard error, in the format and at the level that the settings give."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if settings.log_format == "json" else _Text("%(asctime)s %(levelname)s %(message)s"))
     logging.basicConfig(handlers=[handler])
@@ -37,7 +38,7 @@ def start_logging(settings: Settings) -> None:
 
 
 def _quotes_no_request(record: logging.LogRecord) -> bool:
-    """aiohttp logs the bytes of a request that is not HTTP, and those may hold a key."""
+    """Return False for aiohttp's record of a request that is not HTTP, since the bytes it quotes may hold a key."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 

@@ -19,13 +19,13 @@ _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
 class Objects:
-    """Follows JSON objects through their fragments, in linear time, and escapes the control characters in strings."""
+    """A reader that follows JSON objects through their fragments in linear time, and escapes control characters."""
 
     def __init__(self) -> None:
         self.pieces: list[list[str]] = [[]]
         """The text of each object so far, with the white space around it."""
         self.ended = 0
-        """How many have ended."""
+        """The number of objects that have ended."""
         self.is_malformed = False
         self.repairs: set[Repair] = set()
         self._read_so_far = 0  # fragments

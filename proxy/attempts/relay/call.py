@@ -10,6 +10,8 @@ from proxy.backends.chat.delta import Fragment
 
 @dataclass(eq=False)
 class ReportedCall:
+    """One call that a backend reports, with the parts of its arguments that have arrived."""
+
     index: int | None
     id: str
     name: str
@@ -28,18 +30,19 @@ class ReportedCall:
 
     @property
     def value(self) -> dict[str, Any] | None:
-        """The arguments, or None unless they are a JSON object. No arguments are the empty one."""
+        """The arguments, or None unless they are a JSON object. Having none counts as the empty object."""
         if self._was_checked < len(self.parts):
             self._was_checked, self._value = len(self.parts), value_of(self.text)
         return self._value if self.parts else {}
 
     @property
     def is_complete(self) -> bool:
+        """Whether arguments have arrived, and are a whole JSON object."""
         return bool(self.parts) and self.value is not None
 
     @cached_property
     def fingerprint(self) -> str:
-        """This is only for a call that has all its fragments."""
+        """The text that equal arguments share. It is cached, so it is only for a call that has all its fragments."""
         return fingerprint(self.value)
 
     @cached_property
@@ -48,7 +51,10 @@ class ReportedCall:
         return Objects()
 
     def goes_on_with(self, named: Fragment) -> bool:
-        """Some servers repeat the name in each fragment, even with a new id. Others give all calls one index."""
+        """Return whether a fragment that names a tool continues this call, and does not begin another.
+
+        Some servers repeat the name in each fragment, even with a new id. Others give all calls one index.
+        """
         if named.name != self.name:
             return False
         if not (self.parts or named.arguments):

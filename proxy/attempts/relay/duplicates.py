@@ -8,7 +8,10 @@ from proxy.attempts.relay.call import ReportedCall
 
 
 class Earlier:
-    """The calls so far, filed by all that can show a later one to be the same. `resends` is as for `CallAssembler`."""
+    """An index of the calls so far, by all that can show a later one to be the same.
+
+    `resends` is as for `CallAssembler`.
+    """
 
     def __init__(self, resends: bool) -> None:
         self._resends = resends
@@ -16,19 +19,21 @@ class Earlier:
         self._values: defaultdict[Hashable, set[str]] = defaultdict(set)
 
     def add(self, call: ReportedCall) -> None:
+        """File a call under its index, its id and the parser that it came from."""
         marks: list[Hashable] = [("index", call.index, bool(call.id)), ("parser", _is_backends(call))]
         for mark in (*marks, ("id", call.id)):
             self._filed[call.name, mark].append(call)
 
     def may_have(self, call: ReportedCall) -> bool:
-        """Whether `call` would be a repeat if its arguments were those of an earlier one."""
+        """Return whether `call` would be a repeat if its arguments were those of an earlier one."""
         return any(key in self._filed for key in self._keys(call))
 
     def has(self, call: ReportedCall) -> bool:
+        """Return whether `call` repeats an earlier one."""
         return any(self._has_under(key, call) for key in self._keys(call) if key in self._filed)
 
     def _has_under(self, key: Hashable, call: ReportedCall) -> bool:
-        """Arguments are compared only where a key is shared, which in a healthy answer none is."""
+        """Compare arguments with those filed under a shared key. In a healthy answer no key is shared."""
         self._values[key].update(each.fingerprint for each in self._filed[key])
         self._filed[key].clear()
         return call.fingerprint in self._values[key]
@@ -90,7 +95,7 @@ class FoundInText:
             self._calls[name][loose_fingerprint(value_of(arguments))] += 1
 
     def claim(self, call: ReportedCall) -> bool:
-        """Whether `call` is one of them, which is then used up. An incomplete call is any that has its name."""
+        """Return whether `call` is one of them, and use that one up. An incomplete call matches any with its name."""
         if not (found := self._calls.get(call.name)):
             return False
         if call.is_complete:

@@ -43,7 +43,7 @@ _DECODER = json.JSONDecoder(strict=False)
 
 
 class _Field:
-    """Finds the suspects in one field's text."""
+    """A scanner that finds the suspects in one field's text."""
 
     def __init__(self, names: Collection[str]) -> None:
         self.first: list[str] = []
@@ -107,7 +107,7 @@ class _Field:
 
 
 class Echoes:
-    """Passes events on, without the suspects in their text."""
+    """A filter that passes events on, and holds back the text in them that may be the echo of a call."""
 
     def __init__(self, names: Collection[str], note: Note) -> None:
         self._names = names
@@ -115,6 +115,7 @@ class Echoes:
         self._reasoning, self._content = _Field(names), _Field(names)
 
     def feed(self, events: list[Event]) -> list[Event]:
+        """Return the events without the suspects in their text."""
         passed: list[Event] = []
         for event in events:
             if isinstance(event, Content):
@@ -131,6 +132,7 @@ class Echoes:
         return passed
 
     def stops(self, kind: Kind) -> Stops:
+        """Return the characters without which further text of `kind` would pass at once, or else None."""
         field = self._content if kind is Content else self._reasoning
         return _BRACKETS if field.is_idle and field.has_prose and self._reasoning.is_idle else None
 
@@ -183,7 +185,7 @@ class _Made:
         self._fingerprints = {(name, fingerprint(value_of(arguments))) for name, arguments in calls}
 
     def has(self, text: str) -> bool:
-        """Whether `text` begins with calls, and all of them were made."""
+        """Return whether `text` begins with calls, and all of them were made."""
         found = list(calls_in(text))
         return bool(found) and all(
             arguments is not None and (name, _fingerprint_of(arguments)) in self._fingerprints
@@ -191,7 +193,7 @@ class _Made:
         )
 
     def has_one_beginning(self, text: str) -> bool:
-        """Whether `text` is the unfinished JSON of a call that was made.
+        """Return whether `text` is the unfinished JSON of a call that was made.
 
         LocalAI stops sending the text once its parser has seen the name. It reorders the keys of the call that it
         reports, so words are compared.

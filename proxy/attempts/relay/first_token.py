@@ -15,14 +15,14 @@ from proxy.core.events import Note, Repair
 from proxy.core.reading import without_lone_surrogates
 
 Verdict = Callable[[Field, bool], bool]
-"""Told the field of the first text and whether the next delta is the same, says whether that one is a copy."""
+"""A function that says whether the second delta is a copy, given the first one's field and whether both are equal."""
 
 _EARLY = 256  # characters within which most JSON shows how many copies it can have
 _MOST_TRIED = 8  # copies in a run, and real tokens in a run that is mostly copies
 
 
 class Copies:
-    """Removes what the fault adds. Once it `is_over`, no delta is a copy."""
+    """A detector of the copies that the fault adds to a stream. Once it `is_over`, no delta is a copy."""
 
     def __init__(self, verdict: Verdict, note: Note) -> None:
         self.slot_was_empty = False
@@ -33,6 +33,7 @@ class Copies:
         self.is_over = False
 
     def is_copy(self, delta: Delta) -> bool:
+        """Take note of the stream's next delta, and return whether it is a copy to be dropped."""
         if self.is_over or (delta.has_role and not delta.has_text):
             return False
         if not (first := self._first):
@@ -53,13 +54,14 @@ class Copies:
         return is_copy
 
     def finish(self) -> None:
+        """Stop looking for copies, and note the repair if there were any."""
         if self._run > 1 and not self.is_over:
             self._note(Repair.DOUBLED_FIRST_TOKEN if self._run == 2 else Repair.FIRST_TOKEN_RUN)
         self.is_over = True
 
 
 class JsonCopies:
-    """Removes copies of the content's first delta that make it impossible as JSON.
+    """A filter that removes copies of the content's first delta where they make it impossible as JSON.
 
     `{{` is never JSON, but `[[` and `{"{"` may be. So all that follows a run of equal deltas is held until only one
     length of that run is left that JSON allows, which for brackets can be as late as the end.
@@ -74,6 +76,7 @@ class JsonCopies:
         self.is_over = False
 
     def feed(self, text: str) -> str:
+        """Take a delta's content, and return what can go out now."""
         if self.is_over or not text:
             return text
         if not self._first:
@@ -91,6 +94,7 @@ class JsonCopies:
         return ""
 
     def finish(self, cut: bool) -> str:
+        """Return what is still held. `cut` says that the token limit ended the text."""
         if self.is_over:
             return ""
         return self._release(self._possible(may_be_json if cut else _begins_with_json))
@@ -113,12 +117,12 @@ class JsonCopies:
 
 
 def may_be_json(beginning: str) -> bool:
-    """Whether `beginning` is JSON, or more text could make it that."""
+    """Return whether `beginning` is JSON, or more text could make it that."""
     return (fault := _fault_in(beginning)) is None or "truncated" in fault
 
 
 def is_truncated(text: str) -> bool:
-    """Whether `text` is no JSON yet, and more text could make it that."""
+    """Return whether `text` is no JSON yet, and more text could make it that."""
     return "truncated" in (_fault_in(text) or "")
 
 

@@ -14,7 +14,7 @@ _TAG_STOPS = frozenset("<")
 
 
 class Resends:
-    """A field's text so far, sent again as one delta.
+    """A filter that removes a field's text so far when that is sent again as one delta.
 
     LocalAI does that beside a call's arguments (#9470), and when a tag that it has begun to send turns out to be one
     (pkg/reasoning/extractor.go). With `takes_tags_back`, such a beginning waits for the next delta.
@@ -29,6 +29,7 @@ class Resends:
         self._resent: str | None = ""  # beside the latest call; None once new text has come there
 
     def mend(self, delta: Delta) -> None:
+        """Remove from `delta`, in place, the text that is sent again and the text that has to wait."""
         if delta.calls and delta.content and self._is_all_so_far(delta.content):
             self._note(Repair.REPEATED_TEXT)
             delta.content = ""
@@ -45,11 +46,13 @@ class Resends:
             self.sent["content"].append(delta.content)
 
     def stops(self) -> Stops:
+        """Return the characters without which further text would pass at once, or None while some is held."""
         if not self._takes_tags_back:
             return NO_STOPS
         return None if self._held["reasoning"] or self._held["content"] else _TAG_STOPS
 
     def finish(self) -> Delta:
+        """Return the text that is still held."""
         return Delta(self._held["reasoning"], self._held["content"])
 
     def _is_all_so_far(self, text: str) -> bool:
@@ -85,13 +88,13 @@ class Resends:
 
 
 def _may_be_taken_back(begun: str, following: str) -> bool:
-    """Whether `begun` is the beginning of a tag that LocalAI removes, and `following` does not complete it."""
+    """Return whether `begun` is the beginning of a tag that LocalAI removes, and `following` does not complete it."""
     is_known = len(begun) > 2 and any(tag.startswith(begun.lstrip("</")) for tag in _REASONING_TAGS)
     return is_known and not _REST_OF_TAG.match(following)
 
 
 class OneReasoning:
-    """Reasoning that comes both in its own field and between tags in the content goes out once."""
+    """A filter that sends reasoning out once when it comes both in its own field and between tags in the content."""
 
     def __init__(self, note: Note) -> None:
         self._note = note
@@ -101,6 +104,7 @@ class OneReasoning:
         self._held: list[str] | None = []
 
     def feed(self, source: Field, text: str) -> str:
+        """Take reasoning that came in the field `source`, and return what can go out now."""
         self._source = self._source or source
         if self._held is None:
             return text
@@ -118,9 +122,10 @@ class OneReasoning:
         return held + text
 
     def passes(self, source: Field) -> bool:
-        """Whether more reasoning from `source` would go out as it comes."""
+        """Return whether more reasoning from `source` would go out as it comes."""
         return source == self._source or self._held is None
 
     def finish(self) -> None:
+        """Note the repair, if a copy was dropped."""
         if self._held and squeezed("".join(self._held)):
             self._note(Repair.REPEATED_TEXT)

@@ -23,7 +23,7 @@ def union(*steps: Stops) -> Stops:
 
 
 class Shortcut:
-    """Turns the text of one field into events of one kind."""
+    """The fast path that turns the text of one field straight into events of one kind."""
 
     def __init__(self, field: Field, kind: Kind, stops: frozenset[str]) -> None:
         self._is_content = field == "content"

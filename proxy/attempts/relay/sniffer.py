@@ -21,7 +21,7 @@ _LONGEST_GAP = 256  # of white space, before the markup that opens an answer
 
 
 class Telltales:
-    """Those of several dialects. Where two share one, the commonest is meant."""
+    """The markup that gives each of several dialects away. Where two share some, the commonest dialect is meant."""
 
     def __init__(self, dialects: Iterable[Dialect]) -> None:
         # Without its siblings, so that no dialect claims another's calls.
@@ -48,7 +48,7 @@ class Telltales:
         return self._with_call_opener[word]
 
     def unopened(self, text: str, is_quoted: Callable[[str], bool]) -> Dialect | None:
-        """The dialect of reasoning that `text` closes and never opened. A closer that is only mentioned is none."""
+        """Return the dialect of reasoning that `text` closes and never opened. A mere mention of a closer is none."""
         for word, dialect in self.closers.items():
             before, found, after = text.partition(word)
             if not found or not before.strip() or any(opener in before for opener in dialect.telltale_openers):
@@ -62,18 +62,19 @@ class Telltales:
 
 
 def _call_markers(dialect: Dialect) -> tuple[Marker, ...]:
-    """The opener, and the tags at which a call begins that lacks it."""
+    """Return a dialect's opener of calls, and the tags at which a call begins that lacks it."""
     inner = (marker for marker in dialect.triggers[1:] if all(map(is_markup, marker.words)))
     return (*dialect.telltale_calls, *inner) if dialect.telltale_calls else ()
 
 
 @lru_cache(maxsize=16)
 def telltales_of(*dialects: Dialect) -> Telltales:
+    """Return the telltales of these dialects, from a cache if they were asked for lately."""
     return Telltales(dialects)
 
 
 class Sniffer:
-    """Takes a `Parser`'s place. It finds the reasoning first, and then the calls in what is left.
+    """A stand-in for `Parser` where the dialect is unknown. It finds the reasoning, then the calls in what is left.
 
     `dialect` is the one whose reasoning is open at the start, if any is.
     """
@@ -133,15 +134,15 @@ class _Trial:
 
     def __init__(self, parser: Parser) -> None:
         self.events: deque[Event] = deque()
-        """Those that no verdict has passed over."""
+        """The events that no verdict has passed over."""
         self.passed: list[Event] = []
-        """Those that the latest verdict has."""
+        """The events that the latest verdict has passed over."""
         self._parser = parser
         self._fed = 0
         self._is_finished = False
 
     def catch_up(self, pieces: Sequence[str], cut: bool | None) -> None:
-        """`cut` is None until the text has ended."""
+        """Give the parser the pieces that it has not seen, and the end of the text if that has come."""
         if self._fed < len(pieces):
             self.events += self._parser.feed("".join(pieces[self._fed :]))
             self._fed = len(pieces)
@@ -150,7 +151,7 @@ class _Trial:
             self._is_finished = True
 
     def finds_call(self, opener_end: int) -> bool | None:
-        """Whether a call comes before the opener turns out to be text, or None if neither has happened yet."""
+        """Return whether a call comes before the opener turns out to be text, or None if neither has happened yet."""
         while self.events:
             event = self.events[0]
             if isinstance(event, CallStarted):
@@ -173,7 +174,10 @@ class _Trial:
 
 
 class _CallSniffer:
-    """At an opener, the dialects that have it read on, in turn. The first to find a call has the rest of the answer."""
+    """A parser for calls in an unknown dialect.
+
+    At an opener, the dialects that have it read on, in turn. The first to find a call has the rest of the answer.
+    """
 
     def __init__(self, telltales: Telltales, tools: Tools, hold: int | None) -> None:
         self._telltales = telltales
@@ -230,7 +234,10 @@ class _CallSniffer:
             self._catch_up()
 
     def _try(self, dialects: list[Dialect], opener_end: int) -> Step[_Trial | None]:
-        """Each has its turn only once those before it have failed, so that it does not matter which is quickest."""
+        """Return the trial of the first dialect that finds a call here or, failing that, is cut off inside one.
+
+        Each has its turn only once those before it have failed, so that it does not matter which is quickest.
+        """
         undecided, broken = None, list[Event]()
         for dialect in dialects:
             if dialect not in self._trials:

@@ -22,6 +22,7 @@ class Thoughts:
         self._steps = self._watch()
 
     def feed(self, text: str) -> list[Event]:
+        """Take a piece of reasoning, and return the events that can go out now."""
         if self._held is not None:
             self._held.append(text)
             return []
@@ -29,6 +30,7 @@ class Thoughts:
         return self._go_on()
 
     def end(self, ends_turn: bool, cut: bool = False) -> list[Event]:
+        """End the stretch, and return what is held: as reasoning or, if it `ends_turn`, as any call or answer in it."""
         self._reader.end(cut)
         events = self._go_on()
         if not (text := "".join(self._held or ())):
@@ -50,6 +52,7 @@ class Thoughts:
         return [*events, Reasoning(text)]
 
     def stops(self) -> Stops:
+        """Return the characters without which further reasoning would pass at once, or else None."""
         return self._reader.stops_for(self._send)
 
     def _send(self, text: str) -> None:

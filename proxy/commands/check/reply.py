@@ -24,6 +24,8 @@ class _Envelope(msgspec.Struct):
 
 @dataclass
 class ServerReply:
+    """One request to the server under check, with the deltas or the failure that came back."""
+
     request: Json
     deltas: list[Delta] = field(default_factory=list)
     failure: GatewayError | None = None
@@ -38,19 +40,24 @@ class ServerReply:
         for fragment in whole.calls:
             by_index.setdefault(fragment.index, []).append(fragment)
         self.fragments = list(by_index.values())
-        """Of each call."""
+        """The fragments of each call."""
 
     @property
     def manner(self) -> str:
+        """The word for how the reply was asked for: "streamed" or "whole"."""
         return "streamed" if self.request["stream"] else "whole"
 
     @property
     def calls(self) -> list[tuple[str, str]]:
+        """The name and the arguments of each call."""
         return [(parts[0].name, "".join(part.arguments for part in parts)) for parts in self.fragments]
 
     @property
     def is_cut(self) -> bool:
-        """A count above the limit says nothing: it may be that of several attempts."""
+        """Whether the token limit ended the reply.
+
+        A count above the limit says nothing: it may be that of several attempts.
+        """
         return self.finish == "length" or self.tokens == self.request["max_tokens"]
 
     @property
@@ -59,6 +66,7 @@ class ServerReply:
 
 
 async def ask(client: BackendClient, request: Json) -> ServerReply:
+    """Send a Chat Completions request, and return the reply. A failure is recorded in it, and not raised."""
     try:
         async with client.open("/v1/chat/completions", request, client.server.silence) as response:
             body = await read_body(response)
@@ -87,7 +95,7 @@ def _envelopes(events: list[bytes]) -> Iterator[_Envelope]:
 
 
 def _blames_the_model(envelope: _Envelope) -> bool:
-    """Inside a stream, the gateway has no status by which to say so."""
+    """Return whether an error's type blames the model. Inside a stream, the gateway has no status to say so."""
     return isinstance(envelope.error, dict) and envelope.error.get("type") == ModelOutputError.kind
 
 

@@ -26,7 +26,7 @@ _LONGEST_ERROR = 160
 
 
 class Verdict(StrEnum):
-    """The weightiest first."""
+    """The outcome of a check. The members are in order of weight, the weightiest first."""
 
     FAULT = "fault"
     OK = "ok"
@@ -35,6 +35,8 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Row:
+    """One line of the report: a check, its verdict and the evidence."""
+
     check: str
     verdict: Verdict
     evidence: str
@@ -44,7 +46,7 @@ Observations = Iterator[tuple[Verdict, str]]
 
 
 def rows_of(transcript: Transcript) -> list[Row]:
-    """Each has the first of its weightiest observations."""
+    """Return a row for each check, which has the first of that check's weightiest observations."""
     weight = list(Verdict).index
     return [Row(name, *min(observe(transcript), key=lambda each: weight(each[0]))) for name, observe in _CHECKS.items()]
 
@@ -164,7 +166,7 @@ def _wire_format(transcript: Transcript) -> Observations:
 
 
 def _server_errors(transcript: Transcript) -> Observations:
-    """A refusal is a clear answer, and so is an error that blames the model."""
+    """Look for the server's own failures. A refusal is a clear answer, and so is an error that blames the model."""
     if failed := [reply for reply in transcript.replies if isinstance(reply.failure, BackendError)]:
         yield Verdict.FAULT, f"{len(failed)} of {len(transcript.replies)} requests: {_excuse(failed[0])}"
     yield Verdict.OK, f"none in {len(transcript.replies)} requests"
@@ -182,7 +184,7 @@ def _difference(pair: Pair, field: str) -> str:
 
 
 def _excuse(reply: ServerReply) -> str:
-    """For a reply that shows nothing either way."""
+    """Return why a reply shows nothing either way, or "" if it is complete."""
     if reply.failure:
         return " ".join(str(reply.failure).split())[:_LONGEST_ERROR]
     return f"the model was still writing after {reply.request['max_tokens']} tokens" if reply.is_cut else ""

@@ -44,6 +44,7 @@ def main(
     flash_attn: str,
     chat_template_file: Path | None,
 ) -> None:
+    """Load a model, and serve the routes of llama-server that the gateway uses."""
     try:
         llama = LoadedModel(model, device != "none", gpu_layers, ctx_size, threads, batch_size, flash_attn)
     except EngineError as error:

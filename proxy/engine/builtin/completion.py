@@ -14,6 +14,8 @@ from proxy.engine.builtin.sampling import Sampler
 
 
 class Request(Sampling, kw_only=True):
+    """The body of a request to `/completion`."""
+
     prompt: Text
     n_predict: int = -1
     n_probs: int = 0
@@ -23,11 +25,15 @@ class Request(Sampling, kw_only=True):
 
 
 class ContextExceededError(Exception):
+    """The prompt leaves no room in the context for an answer."""
+
     def __init__(self, prompt_size: int) -> None:
         self.prompt_size = prompt_size
 
 
 class Completion:
+    """One run of the model. Creating it raises `ValueError` or `ContextExceededError` if the prompt is unusable."""
+
     def __init__(self, llama: LoadedModel, request: Request) -> None:
         self._llama = llama
         self._request = request
@@ -42,7 +48,7 @@ class Completion:
         self._began = self._prompt_done = 0.0
 
     def events(self) -> Generator[Json]:
-        """Each step does a bounded amount of work, so the caller can stop between any two."""
+        """Yield the stream's events. Each step does bounded work, so the caller can stop between any two."""
         with closing(Sampler(self._llama, self._request, self._prompt)) as sampler:
             yield from self._read_prompt()
             yield from self._write(sampler)

@@ -12,17 +12,17 @@ from llama_cpp._logger import set_verbose
 from numpy.typing import NDArray
 
 Text = str | list[str | int]
-"""Perhaps with token ids in it."""
+"""A prompt's text, perhaps with token ids in it."""
 
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}  # enum llama_flash_attn_type
 
 
 class EngineError(Exception):
-    pass
+    """A call into llama.cpp has failed."""
 
 
 def list_devices() -> Iterator[tuple[str, str]]:
-    """Each accelerator's name, such as CUDA0, and its description."""
+    """Yield each accelerator's name, such as CUDA0, and its description."""
     llama_cpp.llama_backend_init()
     libggml.ggml_backend_dev_count.restype = ctypes.c_size_t
     libggml.ggml_backend_dev_get.restype = ctypes.c_void_p
@@ -34,6 +34,8 @@ def list_devices() -> Iterator[tuple[str, str]]:
 
 
 class LoadedModel:
+    """A model in memory with one context. Creating it raises `EngineError` if llama.cpp cannot load either."""
+
     def __init__(
         self,
         path: str,
@@ -71,18 +73,22 @@ class LoadedModel:
         self._evaluated: list[int] = []
 
     def chat_template(self, name: bytes | None = None) -> str:
+        """Return the model's default template or the one called `name`, or "" if it has none."""
         return str((llama_cpp.llama_model_chat_template(self._model, name) or b"").decode())
 
     def bos(self) -> str:
+        """Return the text of the token that begins a sequence, or "" if there is none."""
         return self._name(llama_cpp.llama_vocab_bos(self.vocabulary))
 
     def eos(self) -> str:
+        """Return the text of the token that ends a sequence, or "" if there is none."""
         return self._name(llama_cpp.llama_vocab_eos(self.vocabulary))
 
     def _name(self, token: int) -> str:
         return self.piece(token, show_control=True).decode(errors="replace") if token >= 0 else ""
 
     def tokenize(self, text: str, add_special: bool, parse_special: bool = True) -> list[int]:
+        """Return the ids of `text`. `add_special` adds BOS, and `parse_special` reads control tokens as such."""
         data = text.encode()
         tokens = (llama_cpp.llama_token * (len(data) + 8))()
         count = llama_cpp.llama_tokenize(
@@ -91,7 +97,7 @@ class LoadedModel:
         return list(tokens[:count])
 
     def tokenize_mixed(self, parts: Text, add_special: bool, parse_special: bool = True) -> list[int]:
-        """As in llama-server, only a first part that is text gets BOS."""
+        """Return the ids of text mixed with ids. As in llama-server, only a first part that is text gets BOS."""
         tokens: list[int] = []
         for number, part in enumerate([parts] if isinstance(parts, str) else parts):
             is_text = isinstance(part, str)
@@ -99,12 +105,14 @@ class LoadedModel:
         return tokens
 
     def piece(self, token: int, show_control: bool) -> bytes:
+        """Return a token's bytes. A control token has none, unless `show_control` is set."""
         size = -llama_cpp.llama_token_to_piece(self.vocabulary, token, None, 0, 0, show_control)
         buffer = ctypes.create_string_buffer(size)
         llama_cpp.llama_token_to_piece(self.vocabulary, token, buffer, size, 0, show_control)
         return buffer.raw
 
     def ends_turn(self, token: int) -> bool:
+        """Return whether a token ends generation."""
         return bool(llama_cpp.llama_vocab_is_eog(self.vocabulary, token))
 
     def keep_prefix_of(self, tokens: Sequence[int]) -> int:
@@ -118,16 +126,18 @@ class LoadedModel:
         return kept
 
     def evaluate(self, tokens: Sequence[int]) -> None:
+        """Run the model on further tokens. Raises `EngineError` if llama.cpp fails."""
         batch: Any = (llama_cpp.llama_token * len(tokens))(*tokens)
         if status := llama_cpp.llama_decode(self._context, llama_cpp.llama_batch_get_one(batch, len(tokens))):
             raise EngineError(f"llama_decode returned {status}")
         self._evaluated += tokens
 
     def logits(self) -> NDArray[np.float32]:
+        """Return the logits for the next token, as a view that the next evaluation overwrites."""
         return np.ctypeslib.as_array(llama_cpp.llama_get_logits_ith(self._context, -1), (self.vocabulary_size,))
 
 
 def _default_threads() -> int:
-    """Half the logical cores, which is usually the physical ones: more threads than those slow llama.cpp down."""
+    """Return half the logical cores, which is usually the physical ones: more threads slow llama.cpp down."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(cores // 2, 1)

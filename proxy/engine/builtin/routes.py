@@ -33,6 +33,8 @@ class _Tokenize(msgspec.Struct):
 
 
 def create_app(llama: LoadedModel, alias: str, template: str | None, api_key: str | None) -> web.Application:
+    """Return the web application that serves a model under `alias`, with `template` in place of its own if given."""
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         given = request.headers.get("Authorization", "").encode(errors="replace")
@@ -72,7 +74,10 @@ def create_app(llama: LoadedModel, alias: str, template: str | None, api_key: st
 
 
 class _Slot:
-    """Requests take turns. One thread does all the work on the context, so a cancelled step ends before the next."""
+    """The engine's one slot, which serves the routes that use the model.
+
+    Requests take turns. One thread does all the work on the context, so a cancelled step ends before the next.
+    """
 
     def __init__(self, llama: LoadedModel) -> None:
         self._llama = llama

@@ -17,7 +17,7 @@ _KEEP = 1  # candidates that a filter must leave
 
 
 class Sampler:
-    """Raises ValueError for a grammar that does not parse."""
+    """The samplers and the grammar of one completion. Creating it raises `ValueError` if the grammar does not parse."""
 
     def __init__(self, llama: LoadedModel, options: Sampling, prompt: Sequence[int]) -> None:
         self._grammar = None
@@ -35,11 +35,15 @@ class Sampler:
             llama_cpp.llama_sampler_accept(self._chain, token)
 
     def close(self) -> None:
+        """Free llama.cpp's samplers."""
         for sampler in filter(None, (self._chain, self._grammar)):
             llama_cpp.llama_sampler_free(sampler)
 
     def sample(self, logits: NDArray[np.float32]) -> int:
-        """Testing the whole vocabulary against a grammar is slow, so that waits until the free choice is refused."""
+        """Choose and accept the next token. Raises `EngineError` if the grammar and the samplers leave none.
+
+        Testing the whole vocabulary against a grammar is slow, so that waits until the free choice is refused.
+        """
         token = self._choose(logits, self._chain)
         if self._grammar:
             if not self._allows(token):
@@ -71,7 +75,10 @@ def _apply(candidates: NDArray[Any], *samplers: Any) -> Any:
 
 
 def _bias(llama: LoadedModel, options: Sampling) -> NDArray[np.float32]:
-    """A key is a token's id, or text that stands for its tokens. The value false bans them."""
+    """Return what `logit_bias` and `ignore_eos` add to each token's logit.
+
+    A key is a token's id, or text that stands for its tokens. The value false bans them.
+    """
     bias = np.zeros(llama.vocabulary_size, np.float32)
     pairs = options.logit_bias.items() if isinstance(options.logit_bias, dict) else options.logit_bias
     for key, value in pairs:

@@ -39,6 +39,8 @@ _Parses = Counter[_Stack]
 
 
 class Matcher:
+    """A simulation of llama.cpp's matcher, with one budget of steps for all the questions that it is asked."""
+
     def __init__(self) -> None:
         self._stacks: dict[tuple[int, int, _Stack | None], _Stack] = {}
         self._steps = 0

@@ -12,7 +12,7 @@ MOST_PATHS = 30_000  # llama.cpp compares each of its stacks with every other
 
 
 class _Beginning(NamedTuple):
-    """What llama.cpp meets between the start of something and the first terminal of it."""
+    """A summary of what llama.cpp meets between the start of something and its first terminal."""
 
     paths: int
     """The number of paths that end at a terminal."""

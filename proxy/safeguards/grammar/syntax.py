@@ -40,7 +40,7 @@ class Rule:
     """A choice between sequences, made from `least` to `most` times. Groups and repetitions are rules as well."""
 
     name: str
-    """For a group or a repetition, this is the name of the rule in which it stands."""
+    """The rule's name or, for a group or a repetition, that of the rule in which it stands."""
     alternatives: list[list["Rule | Terminal"]]
     least: int = 1
     most: int | None = 1
@@ -48,6 +48,8 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Grammar:
+    """A parsed grammar: its root, all its rules, and its text as every build reads it."""
+
     root: Rule
     rules: list[Rule]
     text: str
@@ -55,7 +57,7 @@ class Grammar:
 
 @dataclass(frozen=True, slots=True)
 class _Mark:
-    """How far the parser had come when an item or a group began."""
+    """The point that the parser had reached when an item or a group began."""
 
     items: int
     symbols: int

@@ -21,11 +21,12 @@ _END_TOKENS = ("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>", "<end_
 
 
 def literal(written: str) -> list[Terminal]:
+    """Return a terminal for each character of a quoted string."""
     return [_single(character) for character in _IN_LITERAL.findall(written, 1, len(written) - 1)]
 
 
 def character_class(written: str) -> list[Terminal]:
-    """An empty class, even a negated one, is no terminal at all to llama.cpp."""
+    """Return the one terminal of a class or of `.`. An empty class, even a negated one, is none at all to llama.cpp."""
     if written == ".":
         return [((1, sys.maxunicode),)]
     is_negated = written.startswith("[^")
@@ -35,6 +36,7 @@ def character_class(written: str) -> list[Terminal]:
 
 
 def token(written: str) -> list[Terminal]:
+    """Return the one terminal of a token, which matches nothing if it ends the turn or no vocabulary has it."""
     ids = _IDS.fullmatch(written)
     if not ids and written.lstrip("!").startswith("<["):
         raise ValueError("Expected a token's id")

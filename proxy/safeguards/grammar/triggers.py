@@ -35,13 +35,15 @@ _CONTROLS = {"t": "\t", "n": "\n", "v": "\v", "f": "\f", "r": "\r", "b": "\b", "
 
 
 class Trigger(msgspec.Struct, frozen=True):
+    """One entry of `grammar_triggers`: llama.cpp's number for its kind, and the word or pattern that it looks for."""
+
     type: int
     value: str
 
 
 @dataclass(frozen=True, slots=True)
 class _Shape:
-    """What matters of a part of a pattern."""
+    """The properties that matter in a part of a pattern."""
 
     states: int = 1
     is_nullable: bool = False
@@ -81,7 +83,10 @@ def _parts(pattern: str) -> list[re.Match[str]]:
 
 
 def _is_range(low: str, high: str) -> bool:
-    """std::regex compares signed bytes, so only a range of ASCII characters is sound."""
+    """Return whether std::regex takes this member or range of a class.
+
+    std::regex compares signed bytes, so only a range of ASCII characters is sound.
+    """
     if not high:
         return low != r"\B" and not re.fullmatch(r"\\[1-9]", low)
     first, last = _code_point(low), _code_point(high)
@@ -89,7 +94,7 @@ def _is_range(low: str, high: str) -> bool:
 
 
 def _code_point(member: str) -> int:
-    """Return -1 for a member that stands for a class."""
+    """Return the code point of a class's member, or -1 for a member that itself stands for a class."""
     if len(member) == 1:
         return ord(member)
     if member[1] in "xu":
