@@ -42,7 +42,7 @@ class _Rope(Struct):
     rope_type: Literal["default"] = "default"
 
 
-class Config(Struct, kw_only=True, tag_field="model_type", tag="llama"):
+class LlamaConfig(Struct, kw_only=True, tag_field="model_type", tag="llama"):
     """The `config.json` of a Llama model."""
 
     hidden_size: int
@@ -64,7 +64,7 @@ class Config(Struct, kw_only=True, tag_field="model_type", tag="llama"):
     rope_interleaved: bool = False
 
 
-class GraniteConfig(Config, kw_only=True, tag="granitemoehybrid"):
+class GraniteConfig(LlamaConfig, kw_only=True, tag="granitemoehybrid"):
     """A Granite 4.0 that has neither experts nor Mamba layers, and so is a Llama with four scale factors."""
 
     layer_types: list[Literal["attention"]]
@@ -117,7 +117,7 @@ class _Chat(Struct):
 class Checkpoint:
     """The description of a model that can be converted: everything but its weights."""
 
-    config: Config
+    config: LlamaConfig
     tokenizer: Tokenizer
     pre_tokenizer: str
     """llama.cpp's name for the way in which text is split into words."""
@@ -128,7 +128,7 @@ class Checkpoint:
 
 def read_checkpoint(folder: Path) -> Checkpoint:
     """Read the description of the model in `folder`. Raises `SetupError` if it cannot be converted faithfully."""
-    config: Config = _read(folder / "config.json", Config | GraniteConfig)
+    config: LlamaConfig = _read(folder / "config.json", LlamaConfig | GraniteConfig)
     if config.attention_bias or config.mlp_bias or config.rope_interleaved:
         raise refusal("config.json asks for biases or interleaved rotary positions")
     tokenizer = _read(folder / "tokenizer.json", Tokenizer)

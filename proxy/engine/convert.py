@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from proxy.core.errors import SetupError
-from proxy.engine.checkpoint import DESCRIPTION_FILES, Checkpoint, Config, GraniteConfig, read_checkpoint, refusal
+from proxy.engine.checkpoint import DESCRIPTION_FILES, Checkpoint, GraniteConfig, LlamaConfig, read_checkpoint, refusal
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def _write(path: Path, checkpoint: Checkpoint, weights: Sequence[Path]) -> None:
     writer.close()
 
 
-def _named_tensors(weights: Sequence[Path], config: Config) -> dict[str, LocalTensor]:
+def _named_tensors(weights: Sequence[Path], config: LlamaConfig) -> dict[str, LocalTensor]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     tensors = {}
     for file in weights:
@@ -107,7 +107,7 @@ def _stored_type(tensor: LocalTensor) -> gguf.GGMLQuantizationType:
     return kinds.Q8_0 if len(tensor.shape) > 1 and tensor.shape[-1] % block == 0 else kinds.F32
 
 
-def _values(name: str, tensor: LocalTensor, config: Config) -> NDArray[Any]:
+def _values(name: str, tensor: LocalTensor, config: LlamaConfig) -> NDArray[Any]:
     values: NDArray[Any] = tensor.mmap_bytes().view(_FLOATS[tensor.dtype]).reshape(tensor.shape)
     if tensor.dtype == "BF16":  # the upper half of a float32
         values = (values.astype(np.uint32) << 16).view(np.float32)
@@ -118,11 +118,11 @@ def _values(name: str, tensor: LocalTensor, config: Config) -> NDArray[Any]:
     return gguf.quantize(np.array(values, np.float32), _stored_type(tensor))
 
 
-def _head_size(config: Config) -> int:
+def _head_size(config: LlamaConfig) -> int:
     return config.head_dim or config.hidden_size // config.num_attention_heads
 
 
-def _add_architecture(writer: gguf.GGUFWriter, config: Config) -> None:
+def _add_architecture(writer: gguf.GGUFWriter, config: LlamaConfig) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_vocab_size(config.vocab_size)
     writer.add_context_length(config.max_position_embeddings)

@@ -8,7 +8,7 @@ from proxy.core.turn import Json
 from proxy.dialects import Calls, Dialect
 from proxy.dialects.markup import Pattern, is_markup
 from proxy.parse.elements import ElementReader
-from proxy.parse.headers import Header, Headers
+from proxy.parse.headers import Header, HeaderMatcher
 from proxy.parse.json_text import decode, escape, read_arguments, read_members
 from proxy.parse.literals import LiteralReader
 from proxy.parse.output import CallDraft, Output
@@ -35,7 +35,7 @@ class CallReader:
         self._dialect = dialect
         self._tools = tools
         self._hold = hold
-        self._headers = Headers(reader, dialect, tools)
+        self._headers = HeaderMatcher(reader, dialect, tools)
         self._draft: CallDraft | None = None
         self._is_marked = True
         self._done: list[CallDraft] = []
@@ -93,7 +93,7 @@ class CallReader:
         while header:
             yield from self._call(header)
             syntax, section = header.syntax, header.syntax.section
-            if (header := (yield from self._headers.next_in(syntax))) and (section.open or _is_plain_to_see(header)):
+            if (header := (yield from self._headers.next_in(syntax))) and (section.open or _is_unambiguous(header)):
                 header = header._replace(is_marked=header.is_marked or (self._is_marked and bool(section.open)))
                 continue
             if section.close and not (yield from self._close(section.close)):
@@ -103,7 +103,7 @@ class CallReader:
                 self._output.repaired(Repair.STRAY_CLOSER)
                 self.is_closed = True
             self.settled = reader.offset
-            if (header := (yield from self._headers.first())) and not _is_plain_to_see(header):
+            if (header := (yield from self._headers.first())) and not _is_unambiguous(header):
                 return
 
     def _call(self, header: Header) -> Step[None]:
@@ -173,6 +173,6 @@ class CallReader:
         self.settled = self._reader.offset
 
 
-def _is_plain_to_see(header: Header) -> bool:
+def _is_unambiguous(header: Header) -> bool:
     """Return whether a header is clear enough to follow a call, where a tool's name alone does not begin another."""
     return header.is_marked or bool(header.syntax.members) or not header.repairs

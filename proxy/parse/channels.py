@@ -8,14 +8,14 @@ from proxy.dialects import Dialect, Start
 from proxy.dialects.blocks import Channels
 from proxy.dialects.markup import Marker, fill, squeezed
 from proxy.parse.calls import CallReader, Tools
-from proxy.parse.headers import Headers
+from proxy.parse.headers import HeaderMatcher
 from proxy.parse.output import Output
 from proxy.parse.reader import Found, Reader, Sink, Step
 
 _NOISE = ".,:;?!\"'"  # after a recipient
 
 
-class Messages:
+class ChannelParser:
     """The parser for a dialect whose output is a series of messages on channels."""
 
     def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
@@ -96,7 +96,7 @@ class Messages:
         if not self._tools or (self._is_for_text(header) and not name):
             return False
         if self._dialect.calls:
-            first = yield from Headers(self._reader, self._dialect, self._tools).first()
+            first = yield from HeaderMatcher(self._reader, self._dialect, self._tools).first()
             return first is not None and (yield from calls.run(first._replace(is_marked=True)))
         address = re.escape(syntax.recipient + name) + r"[\s<]"
         is_clean = header.endswith(syntax.body.words) and re.search(address, header)

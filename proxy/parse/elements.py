@@ -2,12 +2,12 @@
 
 from proxy.core.events import Repair
 from proxy.dialects import Calls
-from proxy.parse.headers import Headers
+from proxy.parse.headers import HeaderMatcher
 from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import CallDraft
 from proxy.parse.parameters import Parameters
-from proxy.parse.reader import Filled, Malformed, Reader, Step
-from proxy.parse.values import STRING, Value
+from proxy.parse.reader import Malformed, PatternMatch, Reader, Step
+from proxy.parse.values import STRING, ValueWriter
 
 _Path = tuple[str | int, ...]
 
@@ -19,7 +19,7 @@ class ElementReader:
     """A parser for one call's arguments in nested tags."""
 
     def __init__(
-        self, reader: Reader, draft: CallDraft, headers: Headers, syntax: Calls, parameters: Parameters
+        self, reader: Reader, draft: CallDraft, headers: HeaderMatcher, syntax: Calls, parameters: Parameters
     ) -> None:
         assert syntax.elements
         self._reader = reader
@@ -35,7 +35,7 @@ class ElementReader:
             raise Malformed
         yield from self._children((), is_array=False)
 
-    def _opener(self) -> Step[Filled | None]:
+    def _opener(self) -> Step[PatternMatch | None]:
         if (yield from self._reader.expect(self._tags.closing.words)):
             return None
         return (yield from self._reader.expect_parts(self._tags.open.parts))
@@ -67,7 +67,7 @@ class ElementReader:
         reader.consume(end)
 
     def _text(self, key: str, types: frozenset[str]) -> Step[None]:
-        reader, value, start = self._reader, Value(self._draft.arguments, types), self._reader.offset
+        reader, value, start = self._reader, ValueWriter(self._draft.arguments, types), self._reader.offset
         while found := (yield from reader.until((self._tags.closing,), value.add)):
             if (yield from self._closer(key)) is None:
                 value.add(reader.consume(found[1]))

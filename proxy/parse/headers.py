@@ -25,7 +25,7 @@ class Header(NamedTuple):
     repairs: frozenset[Repair]
 
 
-class Headers:
+class HeaderMatcher:
     """A matcher for the beginnings of calls, in any of a dialect's syntaxes."""
 
     def __init__(self, reader: Reader, dialect: Dialect, names: Collection[str]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from proxy.core.buffers import text_buffer
 from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
-from proxy.parse.prose import Prose
+from proxy.parse.prose import ProseTracker
 from proxy.parse.reader import Reader
 
 
@@ -16,7 +16,7 @@ class Output:
         """Whether the model is writing reasoning at this moment."""
         self.arguments: list[str] = []
         """Pieces of arguments that go out as one event. Only `add` can follow them, since a call ends with an event."""
-        self.prose: Prose | None = None
+        self.prose: ProseTracker | None = None
         """The tracker that takes note of the content, where there are calls to place in it."""
         self._events: list[Event] = []
         self._reader = reader

@@ -12,10 +12,10 @@ from contextlib import suppress
 from proxy.core.events import Content, Event, Reasoning
 from proxy.dialects import Dialect, Start
 from proxy.parse.calls import Tools
-from proxy.parse.channels import Messages
+from proxy.parse.channels import ChannelParser
 from proxy.parse.output import Output
 from proxy.parse.reader import CutOff, Reader
-from proxy.parse.regions import Regions
+from proxy.parse.regions import RegionParser
 
 
 class Parser:
@@ -28,9 +28,9 @@ class Parser:
         reader = self._reader = Reader()
         output = self._output = Output(reader)
         if dialect.channels:
-            self._steps = Messages(reader, output, dialect, tools, hold).turn(start)
+            self._steps = ChannelParser(reader, output, dialect, tools, hold).turn(start)
         else:
-            self._steps = Regions(reader, output, dialect, tools, hold).turn(start)
+            self._steps = RegionParser(reader, output, dialect, tools, hold).turn(start)
         next(self._steps, None)
 
     @property

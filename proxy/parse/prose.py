@@ -23,7 +23,7 @@ class Place(Enum):
     CODE = auto()
 
 
-class Prose:
+class ProseTracker:
     """A tracker of code spans and sentences, which takes note of the content and reads it only when asked."""
 
     def __init__(self) -> None:

@@ -42,7 +42,7 @@ class Found(NamedTuple):
     """The position after the text, counted from the reader's position."""
 
 
-class Filled(NamedTuple):
+class PatternMatch(NamedTuple):
     """A match of a pattern: the text of each field, and the position after the match."""
 
     fields: dict[str, str]
@@ -223,7 +223,7 @@ class Reader:
 
     def expect_parts(
         self, parts: Sequence[str | Field], at: int = 0, names: Collection[str] = ()
-    ) -> Step[Filled | None]:
+    ) -> Step[PatternMatch | None]:
         """Match the parts of a pattern, in which `{name}` is one of `names`."""
         fields = {}
         for index, part in enumerate(parts):
@@ -238,7 +238,7 @@ class Reader:
             if isinstance(part, Field):
                 fields[part.name] = found.text
             at = found.end
-        return Filled(fields, at)
+        return PatternMatch(fields, at)
 
     def ends(self, at: int = 0) -> Step[bool]:
         """Return whether nothing but white space is left."""

@@ -15,9 +15,9 @@ from proxy.dialects import Dialect, Start
 from proxy.dialects.blocks import Region
 from proxy.dialects.markup import Marker, is_markup
 from proxy.parse.calls import CallReader, Tools
-from proxy.parse.headers import Header, Headers
+from proxy.parse.headers import Header, HeaderMatcher
 from proxy.parse.output import Output
-from proxy.parse.prose import Place, Prose
+from proxy.parse.prose import Place, ProseTracker
 from proxy.parse.reader import CutOff, Reader, Step
 from proxy.parse.search import position_of
 
@@ -25,7 +25,7 @@ _OPENING_QUOTE = re.compile(r"""[\s(]?([`"'])""")
 _MOST_OVERRUNS = 8  # of values that reasoning leaves open; all text after each of them is read once more
 
 
-class Regions:
+class RegionParser:
     """The parser for a dialect whose reasoning, content and calls stand between markers."""
 
     def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
@@ -35,8 +35,8 @@ class Regions:
         self._tools = tools
         self._hold = hold
         self._triggers = dialect.triggers if tools else ()
-        self._headers = Headers(reader, dialect, tools)
-        self._prose = Prose()
+        self._headers = HeaderMatcher(reader, dialect, tools)
+        self._prose = ProseTracker()
         self._overruns = 0
         output.prose = self._prose if self._triggers else None
 

@@ -11,17 +11,17 @@ from proxy.core.events import Repair
 from proxy.dialects import Calls
 from proxy.dialects.blocks import Tags
 from proxy.dialects.markup import Marker
-from proxy.parse.headers import Headers
+from proxy.parse.headers import HeaderMatcher
 from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import CallDraft
 from proxy.parse.parameters import Parameters
 from proxy.parse.reader import Malformed, Reader, Step
-from proxy.parse.values import STRING, Value
+from proxy.parse.values import STRING, ValueWriter
 
 _NOT_STRING = frozenset({"number", "boolean", "null", "array", "object"})
 
 
-class _Borders(NamedTuple):
+class _Boundaries(NamedTuple):
     """The markers at which a value may end, or turn out to quote a call."""
 
     closer: Marker
@@ -31,17 +31,17 @@ class _Borders(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def _borders(syntax: Calls, tags: Tags, is_quoted: bool) -> _Borders:
+def _boundaries(syntax: Calls, tags: Tags, is_quoted: bool) -> _Boundaries:
     closer = Marker(tags.quote.close.text + tags.close.words[0]) if tags.quote and is_quoted else tags.close
     call_closer = Marker((tags.close.lead or tags.close.trail) + syntax.close.words[0]) if syntax.close else None
-    return _Borders(closer, Marker.after_newline(tags.open.words[:1]), call_closer, syntax.trigger)
+    return _Boundaries(closer, Marker.after_newline(tags.open.words[:1]), call_closer, syntax.trigger)
 
 
 class TagReader:
     """A parser for one call's arguments in tagged pairs."""
 
     def __init__(
-        self, reader: Reader, draft: CallDraft, headers: Headers, syntax: Calls, parameters: Parameters
+        self, reader: Reader, draft: CallDraft, headers: HeaderMatcher, syntax: Calls, parameters: Parameters
     ) -> None:
         assert syntax.tags
         self._reader = reader
@@ -63,7 +63,7 @@ class TagReader:
             draft.arguments(f'{", " if self._keys else "{"}"{escape(key)}": ')
             self._keys.add(key)
             yield from reader.skip(opener.end, tags.open.trail)
-            yield from self._value(Value(draft.arguments, self._types(key, opener.fields.get("type"))))
+            yield from self._value(ValueWriter(draft.arguments, self._types(key, opener.fields.get("type"))))
         if not (self._keys or (yield from reader.expect_some(syntax.close.words))[1]):
             raise Malformed
         draft.arguments("}" if self._keys else "{}")
@@ -73,24 +73,24 @@ class TagReader:
             return STRING if stated == self._tags.string_type else _NOT_STRING
         return self._parameters.types_at([key]) or STRING
 
-    def _value(self, value: Value) -> Step[None]:
+    def _value(self, value: ValueWriter) -> Step[None]:
         reader, quote = self._reader, self._tags.quote
         is_quoted = False
         if quote and (opener := (yield from reader.look(quote.open.words))) and opener.end == len(opener.text):
             is_quoted = bool(reader.consume(opener.end))
-        borders = _borders(self._syntax, self._tags, is_quoted)
-        markers = (borders.closer,) if is_quoted else tuple(filter(None, borders))
+        boundaries = _boundaries(self._syntax, self._tags, is_quoted)
+        markers = (boundaries.closer,) if is_quoted else tuple(filter(None, boundaries))
         quotes_a_call = False
         while found := (yield from reader.until(markers, value.add)):
             marker, size = found
-            if marker is borders.closer:
+            if marker is boundaries.closer:
                 if (yield from self._markup_follows(size, quotes_a_call)):
                     reader.consume(size)
                     value.end()
                     return
-            elif marker is borders.call_opener:
+            elif marker is boundaries.call_opener:
                 quotes_a_call = True
-            elif not quotes_a_call and (yield from self._lacks_closer(marker is borders.call_closer)):
+            elif not quotes_a_call and (yield from self._lacks_closer(marker is boundaries.call_closer)):
                 self._draft.repairs.add(Repair.MISSING_CLOSER)
                 value.end()
                 return

@@ -14,7 +14,7 @@ _BEGINNINGS = {"object": ("{",), "array": ("[",), "number": tuple("-0123456789")
 _LONGEST_CONSTANT = len("false")
 
 
-class Value:
+class ValueWriter:
     """One value being read. It streams from the moment that it can only be a string; any other is converted whole."""
 
     def __init__(self, sink: Sink, types: frozenset[str]) -> None:

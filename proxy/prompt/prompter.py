@@ -16,7 +16,7 @@ from proxy.dialects import Dialect, Start
 from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 from proxy.prompt.closing import Closing
 from proxy.prompt.history import History
-from proxy.prompt.rehearsal import Rehearsal
+from proxy.prompt.round_trip import RoundTrip
 from proxy.prompt.spelling import describe_tools_in, for_template
 from proxy.prompt.template import ChatTemplate, TemplateError
 from proxy.prompt.thinking import launch_defaults, variables_for
@@ -80,10 +80,10 @@ class Prompter:
             return True
         reading_calls = None
         for dialect in (self.dialect, *sorted(others, key=lambda each: each.detect.rank)):
-            rehearsal = Rehearsal(capabilities, dialect, source)
+            round_trip = RoundTrip(capabilities, dialect, source)
             # Calls that are never rendered are evidence for no dialect but the detected one.
-            if (capabilities.calls or dialect is self.dialect or not dialect.has_calls) and rehearsal.reads_calls():
-                if rehearsal.reads_answers():
+            if (capabilities.calls or dialect is self.dialect or not dialect.has_calls) and round_trip.reads_calls():
+                if round_trip.reads_answers():
                     self.dialect = dialect
                     return True
                 reading_calls = reading_calls or dialect
@@ -97,7 +97,7 @@ class Prompter:
         A shipped dialect also covers models that do not reason, so the template decides. An operator is believed.
         """
         capabilities, dialect = self._capabilities, self.dialect
-        _, reply = Rehearsal(capabilities, dialect, source).written(
+        _, reply = RoundTrip(capabilities, dialect, source).written(
             Message("assistant", "sample_answer", "sample_thought")
         )
         without = capabilities.render([QUESTION], None, variables_for(Thinking(False), capabilities, dialect))

@@ -13,7 +13,7 @@ from proxy.schema.formats import FORMATS
 from proxy.schema.gbnf import Inexpressible, Rules, literal
 from proxy.schema.members import Member
 from proxy.schema.patterns import matching
-from proxy.schema.shapes import TYPES, Extras, Schemas, Shape, Shapes, types_of
+from proxy.schema.shapes import TYPES, ExtraMembers, Schemas, Shape, ShapeResolver, types_of
 
 _BUDGET = 12_000  # rules for one schema; parts are written from the outside in, and the innermost are relaxed
 MOST_VALUES = 500
@@ -40,7 +40,7 @@ class JsonRules:
 
     constants = {"boolean": ['"true"', '"false"'], "null": ['"null"']}
 
-    def __init__(self, rules: Rules, shapes: Shapes, ordered: bool, closed: bool) -> None:
+    def __init__(self, rules: Rules, shapes: ShapeResolver, ordered: bool, closed: bool) -> None:
         self._rules = rules
         self._shapes = shapes
         self._ordered = ordered
@@ -101,7 +101,7 @@ class JsonRules:
         possible = {key: each for key, each in shape.members().items() if key in required or self._shapes.of(each)}
         return [Member(self._rules.choice(member(key, each)), key in required) for key, each in possible.items()]
 
-    def extras(self, shape: Shape, outermost: bool = False) -> list[Extras]:
+    def extras(self, shape: Shape, outermost: bool = False) -> list[ExtraMembers]:
         """Return the members that an object may have beyond the listed ones.
 
         An object that lists no keys is a free mapping, but for a tool whose `properties` are empty.
@@ -111,7 +111,7 @@ class JsonRules:
 
     def object(self, shape: Shape, width: int = 1, outermost: Punctuation | None = None) -> str:
         """Return the expression for an object. `outermost` is given for a call's arguments, and punctuates them."""
-        rules, shape = self._rules, manageable(shape)
+        rules, shape = self._rules, relaxed_if_large(shape)
         opener, assign, closer = outermost or Punctuation()
         listed = self.listed(shape, lambda key, each: f"{self._listed_key(key)} {assign} ws {self.value(each, width)}")
         extras = self.extras(shape, bool(outermost))
@@ -215,7 +215,7 @@ class JsonRules:
     def _listed_key(self, key: str) -> str:
         return self._scalar(key)
 
-    def _extra_key(self, shape: Shape, extra: Extras) -> str:
+    def _extra_key(self, shape: Shape, extra: ExtraMembers) -> str:
         inside = None
         if extra.key_pattern is not None:
             inside = self._matching(extra.key_pattern, 0, None, as_json)
@@ -225,7 +225,7 @@ class JsonRules:
         return f"{_QUOTE} {inside} {_QUOTE}" if inside else "string"
 
 
-def manageable(shape: Shape) -> Shape:
+def relaxed_if_large(shape: Shape) -> Shape:
     """Return the shape, or one that allows anything if it has too many keys.
 
     llama.cpp follows every key that may come next, at a cost that grows with the square of their number.

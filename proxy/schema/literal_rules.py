@@ -9,7 +9,7 @@ from proxy.dialects.blocks import Literals
 from proxy.schema.automata import as_text, free_text, merged, single, without
 from proxy.schema.gbnf import Inexpressible, Ranges, Rules, literal
 from proxy.schema.json_rules import COMMA, JsonRules, Punctuation
-from proxy.schema.shapes import Extras, Shape, Shapes
+from proxy.schema.shapes import ExtraMembers, Shape, ShapeResolver
 
 _BARE_KEY = re.compile(r"""[^:=,(){}\[\]"'<\s]([^:=,(){}\[\]"'<\n]*[^:=,(){}\[\]"'<\s])?""")
 _ANY_BARE_KEY = r"""[^:=,(){}\x5B\x5D"'<\x00-\x20] [^:=,(){}\x5B\x5D"'<\x00-\x1F]{0,99}"""
@@ -21,7 +21,7 @@ class LiteralRules(JsonRules):
 
     constants = {"boolean": ['"true"', '"false"', '"True"', '"False"'], "null": ['"null"', '"None"']}
 
-    def __init__(self, rules: Rules, shapes: Shapes, syntax: Literals) -> None:
+    def __init__(self, rules: Rules, shapes: ShapeResolver, syntax: Literals) -> None:
         super().__init__(rules, shapes, ordered=False, closed=True)
         self._syntax = syntax
         self._raw_quotes = syntax.raw_quote.words if syntax.raw_quote else ()
@@ -66,7 +66,7 @@ class LiteralRules(JsonRules):
     def _listed_key(self, key: str) -> str:
         return self._rules.choice(self._scalar(key), *([literal(key)] if _BARE_KEY.fullmatch(key) else []))
 
-    def _extra_key(self, shape: Shape, extra: Extras) -> str:
+    def _extra_key(self, shape: Shape, extra: ExtraMembers) -> str:
         return self._any("key")
 
 

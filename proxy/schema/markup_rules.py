@@ -10,8 +10,8 @@ from proxy.dialects.markup import Field
 from proxy.schema import members
 from proxy.schema.automata import as_text, free_text, single, without
 from proxy.schema.gbnf import NOTHING, Inexpressible, Ranges, Rules, literal
-from proxy.schema.json_rules import MOST_VALUES, JsonRules, manageable
-from proxy.schema.shapes import TYPES, Schemas, Shape, Shapes, types_of
+from proxy.schema.json_rules import MOST_VALUES, JsonRules, relaxed_if_large
+from proxy.schema.shapes import TYPES, Schemas, Shape, ShapeResolver, types_of
 
 USUAL_GAPS = ("", "\n", " ", "\n\n")
 
@@ -39,14 +39,14 @@ def markup(parts: Iterable[str | Field], gap: str = "gap", **fields: str) -> str
 class _Pairs:
     """The base of the writers for both kinds of tags, which share members in any order and strings without quotes."""
 
-    def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules) -> None:
+    def __init__(self, rules: Rules, shapes: ShapeResolver, json: JsonRules) -> None:
         self._rules = rules
         self._shapes = shapes
         self._json = json
 
     def _members(self, shape: Shape, pair: Callable[[str | None, Schemas], str], outermost: bool) -> str:
         """Return the expression for an object's members. `pair` writes each, and is given None to mean any key."""
-        shape = manageable(shape)
+        shape = relaxed_if_large(shape)
         extras = self._json.extras(shape, outermost)
         extra = pair(None, extras[0].schemas if len(extras) == 1 else []) if extras else None
         pairs = members.in_any_order(self._rules, self._json.listed(shape, pair), extra, separator="")
@@ -68,7 +68,7 @@ class _Pairs:
 class TagRules(_Pairs):
     """The writer of the rules for arguments in tagged pairs."""
 
-    def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules, syntax: Calls, tags: Tags) -> None:
+    def __init__(self, rules: Rules, shapes: ShapeResolver, json: JsonRules, syntax: Calls, tags: Tags) -> None:
         super().__init__(rules, shapes, json)
         self._tags = tags
         closer, quote = tags.close.words[0], tags.quote and (tags.quote.open.text, tags.quote.close.text)
@@ -133,7 +133,7 @@ class ElementRules(_Pairs):
     That a closer has the key of its opener, where the schema does not list that key, is left to the parser.
     """
 
-    def __init__(self, rules: Rules, shapes: Shapes, json: JsonRules, tags: Elements) -> None:
+    def __init__(self, rules: Rules, shapes: ShapeResolver, json: JsonRules, tags: Elements) -> None:
         super().__init__(rules, shapes, json)
         self._tags = tags
         self._names: dict[frozenset[int], str] = {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from proxy.parse.json_text import encode
 from proxy.schema.document import Document
 from proxy.schema.formats import FORMATS
-from proxy.schema.shapes import TYPES, Schemas, Shape, Shapes
+from proxy.schema.shapes import TYPES, Schemas, Shape, ShapeResolver
 
 # The keywords that the outline says in its own way, or that tell a model nothing. Any other is quoted.
 _UNQUOTED = frozenset(
@@ -22,7 +22,7 @@ _USE_NULL, _LEAVE_OUT = "Use null for what is not known.", "Leave out what is no
 _SAFE_INTEGER = 2**53 - 1  # Zod bounds every integer by it
 
 
-class _Unfit(Exception):
+class _NoOutline(Exception):
     """The schema is clearer as it is."""
 
 
@@ -38,7 +38,13 @@ def outline(document: Document) -> str:
     outliner = _Outliner(document, room=4 * len(as_json) + 1000)
     try:
         kind, description, lines = outliner.value([document.root], "the answer")
-    except (_Unfit, RecursionError, AttributeError, TypeError, ValueError):  # a reference can lead to unchecked places
+    except (
+        _NoOutline,
+        RecursionError,
+        AttributeError,
+        TypeError,
+        ValueError,
+    ):  # a reference can lead to unchecked places
         return f"JSON that follows this JSON Schema:\n{as_json}"
     heading = f"a JSON {kind}" if kind.startswith(TYPES) else f"JSON: {kind}"
     heading += f"{',' * (', ' in kind)} with these keys:" if lines else "."
@@ -51,7 +57,7 @@ class _Outliner:
     def __init__(self, document: Document, room: int) -> None:
         self.advice = ""
         """The sentence on what to do about a value that is not known. Without it, a small model makes one up."""
-        self._shapes = Shapes(document, syntax_only=False)
+        self._shapes = ShapeResolver(document, syntax_only=False)
         self._room = room
         self._open: dict[tuple[int, ...], str] = {}  # the containers that are being described, with their labels
 
@@ -117,7 +123,7 @@ class _Outliner:
     def _spend(self, *texts: str) -> None:
         self._room -= sum(map(len, texts))
         if self._room < 0:
-            raise _Unfit
+            raise _NoOutline
 
 
 def _entry(label: str, words: _Words) -> list[str]:
@@ -144,7 +150,7 @@ def _quoted(shape: Shape) -> Iterator[str]:
             if value in (None, _SAFE_INTEGER, -_SAFE_INTEGER) or (keyword == "pattern" and has_format):
                 continue
             if '"$ref"' in (text := value if isinstance(value, str) else encode(value)):
-                raise _Unfit
+                raise _NoOutline
             yield f"{keyword}: {text}"
 
 

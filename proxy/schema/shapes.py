@@ -30,7 +30,7 @@ _CONSTRAINTS = frozenset(
 _TYPES_OF = {dict: ["object"], list: ["array"], str: ["string"], bool: ["boolean"], type(None): ["null"]}
 
 
-class Extras(NamedTuple):
+class ExtraMembers(NamedTuple):
     """Members beyond the listed ones. Without a pattern, any other key will do."""
 
     key_pattern: str | None
@@ -120,13 +120,15 @@ class Shape:
             key: [part.get("properties", {}).get(key, _for_other_keys(part)) for part in self.parts] for key in keys
         }
 
-    def extras(self, only_stated: bool) -> list[Extras]:
-        """Return the members allowed beyond the listed ones. With `only_stated`, the schema must allow them explicitly."""
-        patterns = [Extras(key, [schema]) for each in self.each("patternProperties") for key, schema in each.items()]
+    def extras(self, only_stated: bool) -> list[ExtraMembers]:
+        """Return the members allowed beyond the listed ones. With `only_stated`, the schema has to state them."""
+        patterns = [
+            ExtraMembers(key, [schema]) for each in self.each("patternProperties") for key, schema in each.items()
+        ]
         stated = [*self.each("additionalProperties"), *self.each("unevaluatedProperties")]
         if any(schema is False for schema in stated) or (only_stated and not stated):
             return patterns
-        return [Extras(None, [True] if patterns else [_for_other_keys(part) for part in self.parts])]
+        return [ExtraMembers(None, [True] if patterns else [_for_other_keys(part) for part in self.parts])]
 
 
 def types_of(value: Any) -> list[str]:
@@ -149,7 +151,7 @@ def _syntax_of(schema: Json) -> Json:
     return part
 
 
-class Shapes:
+class ShapeResolver:
     """The shapes of the schemas in one document, each worked out once.
 
     With `syntax_only`, shapes have keys, types and listed values, but no bounds, patterns, formats or lengths.

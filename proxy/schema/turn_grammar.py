@@ -45,9 +45,9 @@ def turn_rules(dialect: Dialect, start: Start, wanted: Wanted) -> str:
     """Return the rules for the structure of a turn, with `root` among them."""
     rules = Rules("t")
     if dialect.channels:
-        rules.define("root", _Messages(rules, dialect, dialect.channels, wanted).turn(start))
+        rules.define("root", _ChannelRules(rules, dialect, dialect.channels, wanted).turn(start))
     else:
-        rules.define("root", _Regions(rules, dialect, wanted).turn(start))
+        rules.define("root", _RegionRules(rules, dialect, wanted).turn(start))
     return str(rules)
 
 
@@ -56,7 +56,7 @@ def _ending(rules: Rules, dialect: Dialect) -> str:
     return rules.choice(f"gap {trailers or ''}")
 
 
-class _Regions:
+class _RegionRules:
     def __init__(self, rules: Rules, dialect: Dialect, wanted: Wanted) -> None:
         self._rules = rules
         self._dialect = dialect
@@ -136,7 +136,7 @@ def _code(rules: Rules, text: str) -> str:
     return rules.choice(begun, f'"`" {begun}', f'"``" {fence}')
 
 
-class _Messages:
+class _ChannelRules:
     def __init__(self, rules: Rules, dialect: Dialect, syntax: Channels, wanted: Wanted) -> None:
         self._rules = rules
         self._dialect = dialect

@@ -12,7 +12,7 @@ from proxy.core.turn import Call, Message
 from proxy.dialects import shipped
 from proxy.prompt import ChatTemplate
 from proxy.prompt.capabilities import TemplateCapabilities
-from proxy.prompt.rehearsal import Rehearsal
+from proxy.prompt.round_trip import RoundTrip
 from tests.support.chat import tool
 from tests.support.families import DIALECT_OF, source_of
 from tests.support.grammars import accepts, grammar_of
@@ -108,7 +108,7 @@ def replies(draw, without):
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_a_reply_comes_back_from_the_templates_own_rendering(template):
     source, dialect = source_of(template), shipped()[DIALECT_OF[template]]
-    rehearsal = Rehearsal(TemplateCapabilities(ChatTemplate(source, "<s>", "</s>")), dialect, source)
+    round_trip = RoundTrip(TemplateCapabilities(ChatTemplate(source, "<s>", "</s>")), dialect, source)
 
     @settings(max_examples=6)
     @given(st.data(), replies(left_out(template)))
@@ -117,7 +117,7 @@ def test_a_reply_comes_back_from_the_templates_own_rendering(template):
         made = (
             Call(f"abcdefgh{n}", name, json.dumps(each, ensure_ascii=False)) for n, (name, each) in enumerate(calls)
         )
-        start, text = rehearsal.written(Message("assistant", content, reasoning, tuple(made)))
+        start, text = round_trip.written(Message("assistant", content, reasoning, tuple(made)))
         text = END_OF_TURN.split(text)[0]
         events = parse_pieces(dialect, data.draw(cut_up(text)), start=start, tools=SCHEMAS, hold=0)
         assert parse_pieces(dialect, text, start=start, tools=SCHEMAS, hold=0) == events

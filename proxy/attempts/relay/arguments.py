@@ -18,7 +18,7 @@ _REST = re.compile(r".+", re.DOTALL)
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-class Objects:
+class ObjectScanner:
     """A reader that follows JSON objects through their fragments in linear time, and escapes control characters."""
 
     def __init__(self) -> None:
@@ -67,7 +67,7 @@ def objects_in(text: str) -> tuple[list[str], set[Repair]]:
     with suppress(ValueError, RecursionError):
         if text.lstrip().startswith('"'):
             text, repairs = with_surrogates_escaped(json.loads(text, strict=False)), {Repair.CALL_FORMAT}
-    objects = Objects()
+    objects = ObjectScanner()
     objects.catch_up([text])
     found = ["".join(pieces) for pieces in objects.pieces]
     if objects.is_malformed or any(value_of(each) is None for each in found):

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from proxy.attempts.relay.arguments import Objects, fingerprint, value_of
+from proxy.attempts.relay.arguments import ObjectScanner, fingerprint, value_of
 from proxy.backends.chat.delta import Fragment
 
 
@@ -46,9 +46,9 @@ class ReportedCall:
         return fingerprint(self.value)
 
     @cached_property
-    def objects(self) -> Objects:
+    def objects(self) -> ObjectScanner:
         """The reading of its arguments, which most calls never need."""
-        return Objects()
+        return ObjectScanner()
 
     def goes_on_with(self, named: Fragment) -> bool:
         """Return whether a fragment that names a tool continues this call, and does not begin another.

@@ -42,7 +42,7 @@ _SEPARATORS = " \t\r\n,;"
 _DECODER = json.JSONDecoder(strict=False)
 
 
-class _Field:
+class _FieldScanner:
     """A scanner that finds the suspects in one field's text."""
 
     def __init__(self, names: Collection[str]) -> None:
@@ -112,7 +112,7 @@ class Echoes:
     def __init__(self, names: Collection[str], note: Note) -> None:
         self._names = names
         self._note = note
-        self._reasoning, self._content = _Field(names), _Field(names)
+        self._reasoning, self._content = _FieldScanner(names), _FieldScanner(names)
 
     def feed(self, events: list[Event]) -> list[Event]:
         """Return the events without the suspects in their text."""
@@ -121,8 +121,8 @@ class Echoes:
             if isinstance(event, Content):
                 if not self._reasoning.is_idle:  # it was not the last thing that the model wrote
                     self._reasoning.end()
-                    passed += self._rest_of(self._reasoning, Reasoning, _Made(()))
-                    self._reasoning = _Field(self._names)
+                    passed += self._rest_of(self._reasoning, Reasoning, _MadeCalls(()))
+                    self._reasoning = _FieldScanner(self._names)
                 if text := self._content.feed(event.text):
                     passed.append(Content(text))
             elif not isinstance(event, Reasoning):
@@ -155,17 +155,17 @@ class Echoes:
 
     def release(self, made: Collection[tuple[str, str]]) -> list[Event]:
         """Return what is held, less the echoes of the calls whose names and arguments are in `made`."""
-        calls = _Made(made)
+        calls = _MadeCalls(made)
         return self._rest_of(self._reasoning, Reasoning, calls) + self._rest_of(self._content, Content, calls)
 
-    def _rest_of(self, field: _Field, kind: Kind, made: "_Made") -> list[Event]:
+    def _rest_of(self, field: _FieldScanner, kind: Kind, made: "_MadeCalls") -> list[Event]:
         first, prose = self._without_echoes(field.first, made), "".join(field.prose)
         if field.first and not first:
             prose = prose.lstrip()
         text = first + prose + self._without_echoes(field.last, made)
         return [kind(text)] if text else []
 
-    def _without_echoes(self, suspects: list[str], made: "_Made") -> str:
+    def _without_echoes(self, suspects: list[str], made: "_MadeCalls") -> str:
         kept, is_echo = [], False
         for position, suspect in enumerate(suspects, 1):
             if text := suspect.lstrip(_SEPARATORS):  # a gap at the end goes with the suspect before it
@@ -177,7 +177,7 @@ class Echoes:
         return "".join(kept)
 
 
-class _Made:
+class _MadeCalls:
     """The calls that were made, each as its name and the text of its arguments."""
 
     def __init__(self, calls: Collection[tuple[str, str]]) -> None:

@@ -14,7 +14,7 @@ from proxy.backends.chat.delta import Delta, Field
 from proxy.core.events import Note, Repair
 from proxy.core.reading import without_lone_surrogates
 
-Verdict = Callable[[Field, bool], bool]
+CopyTest = Callable[[Field, bool], bool]
 """A function that says whether the second delta is a copy, given the first one's field and whether both are equal."""
 
 _EARLY = 256  # characters within which most JSON shows how many copies it can have
@@ -24,9 +24,9 @@ _MOST_TRIED = 8  # copies in a run, and real tokens in a run that is mostly copi
 class Copies:
     """A detector of the copies that the fault adds to a stream. Once it `is_over`, no delta is a copy."""
 
-    def __init__(self, verdict: Verdict, note: Note) -> None:
+    def __init__(self, copy_test: CopyTest, note: Note) -> None:
         self.slot_was_empty = False
-        self._verdict = verdict
+        self._copy_test = copy_test
         self._note = note
         self._first: Delta | None = None
         self._run = 1
@@ -46,7 +46,7 @@ class Copies:
         if self._run > 1:
             is_copy = is_same and any(map(str.isalpha, delta.reasoning + delta.content))
         else:
-            is_copy = delta.has_text and self._verdict("reasoning" if first.reasoning else "content", is_same)
+            is_copy = delta.has_text and self._copy_test("reasoning" if first.reasoning else "content", is_same)
         if is_copy:
             self._run += 1
         else:

@@ -13,7 +13,7 @@ from proxy.engine.builtin.llama import LoadedModel, Text
 from proxy.engine.builtin.sampling import Sampler
 
 
-class Request(Sampling, kw_only=True):
+class CompletionRequest(Sampling, kw_only=True):
     """The body of a request to `/completion`."""
 
     prompt: Text
@@ -34,7 +34,7 @@ class ContextExceededError(Exception):
 class Completion:
     """One run of the model. Creating it raises `ValueError` or `ContextExceededError` if the prompt is unusable."""
 
-    def __init__(self, llama: LoadedModel, request: Request) -> None:
+    def __init__(self, llama: LoadedModel, request: CompletionRequest) -> None:
         self._llama = llama
         self._request = request
         self._prompt = llama.tokenize_mixed(request.prompt, add_special=True)

@@ -13,7 +13,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from proxy.core.turn import Json
-from proxy.engine.builtin.completion import Completion, ContextExceededError, Request
+from proxy.engine.builtin.completion import Completion, CompletionRequest, ContextExceededError
 from proxy.engine.builtin.llama import EngineError, LoadedModel, Text
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ class _Slot:
         return web.json_response({"tokens": pieces})
 
     async def complete(self, request: web.Request) -> web.StreamResponse:
-        asked = msgspec.json.decode(await request.read(), type=Request)
+        asked = msgspec.json.decode(await request.read(), type=CompletionRequest)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         async with self._turn:
             events = (await self._work(lambda: Completion(self._llama, asked))).events()

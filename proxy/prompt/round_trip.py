@@ -29,7 +29,7 @@ _REASONING_MARKUP = re.compile(r"<[^\s<>]*(?i:think|thought|reason)[^\s<>]*>|\[/
 _CALL_MARKUP = re.compile(r"<[^\s<>]*(?i:(?:tool|function)\W?_?call)[^\s<>]*>|\[(?:TOOL|FUNCTION)_?CALL[A-Z_]*\]")
 
 
-class Rehearsal:
+class RoundTrip:
     """A trial of one dialect against one template."""
 
     def __init__(self, capabilities: TemplateCapabilities, dialect: Dialect, source: str) -> None:
