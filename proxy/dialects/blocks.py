@@ -153,7 +153,8 @@ class Calls(Block, frozen=True):
     def __post_init__(self) -> None:
         if ("name" in self.open.fields) == (self.members is not None) and (self.members or not self.code):
             raise ValueError("the tool's name must come from either {name} in open, or members")
-        if sum(map(bool, (self.members, self.elements, self.tags or self.literals))) > 1:
+        bodies = [body for body in (self.members, self.elements, self.tags or self.literals) if body]
+        if len(bodies) > 1:
             raise ValueError("members, elements and tags or literals exclude each other")
         if not ((self.section.open or self.open).head or self.is_bare):
             raise ValueError("calls must begin with fixed text, in section.open or open")

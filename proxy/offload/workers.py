@@ -146,10 +146,14 @@ class _Pool:
                     return True
                 self._waiting.remove(job)
                 is_hurried = self._is_last_free
-                self._busy, self._unhurried = self._busy + 1, self._unhurried + (not is_hurried)
+                self._busy += 1
+                if not is_hurried:
+                    self._unhurried += 1
             has_lived = worker.run(job, _BRIEF if is_hurried else job.limit, self.grow)
             with self._changed:
-                self._busy, self._unhurried = self._busy - 1, self._unhurried - (not is_hurried)
+                self._busy -= 1
+                if not is_hurried:
+                    self._unhurried -= 1
                 if not has_lived:
                     if is_hurried:
                         job.is_slow = True

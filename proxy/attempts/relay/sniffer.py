@@ -4,6 +4,7 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from functools import lru_cache
 
 import msgspec
@@ -129,6 +130,19 @@ class Sniffer:
         return [out for event in events for out in (calls.feed(event.text) if isinstance(event, Content) else [event])]
 
 
+class _TextState(Enum):
+    """How far the model's text has come."""
+
+    OPEN = auto()
+    ENDED = auto()
+    """The model ended it."""
+    CUT = auto()
+    """The token limit ended it."""
+
+
+_OPEN = _TextState.OPEN  # it is tested for each token, and looking a member up on its class is slow
+
+
 class _Trial:
     """One dialect's reading of the content. It is brought up to date only when one of its openers appears."""
 
@@ -141,13 +155,13 @@ class _Trial:
         self._fed = 0
         self._is_finished = False
 
-    def catch_up(self, pieces: Sequence[str], cut: bool | None) -> None:
+    def catch_up(self, pieces: Sequence[str], state: _TextState) -> None:
         """Give the parser the pieces that it has not seen, and the end of the text if that has come."""
         if self._fed < len(pieces):
             self.events += self._parser.feed("".join(pieces[self._fed :]))
             self._fed = len(pieces)
-        if cut is not None and not self._is_finished:
-            self.events += self._parser.finish(cut)
+        if state is not _OPEN and not self._is_finished:
+            self.events += self._parser.finish(cut=state is _TextState.CUT)
             self._is_finished = True
 
     def finds_call(self, opener_end: int) -> bool | None:
@@ -185,7 +199,7 @@ class _CallSniffer:
         self._hold = hold
         self._trials: dict[Dialect, _Trial] = {}
         self._pieces: list[str] = []
-        self._cut: bool | None = None
+        self._state = _OPEN
         self._reader = Reader()
         self._watched = 0  # pieces that the reader has been given; it gets none while trials run
         self._is_watching = True
@@ -197,7 +211,7 @@ class _CallSniffer:
         return self._go_on()
 
     def finish(self, cut: bool) -> list[Event]:
-        self._cut = cut
+        self._state = _TextState.CUT if cut else _TextState.ENDED
         return self._go_on()
 
     def stops(self) -> Stops:
@@ -214,8 +228,8 @@ class _CallSniffer:
         if self._watched < len(self._pieces):
             self._reader.feed("".join(self._pieces[self._watched :]))
             self._watched = len(self._pieces)
-        if self._cut is not None:
-            self._reader.end(self._cut)
+        if self._state is not _OPEN:
+            self._reader.end(cut=self._state is _TextState.CUT)
 
     def _send(self, text: str) -> None:
         self._events.append(Content(text))
@@ -243,10 +257,10 @@ class _CallSniffer:
             if dialect not in self._trials:
                 self._trials[dialect] = _Trial(Parser(dialect, Start.MID_ANSWER, self._tools, self._hold))
             trial = self._trials[dialect]
-            trial.catch_up(self._pieces, self._cut)
-            while (verdict := trial.finds_call(opener_end)) is None and self._cut is None:
+            trial.catch_up(self._pieces, self._state)
+            while (verdict := trial.finds_call(opener_end)) is None and self._state is _OPEN:
                 yield
-                trial.catch_up(self._pieces, self._cut)
+                trial.catch_up(self._pieces, self._state)
             if verdict:
                 return trial
             if verdict is None:  # the token limit fell inside a call
@@ -261,7 +275,7 @@ class _CallSniffer:
         while True:
             self._events += winner.drain(self._reader.offset)
             yield
-            winner.catch_up(self._pieces, self._cut)
+            winner.catch_up(self._pieces, self._state)
 
 
 def _is_json(text: str) -> bool:
