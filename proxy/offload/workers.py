@@ -37,7 +37,8 @@ _BRIEF = 0.25  # seconds of CPU time
 _BUSY = 0.05  # seconds on one job, after which another worker is started
 _IDLE = 60.0  # seconds
 _MOST_MEMORY = 2 << 30  # bytes of address space
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; import proxy.schema.compiler, {__name__}; {__name__}._serve()"
+
+_preloaded: list[str] = []
 
 
 class OverrunError(Exception):
@@ -62,7 +63,9 @@ class _Job:
 class _Worker:
     def __init__(self) -> None:
         """Start the process, and return when it is ready. Raises OSError or EOFError if it does not start."""
-        command, pipe = [sys.executable, "-P", "-c", _PROGRAM, *sys.path], subprocess.PIPE
+        modules = ", ".join([*_preloaded, __name__])
+        program = f"import sys; sys.path[:] = sys.argv[1:]; import {modules}; {__name__}._serve()"
+        command, pipe = [sys.executable, "-P", "-c", program, *sys.path], subprocess.PIPE
         # Another thread may change the environment while the process starts, and Ctrl-C is for the gateway alone.
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ.copy(), process_group=0)
         assert self.process.stdin
@@ -175,6 +178,11 @@ class _Pool:
 
 
 _pool = _Pool()
+
+
+def preload(module: str) -> None:
+    """Have each worker that starts from now on import `module` first, so that no job is charged for the import."""
+    _preloaded.append(module)
 
 
 def warm_up() -> None:

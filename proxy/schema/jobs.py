@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from proxy.dialects.blocks import Calls
+from proxy.offload import workers
 from proxy.schema.shapes import types_of
+
+workers.preload("proxy.schema.compiler")
 
 
 class SchemaError(Exception):
