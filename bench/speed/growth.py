@@ -119,9 +119,9 @@ def _encoding(dialect: Dialect) -> str:
 def _answering(dialect: Dialect) -> Callable[[str], Script]:
     def script(text: str) -> Script:
         thought, answer = text[: len(text) // 2], text[len(text) // 2 :]
-        if (opener := dialect.way_to_reasoning(Start.UNDECIDED)) is None:
-            return Script(tokens_of(dialect.way_to_answer(Start.UNDECIDED) + text))
-        return Script(tokens_of(opener + thought + dialect.way_to_answer(Start.REASONING) + answer))
+        if (opener := dialect.reasoning_prefix(Start.UNDECIDED)) is None:
+            return Script(tokens_of(dialect.answer_prefix(Start.UNDECIDED) + text))
+        return Script(tokens_of(opener + thought + dialect.answer_prefix(Start.REASONING) + answer))
 
     return script
 

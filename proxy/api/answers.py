@@ -6,7 +6,7 @@ from functools import partial
 
 from aiohttp import web
 
-from proxy.api.bodies import body_of, decoded, read_with
+from proxy.api.bodies import decoded, read_request_body, read_with
 from proxy.api.chat import request as chat_request
 from proxy.api.chat.reply import ChatReply
 from proxy.api.errors import json_response
@@ -32,12 +32,15 @@ class _NotStoredError(RequestError):
 
 
 class Answers:
+    """The handlers of the routes that make a model answer, or count its prompt."""
+
     def __init__(self, pipeline: Pipeline, forwarding: Forwarding, settings: Settings) -> None:
         self._pipeline = pipeline
         self._forwarding = forwarding
         self._settings = settings
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
+        """Answer a request of Chat Completions."""
         body = await _recorded_body(request)
         try:
             asked = await read_with(chat_request.read_request, body, request)
@@ -47,10 +50,12 @@ class Answers:
         return await self._answer(request, asked, partial(ChatReply, asked, self._settings.reasoning_format))
 
     async def messages(self, request: web.Request) -> web.StreamResponse:
+        """Answer a request of the Messages API."""
         asked = await read_with(messages_request.read_request, await _recorded_body(request), request)
         return await self._answer(request, asked, partial(MessagesReply, self._settings.reasoning_format))
 
     async def responses(self, request: web.Request) -> web.StreamResponse:
+        """Answer a request of the Responses API."""
         body = await _recorded_body(request)
         fields = await read_with(decoded, body, request)
         if param := responses_request.stored_state_in(fields):
@@ -64,15 +69,18 @@ class Answers:
         return await self._answer(request, asked, partial(ResponsesReply, asked, self._settings.reasoning_format))
 
     async def stored(self, request: web.Request) -> web.StreamResponse:
+        """Answer a request about a stored response."""
         _refuse_our_own(request.match_info["rest"], None)
         return await self._forwarding.to_store(request, None, _NotStoredError(None))
 
     async def count_for_messages(self, request: web.Request) -> web.Response:
-        asked = await read_with(messages_request.read_request, await body_of(request), request)
+        """Count the tokens of a Messages request."""
+        asked = await read_with(messages_request.read_request, await read_request_body(request), request)
         return json_response({"input_tokens": await self._count(request, asked)})
 
     async def count_for_responses(self, request: web.Request) -> web.Response:
-        fields = await read_with(decoded, await body_of(request), request)
+        """Count the tokens of a Responses request."""
+        fields = await read_with(decoded, await read_request_body(request), request)
         if param := responses_request.stored_state_in(fields):
             raise _NotStoredError(param, "so it cannot count them")
         asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
@@ -92,7 +100,7 @@ class Answers:
 
 
 async def _recorded_body(request: web.Request) -> bytes:
-    body = await body_of(request)
+    body = await read_request_body(request)
     if recorder := request.app[TRAFFIC].recorder:
         request[CAPTURE] = recorder.begin(request.path, body)
     return body

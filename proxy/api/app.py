@@ -20,6 +20,7 @@ from proxy.settings import Settings
 
 
 def create_app(pipeline: Pipeline, settings: Settings, recorder: Recorder | None = None) -> web.Application:
+    """Return the application, with its routes and middleware."""
     traffic, access, forwarding = Traffic(recorder), Access(settings), Forwarding(pipeline.pool.services)
     answers = Answers(pipeline, forwarding, settings)
     app = web.Application(middlewares=[traffic.middleware, access.middleware], client_max_size=settings.max_body_bytes)
@@ -28,7 +29,7 @@ def create_app(pipeline: Pipeline, settings: Settings, recorder: Recorder | None
     numbers = count()
 
     def add(label: str, method: str, path: str, handler: Handler, others: Handler | None = None) -> None:
-        """`others` takes the other methods, which are otherwise refused."""
+        """Add a route. `others` takes the other methods, which are otherwise refused."""
 
         async def refuse(request: web.Request) -> web.StreamResponse:
             raise web.HTTPMethodNotAllowed(request.method, [method])

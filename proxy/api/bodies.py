@@ -38,7 +38,7 @@ def invalid(path: str, reason: str) -> RequestError:
     return RequestError(f"{path or 'the body'}: {reason}", param=path or None)
 
 
-async def body_of(request: web.Request) -> bytes:
+async def read_request_body(request: web.Request) -> bytes:
     """Read a request's body, without the copy that aiohttp's `read` would keep.
 
     Raises `TooLargeError` if it is over the limit, before any of it is read if its stated length says so, and

@@ -51,7 +51,7 @@ def error_response(error: GatewayError, route: str) -> web.Response:
     return response
 
 
-def reportable(error: Exception, request: web.Request) -> GatewayError:
+def client_error(error: Exception, request: web.Request) -> GatewayError:
     """Return the error that the client is told of. An unexpected one is logged, and its details are withheld."""
     if isinstance(error, GatewayError):
         return error

@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from proxy.api.bodies import body_of
+from proxy.api.bodies import read_request_body
 from proxy.api.errors import json_response
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import context_of
@@ -24,7 +24,9 @@ class Forwarding:
     async def other(self, request: web.Request) -> web.StreamResponse:
         """Pass a request through. Only where the settings list models is a JSON body read first, for its name."""
         is_json = request.content_type == "application/json" and request.body_exists
-        return await self.with_body(request, await body_of(request) if is_json and self._services.listed else None)
+        return await self.with_body(
+            request, await read_request_body(request) if is_json and self._services.listed else None
+        )
 
     async def with_body(self, request: web.Request, body: bytes | None) -> web.StreamResponse:
         """Pass a request through, with `body` in place of one that has been read."""

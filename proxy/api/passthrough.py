@@ -33,9 +33,10 @@ async def pass_through(
     path: str | None = None,
     if_missing: RequestError | None = None,
 ) -> web.StreamResponse:
-    """`body` takes the place of one that has been read. The backend's address comes from the settings alone.
+    """Send a request to a backend, and stream its response back. The address comes from the settings alone.
 
-    `if_missing` is raised in place of the backend's own answer that it has no such route.
+    `body` takes the place of one that has been read. `if_missing` is raised in place of the backend's own answer that
+    it has no such route.
     """
     context = context_of(request)
     context.backend = backend.label
@@ -68,7 +69,7 @@ async def pass_through(
 
 
 def _with_forwarding(headers: CIMultiDict[str], request: web.Request) -> CIMultiDict[str]:
-    """LocalAI builds its links from these. A proxy before us knows the public host better."""
+    """Add the headers from which LocalAI builds its links, unless a proxy before us has set them."""
     headers.setdefault("X-Forwarded-Host", request.host)
     headers.setdefault("X-Forwarded-Proto", request.scheme)
     headers["X-Forwarded-For"] = ", ".join([*headers.getall("X-Forwarded-For", ()), request.remote or "unknown"])
@@ -84,7 +85,7 @@ def _as_seen_by_client(location: str, base: str) -> str:
 
 
 def _without_tunnel(upstream: aiohttp.ClientResponse, response: web.StreamResponse) -> AsyncIterator[bytes]:
-    """llama-server's `/props` can hold the code of a tunnel that leads around the gateway and its keys."""
+    """Return llama-server's `/props` without the code of a tunnel that leads around the gateway and its keys."""
 
     async def content() -> AsyncIterator[bytes]:
         body = await read_body(upstream)

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from aiohttp import web
 
-from proxy.api.errors import json_response, reportable
+from proxy.api.errors import client_error, json_response
 from proxy.api.traffic import context_of
 from proxy.core.errors import GatewayError
 from proxy.core.events import Batches, Event
@@ -93,7 +93,7 @@ class _Stream:
             except Exception as error:
                 if not self._response.prepared:
                     raise
-                self._context.error = reportable(error, self._request)
+                self._context.error = client_error(error, self._request)
                 last = self._reply.failure(self._context.error)
             await self._write(last)
         except ConnectionError:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 
-from proxy.api.errors import error_response, reportable
+from proxy.api.errors import client_error, error_response
 from proxy.core.errors import BackendError
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
@@ -30,10 +30,13 @@ _POLL_INTERVAL = 0.05  # seconds
 
 
 def context_of(request: web.Request) -> RequestContext:
+    """Return what is known of a request."""
     return request[_CONTEXT]
 
 
 class Traffic:
+    """The middleware that every request passes, and the count of those that are open."""
+
     def __init__(self, recorder: Recorder | None) -> None:
         self.recorder = recorder
         self.is_draining = False
@@ -41,6 +44,7 @@ class Traffic:
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Give a request its context, answer its failure, and report its end."""
         given = request.headers.get("X-Request-Id", "")
         # The id goes on to the backend, and llama-cpp-python's server refuses one that is no UUID.
         context = RequestContext(given if _REQUEST_ID.fullmatch(given) else str(uuid.uuid4()), request.headers.copy())
@@ -53,7 +57,7 @@ class Traffic:
             try:
                 response = await handler(request)
             except Exception as error:
-                context.error = reportable(error, request)
+                context.error = client_error(error, request)
                 response = error_response(context.error, _route_of(request))
                 if isinstance(error, web.HTTPMethodNotAllowed):
                     response.headers["Allow"] = error.headers["Allow"]
@@ -74,6 +78,7 @@ class Traffic:
                 _report(request, context, status)
 
     async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
+        """Add the request's id to a response, and close a connection that cannot be kept."""
         if context := request.get(_CONTEXT):
             response.headers["X-Request-Id"] = context.id
         is_ended_by_closing = request.version < HttpVersion11 and response.content_length is None

@@ -9,6 +9,8 @@ from proxy.schema import Contract
 
 
 class Answer:
+    """The last steps of an attempt's events, before they are judged."""
+
     def __init__(self, turn: Turn, contract: Contract, ends_after_calls: bool = False) -> None:
         self.logprobs = None if turn.top_logprobs is None else Logprobs(turn.top_logprobs)
         self.stopped: str | None = None
@@ -23,7 +25,7 @@ class Answer:
 
     @property
     def content(self) -> str:
-        """As the model wrote it, for showing to the model."""
+        """The answer as the model wrote it, for showing to the model."""
         return self._content.getvalue() if self._content else ""
 
     @property
@@ -32,6 +34,7 @@ class Answer:
         return bool(self.stopped or (self._after_calls and self._after_calls.has_ended))
 
     def feed(self, events: list[Event], is_last: bool = False) -> list[Event]:
+        """Return the events that may go on now."""
         if self._after_calls:
             events = self._after_calls.feed(events)
         if stops := self._stops:
@@ -47,7 +50,7 @@ class Answer:
         return self.logprobs.attach(events) if self.logprobs else events
 
     def finish(self, events: list[Event], cut: bool) -> list[Event]:
-        """`cut` says that the token limit ended the text, not the model."""
+        """Return the last events. `cut` says that the token limit ended the text, and not the model."""
         events = self.feed(events, is_last=True)
         if self._json:
             rest = self._json.finish(cut and not self.is_over)
@@ -55,4 +58,5 @@ class Answer:
         return events
 
     def reason(self, cut: bool) -> FinishReason:
+        """Return why the answer has ended."""
         return "length" if cut and not self.is_over else "tool_calls" if self._called else "stop"

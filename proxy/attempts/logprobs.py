@@ -10,22 +10,26 @@ _IMPOSSIBLE = -9999.0  # OpenAI's stand-in for minus infinity, which llama-serve
 
 
 class Logprobs:
+    """The tokens that wait for the content that they became."""
+
     def __init__(self, alternatives: int) -> None:
         self._alternatives = alternatives
         self._tokens: deque[tuple[int, int, Sequence[Json]]] = deque()
 
     def note(self, tokens: Sequence[Json], start: int, end: int) -> None:
-        """`start` and `end` are where their text lies in the raw output."""
+        """Keep tokens whose text lies from `start` to `end` in the raw output."""
         self._tokens.append((start, end, tokens))
 
     def forget(self) -> None:
+        """Drop the tokens that are kept, since they became no content."""
         self._tokens.clear()
 
     def attach(self, events: list[Event]) -> list[Event]:
+        """Return the events, with its tokens added to each piece of content."""
         return [self._attached(event) if isinstance(event, Content) else event for event in events]
 
     def _attached(self, content: Content) -> Content:
-        """A token goes with the first content that it has a character in."""
+        """Return `content` with its tokens. A token goes with the first content that it has a character in."""
         found: list[Json] = []
         while self._tokens and self._tokens[0][0] < content.offset + len(content.text):
             _, end, tokens = self._tokens.popleft()

@@ -185,7 +185,7 @@ class RawAttempt:
         dialect, self._interruptions = self._prompt.dialect, self._interruptions + 1
         may_call = self._turn.offered_tools and self._interruptions == 1
         closer = self._prompt.closing.after(self._prompt.text + self._text.getvalue())
-        events = self._parse(closer if may_call else closer + dialect.way_to_answer(Start.CONTENT))
+        events = self._parse(closer if may_call else closer + dialect.answer_prefix(Start.CONTENT))
         self._start = Start.CONTENT if may_call else Start.MID_ANSWER
         if self._interruptions > 1:
             self._budget = None

@@ -8,14 +8,14 @@ from proxy.core.errors import Violation
 from proxy.core.turn import Json, Message, Turn
 from proxy.dialects import Start
 from proxy.prompt import Prompt
-from proxy.schema import Compiled
+from proxy.schema import CompiledSchema
 
 # Characters. Small models answer better when the schema comes before a question. A longer text comes first, so that
 # it stays in the backend's cache when it is sent again with another schema.
 _SHORT = 1000
 
 
-def with_schema_in_words(turn: Turn, answer: Compiled) -> Turn:
+def with_schema_in_words(turn: Turn, answer: CompiledSchema) -> Turn:
     """Add the schema to the user message at which it was first asked for, so that no later turn moves it.
 
     The history tells which that is: since then, every answer has been JSON of this schema.
@@ -37,7 +37,7 @@ def with_schema_in_words(turn: Turn, answer: Compiled) -> Turn:
     return _with_content(turn, place, f"{words}\n\n{message.content}" if is_first else f"{message.content}\n\n{words}")
 
 
-def _is_other_answer(message: Message, answer: Compiled) -> bool:
+def _is_other_answer(message: Message, answer: CompiledSchema) -> bool:
     """Tell at a glance whether `message` is an answer that was not given under this schema."""
     if message.role != "assistant" or message.calls or not (text := message.content.rpartition("</think>")[2].strip()):
         return False
@@ -65,7 +65,7 @@ def _with_content(turn: Turn, index: int, content: str) -> Turn:
 
 
 def with_correction(turn: Turn, written: str, violation: Violation) -> Turn:
-    """The turn for another attempt, in which the model sees what it wrote and what was wrong with it."""
+    """Return the turn for another attempt, in which the model sees what it wrote and what was wrong with it."""
     advice = f"That was refused: {violation}. Try again."
     if call := violation.call:
         return _with_messages(turn, Message("assistant", calls=(call,)), Message("tool", advice, call_id=call.id))
@@ -78,28 +78,32 @@ def _with_messages(turn: Turn, *more: Message) -> Turn:
 
 
 def fitted_to_own_grammar(prompt: Prompt, turn: Turn) -> Prompt:
-    """A client's grammar rules from the first token. Unless it provides for reasoning, that must be the answer's."""
+    """Lead the prompt up to the answer, unless the client's grammar provides for reasoning."""
     dialect, grammar = prompt.dialect, turn.sampling.get("grammar")
     if not grammar or turn.sampling.get("grammar_lazy") or prompt.start is Start.MID_ANSWER:
         return prompt
     closer = dialect.channels.body if dialect.channels else dialect.reasoning.close if dialect.reasoning else None
     if not closer or closer.words[0] in grammar:
         return prompt
-    way = dialect.way_to_answer(prompt.start)
+    way = dialect.answer_prefix(prompt.start)
     return replace(prompt, text=prompt.text + way, start=Start.MID_ANSWER) if way else prompt
 
 
 def may_steer(turn: Turn) -> bool:
-    """Our grammar cannot stand beside the client's, end a turn that may not end, or take over inside a JSON value."""
+    """Tell whether our grammar can be used.
+
+    It cannot stand beside the client's, end a turn that may not end, or take over inside a JSON value.
+    """
     return not (turn.sampling.get("grammar") or turn.sampling.get("ignore_eos") or (turn.answer and turn.begun_answer))
 
 
 def wants_progress(turn: Turn) -> bool:
+    """Tell whether the client has asked for llama.cpp's reports of progress."""
     return bool(turn.sampling.get("return_progress") or turn.sampling.get("timings_per_token"))
 
 
 def progress_fields(turn: Turn, prompt_progress: Json | None, timings: Json | None) -> Json:
-    """Those of llama.cpp's reports that the client itself asked for. Its web UI shows them."""
+    """Return those of llama.cpp's reports that the client itself asked for. Its web UI shows them."""
     fields = {"prompt_progress": prompt_progress} if prompt_progress and turn.sampling.get("return_progress") else {}
     return fields | ({"timings": timings} if timings and turn.sampling.get("timings_per_token") else {})
 

@@ -12,6 +12,8 @@ from proxy.settings import ModelSettings
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ModelConfig:
+    """One model's settings, with the dialect and the template that they name."""
+
     settings: ModelSettings
     catalog: Mapping[str, Dialect]
     dialect: Dialect | None
@@ -19,6 +21,7 @@ class ModelConfig:
 
 
 def read_model_config(settings: ModelSettings, catalog: Mapping[str, Dialect]) -> ModelConfig:
+    """Return the configuration that the settings describe. Raises SetupError."""
     if settings.dialect and settings.dialect not in catalog:
         raise SetupError(f"dialect ({settings.dialect!r}): expected one of {', '.join(sorted(catalog))}")
     template = _read_template(Path(settings.chat_template)) if settings.chat_template else ""

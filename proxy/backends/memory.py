@@ -11,7 +11,7 @@ _LIFETIME = 3600.0  # seconds; LocalAI can change a model or its backend without
 
 @dataclass(slots=True)
 class Findings:
-    """Of one way of asking: the thinking switch changes the prompt, and with it all of these."""
+    """What is known of one way of asking a model. The thinking switch changes the prompt, and with it all of this."""
 
     doubles: bool | None = None
     """Whether a stream's first token comes twice."""
@@ -30,6 +30,8 @@ class Findings:
 
 
 class Memory:
+    """All that is known of one relayed model."""
+
     def __init__(self, splits: bool) -> None:
         self.splits = splits
         """Whether the backend is known to put reasoning into a field of its own."""
@@ -38,6 +40,7 @@ class Memory:
         self.by_way: dict[tuple[bool | None, bool], Findings] = {}
 
     def findings(self, thinking: bool | None, tools: bool) -> Findings:
+        """Return the findings for one way of asking. Those about doubling expire."""
         findings = self.by_way.setdefault((thinking, tools), Findings())
         if time.monotonic() - findings.since > _LIFETIME:
             findings.doubles, findings.has_slot, findings.probed, findings.since = None, True, False, time.monotonic()
@@ -45,4 +48,5 @@ class Memory:
 
     @property
     def has_doubled(self) -> bool:
+        """Whether any way of asking has shown a doubled first token."""
         return any(findings.doubles for findings in self.by_way.values())

@@ -30,6 +30,7 @@ _BACKLOG = 4096  # connections; a burst that fills the queue must get its 429, n
 
 
 def serve(settings: Settings) -> None:
+    """Run the gateway until a signal stops it. Raises SetupError."""
     launch = plan_launch(settings) if settings.starts_engine else None  # may download, so Ctrl-C must still work
     _allow_many_files()
     sys.setswitchinterval(_SWITCH_INTERVAL)
@@ -97,7 +98,7 @@ def _export(pool: Pool) -> None:
 
 
 def _allow_many_files() -> None:
-    """A full queue needs more sockets than the usual soft limit of 1,024."""
+    """Raise the limit on open files, since a full queue needs more sockets than the usual 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

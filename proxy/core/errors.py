@@ -30,20 +30,28 @@ class RequestError(GatewayError):
 
 
 class UnauthorizedError(RequestError):
+    """The client has given no valid key."""
+
     status = 401
     kind = "authentication_error"
 
 
 class ForbiddenError(RequestError):
+    """The client's key does not allow this."""
+
     status = 403
     kind = "permission_error"
 
 
 class NotFoundError(RequestError):
+    """The model, the route or the stored thing does not exist."""
+
     status = 404
 
 
 class TooLargeError(RequestError):
+    """The request is larger than a limit allows."""
+
     status = 413
 
 
@@ -91,5 +99,7 @@ class BackendUnavailableError(BackendError):
 
 
 class BackendSilentError(BackendUnavailableError):
+    """The backend has sent nothing for too long."""
+
     status = 504
     kind = "timeout_error"

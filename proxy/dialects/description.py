@@ -175,7 +175,7 @@ class Dialect(Block, frozen=True):
                 return Start.REASONING
         return Start.UNDECIDED
 
-    def way_to_reasoning(self, start: Start) -> str | None:
+    def reasoning_prefix(self, start: Start) -> str | None:
         """Return the text that leads from `start` to the first character of reasoning, or None if there is no way."""
         if start is not Start.UNDECIDED:
             return "" if start is Start.REASONING else None
@@ -189,7 +189,7 @@ class Dialect(Block, frozen=True):
             return self.channels.end.text + self.channels.start.text
         return self.reasoning.close.text if self.reasoning else ""
 
-    def way_to_answer(self, start: Start) -> str:
+    def answer_prefix(self, start: Start) -> str:
         """Return the text that leads from `start` to the first character of the answer."""
         closer = self.end_of_reasoning() if start is Start.REASONING else ""
         if self.channels:

@@ -24,7 +24,7 @@ _TEXTS = frozenset(TEXTS)
 
 
 class Judge:
-    """Lets events through until one breaks the contract. From then on `violation` is set.
+    """The check of one attempt. It lets events through until one breaks the contract, and then `violation` is set.
 
     A held call arrives in one batch with its end, so none of it gets through unless all of it is accepted.
     """
@@ -47,7 +47,7 @@ class Judge:
         self._initial = ""  # its first character that is not white space
 
     def passes_at_once(self, events: list[Event]) -> bool:
-        """Takes a batch that is nothing but text, as most are, with no need to `feed` it."""
+        """Accept a batch that is nothing but text, as most are. If this returns False, the batch must be fed."""
         if self._suspect is not None or self._surplus:
             return not events
         if len(events) == 1:
@@ -63,6 +63,7 @@ class Judge:
         return True
 
     async def feed(self, events: list[Event]) -> list[Event]:
+        """Return the events that may go on."""
         passed: list[Event] = []
         call_start = 0
         for event in events:
@@ -82,14 +83,14 @@ class Judge:
         return passed
 
     def _keep(self, event: Event) -> None:
-        """The text that will be validated."""
+        """Keep the text that will be validated."""
         if type(event) is CallArguments:
             self._arguments.write(event.text)
         elif self._contract.answer and type(event) is Content:
             self._content.write(event.text)
 
     async def _holds(self, event: Event, passed: list[Event]) -> bool:
-        """Whether `event` is held as a possible answer. What is no longer held goes to `passed`."""
+        """Tell whether `event` is held as a possible answer. What is no longer held goes to `passed`."""
         assert self._suspect is not None
         if isinstance(event, Repaired | Progress):
             return False

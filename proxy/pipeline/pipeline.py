@@ -19,7 +19,7 @@ from proxy.pipeline.context import RequestContext
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.judge import Judge
 from proxy.routing import Pool, Service, first_up, in_order_for
-from proxy.schema import Compiled, Contract, check_sizes, compiled_answer, contract_for
+from proxy.schema import CompiledSchema, Contract, check_sizes, compiled_answer, contract_for
 from proxy.settings import Settings
 from proxy.telemetry import metrics
 
@@ -82,7 +82,7 @@ class Pipeline:
             raise BackendError("the backend does not count tokens")
         return context.usage.prompt
 
-    async def _prepared(self, service: Service, turn: Turn) -> tuple[Turn, Compiled | None]:
+    async def _prepared(self, service: Service, turn: Turn) -> tuple[Turn, CompiledSchema | None]:
         """Return the turn as any backend is to get it, and the schema of its answer."""
         if turn.tools or turn.answer:
             await pacing.in_thread_if_slow(partial(check_sizes, turn))
@@ -105,7 +105,7 @@ class Pipeline:
         self,
         route: Route,
         turn: Turn,
-        answer: Compiled | None,
+        answer: CompiledSchema | None,
         streamed: bool,
         context: RequestContext,
     ) -> Batches:

@@ -9,7 +9,7 @@ from proxy.dialects.markup import Marker
 
 
 @dataclass(frozen=True, slots=True)
-class Closing:
+class ReasoningCloser:
     """The text with which the model stops thinking, still free to answer or to call a tool."""
 
     usual: str
@@ -18,7 +18,7 @@ class Closing:
     openers: tuple[str, ...] = ()
 
     @classmethod
-    def learned(cls, dialect: Dialect, reply: str, prompt_without_thinking: str) -> "Closing":
+    def learned(cls, dialect: Dialect, reply: str, prompt_without_thinking: str) -> "ReasoningCloser":
         """Take the spelling from a rendered `reply` that has reasoning, and from the prompt with thinking off."""
         usual = dialect.end_of_reasoning()
         if not (region := dialect.reasoning):

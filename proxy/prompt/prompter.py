@@ -14,7 +14,7 @@ from proxy.core.events import Repair
 from proxy.core.turn import Json, Message, Thinking, Tool, Turn
 from proxy.dialects import Dialect, Start
 from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
-from proxy.prompt.closing import Closing
+from proxy.prompt.closing import ReasoningCloser
 from proxy.prompt.history import History
 from proxy.prompt.round_trip import RoundTrip
 from proxy.prompt.spelling import describe_tools_in, for_template
@@ -29,7 +29,7 @@ class Prompt:
     text: str
     dialect: Dialect
     start: Start
-    closing: Closing
+    closing: ReasoningCloser
     describes_tools: bool
     """Whether the tools are described in our words, and not as the model was trained to see them."""
     repairs: Sequence[Repair]
@@ -101,7 +101,7 @@ class Prompter:
             Message("assistant", "sample_answer", "sample_thought")
         )
         without = capabilities.render([QUESTION], None, variables_for(Thinking(False), capabilities, dialect))
-        self._closing = Closing.learned(dialect, reply, without)
+        self._closing = ReasoningCloser.learned(dialect, reply, without)
         region, known = dialect.reasoning, source + capabilities.render([QUESTION]) + reply
         is_operators = is_named or dialect is not dialects.shipped().get(dialect.name)
         self._may_reason = is_operators or not region or any(word in known for word in region.close.words)
@@ -149,10 +149,10 @@ class Prompter:
         """Extend the prompt so that the model goes on from `begun`: in its content, or else in its reasoning."""
         if (channels := self.dialect.channels) and text.endswith(channels.end.words):
             text += channels.start.text
-        if begun.reasoning and (way := self.dialect.way_to_reasoning(start)) is not None:
+        if begun.reasoning and (way := self.dialect.reasoning_prefix(start)) is not None:
             text, start = text + way + begun.reasoning, Start.REASONING
         if begun.content:
-            return text + self.dialect.way_to_answer(start) + begun.content, Start.MID_ANSWER
+            return text + self.dialect.answer_prefix(start) + begun.content, Start.MID_ANSWER
         return text, start
 
     def _render(self, messages: list[Json], tools: list[Json], variables: Json) -> str:

@@ -16,16 +16,20 @@ from proxy.transport.server import Server, fixed_address
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """One name that clients ask for, with its replicas and its settings."""
+
     replicas: tuple[Backend, ...]
     config: ModelConfig
     name: str = ""
-    """As the settings list it. Empty for the one that takes all other names."""
+    """The name in the settings. It is empty for the service that takes all other names."""
     backend_model: str = ""
     defaults: tuple[Turn, ...] = ()
-    """The first to speak wins."""
+    """Default fields. Where several set one, the first wins."""
 
 
 class Services:
+    """All the names that the settings give. Raises SetupError."""
+
     def __init__(self, settings: Settings, engine: Backend | None, read_defaults: Callable[[Json], Turn]) -> None:
         self._settings = settings
         self._read_defaults = read_defaults
@@ -34,7 +38,7 @@ class Services:
         config = read_model_config(settings, catalog)
         usual = self._backend(settings.backend, settings.backend_api_key) if settings.backend else engine
         self.other = Service((usual,), config) if usual else None
-        """Serves the names that are not listed."""
+        """The service for the names that are not listed."""
         self.listed: dict[str, Service] = {}
         for name, entry in settings.models.items():
             try:
@@ -45,11 +49,12 @@ class Services:
 
         first = next(iter(self.listed.values()), None)
         self.main = self.other or first
-        """Gets the requests that name no model."""
+        """The service for requests that name no model."""
         if not self.other and first and len(settings.models) == 1:
             self.other = first
 
     def named(self, name: str) -> Service:
+        """Return the service for a name, which may be empty. Raises NotFoundError."""
         if service := self.listed.get(name) or (self.other if name else self.main):
             return service
         raise NotFoundError(f"model: expected one of {', '.join(self.listed)}", param="model", code="model_not_found")

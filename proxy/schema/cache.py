@@ -10,11 +10,11 @@ from functools import partial
 from cachetools import LRUCache
 
 from proxy.offload import workers
-from proxy.schema.jobs import Compiled, SchemaError, SchemaSource, compile_all
+from proxy.schema.jobs import CompiledSchema, SchemaError, SchemaSource, compile_all
 
 LONGEST = 5.0  # seconds of CPU time, to compile a schema or to validate by it
 
-Result = Compiled | SchemaError
+Result = CompiledSchema | SchemaError
 
 _MOST_OVERRUNS = 2  # in one request; its other new schemas are then not tried
 _TOO_SLOW = SchemaError("", f"it could not be compiled in {LONGEST:g} seconds")
@@ -87,7 +87,7 @@ async def _compile(batch: list[SchemaSource]) -> dict[SchemaSource, Result]:
 
 def _kept(source: SchemaSource, result: Result) -> Result:
     written = 0
-    if isinstance(result, Compiled):  # each result has brought its own copy of the shared rules
+    if isinstance(result, CompiledSchema):  # each result has brought its own copy of the shared rules
         result = replace(result, schema=source.text, shared=tuple(map(sys.intern, result.shared)))
         written = len(result.rules) + len(result.outline)
     if (size := 1024 + len(source.text) + written) <= _cache.maxsize:

@@ -7,7 +7,7 @@ import msgspec
 
 from proxy.schema.document import Document
 from proxy.schema.gbnf import Inexpressible, Rules
-from proxy.schema.jobs import Compiled, SchemaError, SchemaSource
+from proxy.schema.jobs import CompiledSchema, SchemaError, SchemaSource
 from proxy.schema.json_rules import JsonRules
 from proxy.schema.literal_rules import LiteralRules
 from proxy.schema.markup_rules import ElementRules, TagRules
@@ -16,7 +16,7 @@ from proxy.schema.shapes import TYPES, Shape, ShapeResolver
 from proxy.schema.validation import validator_for
 
 
-def compile_schema(source: SchemaSource) -> Compiled | SchemaError:
+def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
     """Return a schema compiled, or the error that it has. This can take any length of time: see `workers`."""
     try:
         document = Document(msgspec.json.decode(source.text))
@@ -32,7 +32,7 @@ def compile_schema(source: SchemaSource) -> Compiled | SchemaError:
         return _compile(document, True, source, Rules(prefix))
 
 
-def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) -> Compiled:
+def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) -> CompiledSchema:
     shapes = ShapeResolver(document, syntax_only=source.is_arguments and not source.strict)
     syntax = source.syntax
     if syntax and syntax.literals:
@@ -54,7 +54,7 @@ def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) 
     words = "" if source.is_arguments else outline(document)
     keys = frozenset(key for shape in outermost for key in shape.members())
     shared = tuple(rules.shared)
-    return Compiled(source.text, document.draft, _types(outermost), expression, str(rules), shared, words, keys)
+    return CompiledSchema(source.text, document.draft, _types(outermost), expression, str(rules), shared, words, keys)
 
 
 def _types(shapes: list[Shape]) -> frozenset[str]:

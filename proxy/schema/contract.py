@@ -14,8 +14,8 @@ from proxy.dialects import Dialect, Start
 from proxy.offload import pacing, workers
 from proxy.schema.cache import LONGEST, compile_each
 from proxy.schema.gbnf import PRIMITIVES
-from proxy.schema.jobs import Compiled, SchemaError, SchemaSource, validate
-from proxy.schema.turn_grammar import Wanted, turn_rules
+from proxy.schema.jobs import CompiledSchema, SchemaError, SchemaSource, validate
+from proxy.schema.turn_grammar import TurnConstraints, turn_rules
 
 log = logging.getLogger(__name__)
 
@@ -31,9 +31,9 @@ class Contract:
     def __init__(
         self,
         turn: Turn,
-        answer: Compiled | None,
-        tools: dict[str, Compiled | None],
-        anything: Compiled | None,
+        answer: CompiledSchema | None,
+        tools: dict[str, CompiledSchema | None],
+        anything: CompiledSchema | None,
         strictness: dict[str, bool],
     ) -> None:
         """Assemble the contract. A tool with None has no usable schema, and `anything` stands for any arguments."""
@@ -53,7 +53,7 @@ class Contract:
             parts += (steered.rules, *steered.shared)
         self._rules = dict.fromkeys(parts)
         self._anything = anything
-        self._wanted = Wanted(
+        self._wanted = TurnConstraints(
             answer=answer.expression if answer else None,
             answer_is_container=bool(answer and answer.types <= {"object", "array"}),
             tools=tuple(arguments),
@@ -103,7 +103,7 @@ def check_sizes(turn: Turn) -> None:
             raise RequestError(f"tools: their schemas have more than the {LARGEST_TOOLS} bytes allowed", param="tools")
 
 
-async def compiled_answer(turn: Turn, is_shown: bool) -> Compiled | None:
+async def compiled_answer(turn: Turn, is_shown: bool) -> CompiledSchema | None:
     """Return the answer's schema compiled, or None if the turn has none.
 
     Raises `RequestError` if it cannot be used, unless a forced call makes it needless.
@@ -114,10 +114,10 @@ async def compiled_answer(turn: Turn, is_shown: bool) -> Compiled | None:
         return None
     source = SchemaSource(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict or not is_shown)
     (result,), _ = await compile_each([source])
-    return _usable(result, turn.answer.path) if turn.wants_json or isinstance(result, Compiled) else None
+    return _usable(result, turn.answer.path) if turn.wants_json or isinstance(result, CompiledSchema) else None
 
 
-async def contract_for(turn: Turn, answer: Compiled | None, dialect: Dialect, all_strict: bool) -> Contract:
+async def contract_for(turn: Turn, answer: CompiledSchema | None, dialect: Dialect, all_strict: bool) -> Contract:
     """Compile the schemas of a turn's tools, and return its contract.
 
     `all_strict` makes it an error for any call to break its schema. Raises `RequestError` if the schema of a tool that
@@ -134,7 +134,7 @@ async def contract_for(turn: Turn, answer: Compiled | None, dialect: Dialect, al
     results, new = await compile_each([*sources, SchemaSource(b"{}", True, syntax=syntax)])
 
     anything = _usable(results.pop(), "tools")
-    tools: dict[str, Compiled | None] = {}
+    tools: dict[str, CompiledSchema | None] = {}
     for tool, source, result in zip(offered, sources, results, strict=False):
         if isinstance(result, SchemaError) and not tool.strict:
             if source in new:
@@ -145,13 +145,13 @@ async def contract_for(turn: Turn, answer: Compiled | None, dialect: Dialect, al
     return Contract(turn, answer, tools, anything, strictness)
 
 
-def _usable(result: Compiled | SchemaError, path: str) -> Compiled:
+def _usable(result: CompiledSchema | SchemaError, path: str) -> CompiledSchema:
     if isinstance(result, SchemaError):
         raise RequestError(f"{path}{result.path}: {result.reason}", param=path + result.path, code="invalid_schema")
     return result
 
 
-async def _fault(text: str, compiled: Compiled | None) -> str | None:
+async def _fault(text: str, compiled: CompiledSchema | None) -> str | None:
     if not compiled:
         return None
     try:

@@ -36,7 +36,7 @@ class SchemaSource:
 
 
 @dataclass(frozen=True, slots=True)
-class Compiled:
+class CompiledSchema:
     """A compiled schema: its grammar rules, its outline for the prompt, and what validation needs."""
 
     schema: bytes
@@ -58,7 +58,7 @@ class Compiled:
         return not (has_other_keys or self.types.isdisjoint(types_of(value)))
 
 
-def compile_all(sources: list[SchemaSource]) -> list[Compiled | SchemaError]:
+def compile_all(sources: list[SchemaSource]) -> list[CompiledSchema | SchemaError]:
     """Return each schema compiled, or its error. This is to be run in a worker."""
     from proxy.schema.compiler import compile_schema
 

@@ -20,7 +20,7 @@ _SPACES = "[ ]{0,2}"  # a header is one line
 
 
 @dataclass(frozen=True, slots=True)
-class Wanted:
+class TurnConstraints:
     """The forms that a turn may take. The expressions refer to rules that are written elsewhere."""
 
     answer: str | None
@@ -41,7 +41,7 @@ class Wanted:
 
 
 @lru_cache(maxsize=32)
-def turn_rules(dialect: Dialect, start: Start, wanted: Wanted) -> str:
+def turn_rules(dialect: Dialect, start: Start, wanted: TurnConstraints) -> str:
     """Return the rules for the structure of a turn, with `root` among them."""
     rules = Rules("t")
     if dialect.channels:
@@ -57,7 +57,7 @@ def _ending(rules: Rules, dialect: Dialect) -> str:
 
 
 class _RegionRules:
-    def __init__(self, rules: Rules, dialect: Dialect, wanted: Wanted) -> None:
+    def __init__(self, rules: Rules, dialect: Dialect, wanted: TurnConstraints) -> None:
         self._rules = rules
         self._dialect = dialect
         self._wanted = wanted
@@ -137,7 +137,7 @@ def _code(rules: Rules, text: str) -> str:
 
 
 class _ChannelRules:
-    def __init__(self, rules: Rules, dialect: Dialect, syntax: Channels, wanted: Wanted) -> None:
+    def __init__(self, rules: Rules, dialect: Dialect, syntax: Channels, wanted: TurnConstraints) -> None:
         self._rules = rules
         self._dialect = dialect
         self._syntax = syntax

@@ -40,6 +40,8 @@ class ModelEntry(ModelSettings, frozen=True, kw_only=True, forbid_unknown_fields
 
 
 class Settings(ModelSettings, frozen=True, kw_only=True):
+    """The settings of the whole gateway. Those of `ModelSettings` apply to each model that does not set its own."""
+
     backend: Annotated[str | None, Meta(description="URL of a running server to stand in front of.")] = None
     backend_api_key: Annotated[str | None, Meta(description="Sent to the backend in place of a client's key.")] = None
     model: Annotated[
@@ -118,11 +120,12 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
 
     @property
     def starts_engine(self) -> bool:
-        """The default model is served only to an operator who has named no backend at all."""
+        """Whether an engine is to be started. The default model is served only where no backend is named at all."""
         if self.backend or self.model:
             return not self.backend
         return not any(entry.backends for entry in self.models.values())
 
 
 def limit_of(setting: int) -> int | None:
+    """Return the limit that a setting stands for, in which -1 is none."""
     return None if setting < 0 else setting

@@ -62,6 +62,7 @@ _models: set[str] = set()
 
 
 def record(context: RequestContext, route: str, outcome: str) -> None:
+    """Count a request that has ended."""
     requests[route, outcome].inc()
     for kind, times in context.repairs.items():
         repairs[kind].inc(times)
@@ -82,7 +83,7 @@ def record(context: RequestContext, route: str, outcome: str) -> None:
 
 
 def _bounded(model: str) -> str:
-    """A backend can list any number of models."""
+    """Return a model's label. A backend can list any number of models, and labels must be few."""
     if model and len(_models) < _MOST_MODELS:
         _models.add(model)
     return model if model in _models else "other"

@@ -32,10 +32,12 @@ _LASTING = ("input is not supported", "Jinja Exception")
 
 
 def ended_early() -> BackendError:
+    """Return the error for a stream that has no proper end."""
     return BackendError("the backend's stream ended before the answer did")
 
 
 def error_in_body(body: bytes, status: int | None = None, retry_after: str | None = None) -> GatewayError:
+    """Return the error that a response's body reports."""
     try:
         reported = msgspec.json.decode(body)
     except (ValueError, RecursionError):
@@ -46,6 +48,7 @@ def error_in_body(body: bytes, status: int | None = None, retry_after: str | Non
 
 
 def error_from(reported: Any, status: int | None = None) -> GatewayError:
+    """Return the error for a backend's report, which is a message or an object that holds one."""
     details = reported if isinstance(reported, dict) else {"message": reported}
     message = str(details.get("message") or details.get("detail") or "no reason given")[:1000]
     code = details.get("code")

@@ -20,6 +20,8 @@ class _Verdict(Enum):
 
 
 class Reuse:
+    """What one server's connections have shown so far."""
+
     def __init__(self) -> None:
         self._verdict = _Verdict.UNKNOWN
         self._since = 0.0  # connections from before may lead to another server
@@ -27,6 +29,7 @@ class Reuse:
 
     @property
     def is_established(self) -> bool:
+        """Whether the server has been seen to keep its connections."""
         return self._verdict is _Verdict.KEEPS
 
     def ask(self) -> bool:
@@ -49,6 +52,6 @@ class Reuse:
             asyncio.get_running_loop().call_later(_TO_HANG_UP, look)
 
     def forget(self) -> None:
-        """Another server may have taken the address. The next trial waits until the idle connections have expired."""
+        """Start over, as another server may have the address. The next trial waits for idle connections to expire."""
         self._verdict, self._since = _Verdict.UNKNOWN, time.monotonic()
         self._next_trial = self._since + IDLE

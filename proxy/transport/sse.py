@@ -8,7 +8,7 @@ LONGEST_EVENT = 64 << 20
 
 
 class EventDecoder:
-    """Bytes in, the data of each event out, with whether the event reports an error."""
+    """A reader of server-sent events."""
 
     def __init__(self) -> None:
         self._begun: list[bytes] = []  # of a line
@@ -20,6 +20,7 @@ class EventDecoder:
         """Whether nothing of the next event has come yet."""
 
     def feed(self, data: bytes) -> list[tuple[bytes, bool]]:
+        """Return the data of each event that is now complete, and whether it reports an error. Raises BackendError."""
         is_one_line = data.find(b"\n") == len(data) - 2 and data.endswith(b"\n\n") and b"\r" not in data
         if is_one_line and self.is_between and data.startswith(b"data: "):  # as nearly every token comes
             return [(data[6:-2], False)]
@@ -49,7 +50,7 @@ class EventDecoder:
         return events
 
     def finish(self) -> list[tuple[bytes, bool]]:
-        """Some servers leave out the blank line after their last event."""
+        """Return the last event, after which some servers leave out the blank line."""
         self._after_return = False
         return self.feed(b"\n\n")
 

@@ -10,7 +10,7 @@ _LONGEST_TICK = 1.0  # seconds
 
 
 class Watchdog:
-    """Fails the body after `silence` seconds without a byte, or when the connection closes under it.
+    """A timer that fails a body after `silence` seconds without a byte, or when the connection closes under it.
 
     It looks once a tick, where aiohttp's own time-out would set a new timer for every token. And when a chunk's
     framing is broken, aiohttp 3.14 closes the connection but never tells the body's reader.
@@ -27,6 +27,7 @@ class Watchdog:
         self._wait()
 
     def close(self) -> None:
+        """Stop watching."""
         self._timer.cancel()
 
     def _wait(self) -> None:

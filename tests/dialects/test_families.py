@@ -25,7 +25,7 @@ TOOLS = [tool("get", city=TEXT, days={"type": "array", "items": NUMBER})]
 def test_reasoning_and_a_call_arrive(template, tmp_path):
     dialect = prompter_for(template).dialect
     opened = DIALECT_OF[template] in ("deepseek-v4", "minimax-m3")
-    script = dialect.way_to_reasoning(Start.REASONING if opened else Start.UNDECIDED)
+    script = dialect.reasoning_prefix(Start.REASONING if opened else Start.UNDECIDED)
     script += "Hm." + dialect.end_of_reasoning() + spelled(dialect.name, CALL)
     (cue,) = write_strict_model(tmp_path / "m.gguf", template, [script])
     with gateway_for(tmp_path / "m.gguf", NEWEST) as server:

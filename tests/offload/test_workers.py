@@ -16,7 +16,7 @@ from proxy.core.errors import RequestError
 from proxy.core.turn import Tool, Turn
 from proxy.offload import pacing, workers
 from proxy.schema import cache, check_sizes
-from proxy.schema.jobs import Compiled, SchemaSource
+from proxy.schema.jobs import CompiledSchema, SchemaSource
 
 ENDLESS = partial(re.match, "(a+)+$", "a" * 99 + "!")
 
@@ -80,7 +80,7 @@ async def test_a_schema_that_is_too_slow_to_compile_does_not_fail_those_beside_i
     sources = [SchemaSource(b'{"title": "%b"}' % title, True) for title in titles]
     for usable in ([True, False, True, False, False], [True, False, True, False, True]):
         results, _ = await cache.compile_each(sources)
-        assert [isinstance(result, Compiled) for result in results] == usable
+        assert [isinstance(result, CompiledSchema) for result in results] == usable
 
 
 def test_only_the_workers_load_the_validator():

@@ -102,7 +102,7 @@ def test_a_last_assistant_message_is_continued(template):
 def test_reasoning_alone_is_continued_as_reasoning(template):
     prompt = prompt_for(template, [*user("q"), said("", reasoning_content="Let me")])
     assert prompt.text.endswith("Let me")
-    rest = " see." + prompt.dialect.way_to_answer(Start.REASONING) + "Yes."
+    rest = " see." + prompt.dialect.answer_prefix(Start.REASONING) + "Yes."
     assert parse(prompt.dialect, rest, start=prompt.start) == [Reasoning(" see."), Content("Yes.")]
 
 

@@ -155,7 +155,7 @@ def test_every_family_is_steered(dialect):
         spelled(dialect, *each).removeprefix(syntax.prompted)
         for each in ([good], [good, ("now", {})], [("get", {"city": "a", "days": "x"})], [("get", {"days": 1})])
     )
-    text, answer = (syntax.way_to_answer(Start.CONTENT) + each for each in ("Hello", '{"n": 1}'))
+    text, answer = (syntax.answer_prefix(Start.CONTENT) + each for each in ("Hello", '{"n": 1}'))
     candidates = [one, two, text, answer, wrong, incomplete]
 
     def allowed(**fields):
@@ -173,7 +173,7 @@ def test_a_quoted_call_forces_nothing(dialect):
     example = spelled(dialect, ("example", {"a": "b"})).replace("```", "")
     first_line = example.strip().splitlines()[0]
     text = f'The {syntax.calls.opening[0]} tag, `{first_line}`:\n```\n{example}\n```\n{{"name": "get"}}'
-    assert accepts(grammar, syntax.way_to_answer(Start.CONTENT) + text)
+    assert accepts(grammar, syntax.answer_prefix(Start.CONTENT) + text)
 
 
 def test_after_code_a_call_is_steered_again():

@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from proxy.schema.compiler import compile_schema
-from proxy.schema.jobs import Compiled, SchemaSource
+from proxy.schema.jobs import CompiledSchema, SchemaSource
 from proxy.schema.validation import DRAFTS, fault_in
 from tests.support import tools
 
@@ -26,7 +26,7 @@ def compiled(schema):
 
 def fault(schema, text):
     result = compiled(schema)
-    assert isinstance(result, Compiled), result
+    assert isinstance(result, CompiledSchema), result
     return fault_in(text, result.schema, result.draft)
 
 
@@ -39,7 +39,7 @@ def test_the_official_suite(draft, least):
         for group in json.loads(path.read_bytes(), parse_float=Decimal):
             schema = group["schema"]
             result = compiled({"$schema": DRAFTS[draft].uri} | schema if isinstance(schema, dict) else schema)
-            is_usable = isinstance(result, Compiled)
+            is_usable = isinstance(result, CompiledSchema)
             is_remote = re.search(rb'"http://localhost:1234/[^"]*"', exactly(schema)) and (
                 path.stem == "vocabulary" or (not is_usable and "never fetched" in result.reason)
             )

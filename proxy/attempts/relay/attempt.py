@@ -108,18 +108,18 @@ class RelayAttempt:
             if gathered:
                 yield self._mended([Delta.joined(gathered)], mender)
             events = [] if answer.stopped else mender.finish()
-            self.usage += mender.tally.usage
+            self.usage += mender.counter.usage
             if not mender.is_lost:
                 break
             yield events
             self._has_reasoned = True
 
-        tally = mender.tally
-        events = answer.finish(_without_reasoning(events) if self._has_reasoned else events, tally.is_cut)
-        reason = "content_filter" if tally.reported == "content_filter" else answer.reason(tally.is_cut)
-        if reason != tally.reported and not answer.stopped:
+        counter = mender.counter
+        events = answer.finish(_without_reasoning(events) if self._has_reasoned else events, counter.is_cut)
+        reason = "content_filter" if counter.reported == "content_filter" else answer.reason(counter.is_cut)
+        if reason != counter.reported and not answer.stopped:
             events.append(Repaired(Repair.FINISH_REASON))
-        yield [*events, Finished(reason, self.usage, tally.timings, answer.stopped)]
+        yield [*events, Finished(reason, self.usage, counter.timings, answer.stopped)]
 
     def _needs_probe(self) -> bool:
         expected, config = self._expected, self._route.model.config.settings

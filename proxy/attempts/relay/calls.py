@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from proxy.attempts.relay.arguments import objects_in, value_of
 from proxy.attempts.relay.call import ReportedCall
-from proxy.attempts.relay.duplicates import Earlier, FoundInText, repeats_among
+from proxy.attempts.relay.duplicates import CallIndex, FoundInText, repeats_among
 from proxy.attempts.relay.echoes import calls_in
 from proxy.attempts.relay.first_token import may_be_json
 from proxy.backends.chat.delta import Fragment
@@ -19,8 +19,10 @@ NO_ACTION = "answer"  # LocalAI's own tool, by which a model under its grammar s
 
 
 class CallAssembler:
-    """With `resends`, a later call under the same index is the same call, further on (LocalAI #9292).
-    With `has_twins`, equal calls are never one call sent twice.
+    """The calls of one answer.
+
+    With `resends`, a later call under the same index is the same call, further on (LocalAI #9292). With `has_twins`,
+    equal calls are never one call sent twice.
     """
 
     def __init__(self, declared: Collection[str], hold: int | None, resends: bool, has_twins: bool, note: Note) -> None:
@@ -32,13 +34,14 @@ class CallAssembler:
         self._note = note
         self._held: list[ReportedCall] = []  # from the one that went live last
         self._settled: list[ReportedCall] = []  # those before it, with their format put right
-        self._earlier = Earlier(resends)  # the same calls
+        self._earlier = CallIndex(resends)  # the same calls
         self._latest: dict[int | str, ReportedCall] = {}
         self._ids: list[str] = []
         self._run_by_backend: dict[str, int] = {}  # for each tool, how many calls were held when it last ran
         self._passed_on = 0  # pieces of the live call's arguments
 
     def feed(self, fragment: Fragment) -> list[Event]:
+        """Add a fragment, and return the events of a call that is live."""
         call = self._call_for(fragment)
         if fragment.was_object:
             self._note(Repair.CALL_FORMAT)
@@ -56,7 +59,7 @@ class CallAssembler:
         return self._go_live(call) if call.size > self._hold and not _is_cumulative(call) else []
 
     def forget(self, name: str) -> None:
-        """The backend has run this tool itself, so the call is not the client's."""
+        """Drop the calls so far to a tool that the backend has run itself, since they are not the client's."""
         if name not in self._declared:
             self._run_by_backend[name] = len(self._held)
 
@@ -65,7 +68,10 @@ class CallAssembler:
         return self._settled + [mended for call in self._for_client() for mended in self._mended(call, cut)]
 
     def finish(self, cut: bool, found_in_text: list[tuple[str, str]], has_content: bool) -> list[Event]:
-        """`found_in_text` has the name and the arguments of each call that the client has from the text already."""
+        """Return the events of the calls that are held.
+
+        `found_in_text` has the name and the arguments of each call that the client has from the text already.
+        """
         events = self._go_live(self._held[-1]) if cut and self._is_long_and_open() else []
         if self.live and cut and not self._mended(self.live, cut)[0].is_complete:
             return events  # no call can follow one that has no end
@@ -110,14 +116,14 @@ class CallAssembler:
         return call
 
     def _continues(self, name: str, piece: str) -> bool:
-        """Whether `piece` is more of a name that comes in pieces."""
+        """Tell whether `piece` is more of a name that comes in pieces."""
         if piece == name and name in self._declared:
             return False
         is_unfinished = piece != name and name not in self._declared
         return is_unfinished or any(each.startswith(name + piece) for each in self._declared)
 
     def _is_long_and_open(self) -> bool:
-        """Whether the last call would be live by now, had it come in smaller fragments."""
+        """Tell whether the last call would be live by now, had it come in smaller fragments."""
         if self._hold is None or not self._held or (last := self._held[-1]).sent:
             return False
         is_long = len(last.text.encode()) > self._hold and not _is_cumulative(last, cut=True)
@@ -180,7 +186,7 @@ class CallAssembler:
 
 
 def _is_cumulative(call: ReportedCall, cut: bool = False) -> bool:
-    """Whether each fragment holds all the arguments so far. Nested objects that were cut off can look like that."""
+    """Tell whether each fragment holds all the arguments so far. Nested objects that were cut can look like that."""
     first, *others = call.parts
     beginning = first.rstrip('"]}')
     is_alike = bool(others and beginning.strip()) and all(each.startswith(beginning) for each in others)

@@ -7,7 +7,7 @@ from proxy.attempts.relay.arguments import loose_fingerprint, value_of
 from proxy.attempts.relay.call import ReportedCall
 
 
-class Earlier:
+class CallIndex:
     """An index of the calls so far, by all that can show a later one to be the same.
 
     `resends` is as for `CallAssembler`.
@@ -53,7 +53,7 @@ def _is_backends(call: ReportedCall) -> bool:
 
 def repeats_among(calls: Sequence[ReportedCall], resends: bool) -> set[ReportedCall]:
     """Return the calls to leave out. Of two that are equal the first counts, and otherwise the more complete."""
-    earlier, repeats = Earlier(resends), set()
+    earlier, repeats = CallIndex(resends), set()
     for call in calls:
         if earlier.has(call):
             repeats.add(call)

@@ -13,7 +13,7 @@ from typing import Any
 
 from proxy.attempts.relay.arguments import fingerprint, value_of
 from proxy.attempts.relay.first_token import is_truncated
-from proxy.attempts.relay.shortcut import Kind, Stops
+from proxy.attempts.relay.shortcut import Stops, TextEventType
 from proxy.core.events import Content, Event, Note, Reasoning, Repair
 from proxy.parse.json_text import encode, read_container
 from proxy.parse.reader import Malformed, Reader, Step
@@ -106,7 +106,7 @@ class _FieldScanner:
         return None
 
 
-class Echoes:
+class EchoFilter:
     """A filter that passes events on, and holds back the text in them that may be the echo of a call."""
 
     def __init__(self, names: Collection[str], note: Note) -> None:
@@ -131,7 +131,7 @@ class Echoes:
                 passed.append(Reasoning(text))
         return passed
 
-    def stops(self, kind: Kind) -> Stops:
+    def stops(self, kind: TextEventType) -> Stops:
         """Return the characters without which further text of `kind` would pass at once, or else None."""
         field = self._content if kind is Content else self._reasoning
         return _BRACKETS if field.is_idle and field.has_prose and self._reasoning.is_idle else None
@@ -158,7 +158,7 @@ class Echoes:
         calls = _MadeCalls(made)
         return self._rest_of(self._reasoning, Reasoning, calls) + self._rest_of(self._content, Content, calls)
 
-    def _rest_of(self, field: _FieldScanner, kind: Kind, made: "_MadeCalls") -> list[Event]:
+    def _rest_of(self, field: _FieldScanner, kind: TextEventType, made: "_MadeCalls") -> list[Event]:
         first, prose = self._without_echoes(field.first, made), "".join(field.prose)
         if field.first and not first:
             prose = prose.lstrip()

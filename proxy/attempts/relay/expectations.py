@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from proxy.attempts.relay.sniffer import Telltales, telltales_of
+from proxy.attempts.relay.sniffer import DialectSignatures, signatures_of
 from proxy.backends import Model
 from proxy.backends.chat.wire import Field
 from proxy.core.errors import RequestError
@@ -46,13 +46,13 @@ class Expectations:
         self.findings = replace(self.findings)
 
     @property
-    def telltales(self) -> Telltales:
+    def signatures(self) -> DialectSignatures:
         """The markers to look for: those of the model's dialect, or else of all."""
-        return telltales_of(self.dialect) if self.dialect and self.dialect.has_calls else self.all_telltales
+        return signatures_of(self.dialect) if self.dialect and self.dialect.has_calls else self.all_signatures
 
     @property
-    def all_telltales(self) -> Telltales:
-        return telltales_of(*self.model.config.catalog.values())
+    def all_signatures(self) -> DialectSignatures:
+        return signatures_of(*self.model.config.catalog.values())
 
     @property
     def start(self) -> Start | None:

@@ -21,7 +21,7 @@ _EARLY = 256  # characters within which most JSON shows how many copies it can h
 _MOST_TRIED = 8  # copies in a run, and real tokens in a run that is mostly copies
 
 
-class Copies:
+class FirstTokenFilter:
     """A detector of the copies that the fault adds to a stream. Once it `is_over`, no delta is a copy."""
 
     def __init__(self, copy_test: CopyTest, note: Note) -> None:
@@ -60,7 +60,7 @@ class Copies:
         self.is_over = True
 
 
-class JsonCopies:
+class JsonFirstTokenFilter:
     """A filter that removes copies of the content's first delta where they make it impossible as JSON.
 
     `{{` is never JSON, but `[[` and `{"{"` may be. So all that follows a run of equal deltas is held until only one

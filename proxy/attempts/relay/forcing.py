@@ -23,10 +23,12 @@ _SYNTAX = Calls(
 
 @lru_cache(maxsize=16)
 def with_forced_syntax(dialect: Dialect) -> Dialect:
+    """Return the dialect with the syntax of forced calls in place of its own."""
     return msgspec.structs.replace(dialect, calls=_SYNTAX, siblings=(), variants=())
 
 
 def with_tools_in_words(turn: Turn) -> Turn:
+    """Return the turn with its tools described in the system text, and none declared."""
     tools = list(map(for_template, turn.offered_tools))
     messages = (Message("system", describe_tools(tools, _SYNTAX)), *turn.messages)
     return replace(turn, messages=messages, tools=(), tool_choice=ToolChoice())

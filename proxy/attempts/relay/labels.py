@@ -7,7 +7,7 @@ ourselves when a model that has always begun in reasoning does not.
 from enum import Enum, auto
 
 from proxy.attempts.relay.expectations import Expectations
-from proxy.attempts.relay.shortcut import Kind
+from proxy.attempts.relay.shortcut import TextEventType
 from proxy.core.errors import ModelOutputError
 from proxy.core.events import CallStarted, Content, Event, Reasoning, Repair, Repaired
 
@@ -22,7 +22,7 @@ class _Mode(Enum):
     """It goes out as content."""
 
 
-class Labels:
+class Relabeller:
     """The step that tells an answer that came as reasoning from reasoning.
 
     There are two kinds of evidence: that thinking is off, and that the last answer came as reasoning alone. With one,
@@ -86,7 +86,7 @@ class Labels:
         unsent = [] if self._mode is _Mode.RELABEL else [Content(text), *self._blank]
         return [Repaired(Repair.ANSWER_IN_REASONING), *unsent]
 
-    def passes(self, kind: Kind) -> bool:
+    def passes(self, kind: TextEventType) -> bool:
         """Tell whether more text of this kind would go out as it comes."""
         return self.has_content if kind is Content else self._has_answer or self._mode is _Mode.PASS
 

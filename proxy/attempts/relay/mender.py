@@ -1,6 +1,8 @@
-"""Deltas in, events out, with no I/O. A healthy answer passes unchanged. Any other is mended, in this order:
+"""Deltas in, events out, with no I/O. A healthy answer passes unchanged.
 
-1. `tally`: an answer that the backend begins again.
+Any other is mended, in this order:
+
+1. `counter`: an answer that the backend begins again.
 2. `first_token`: copies of the first token.
 3. `repeats`: text that is sent again.
 4. `reparser`: markup in the wrong field.
@@ -12,14 +14,14 @@ Most tokens take a `shortcut` past steps 3 to 7.
 """
 
 from proxy.attempts.relay.calls import NO_ACTION, CallAssembler
-from proxy.attempts.relay.echoes import Echoes
+from proxy.attempts.relay.counter import OutputCounter
+from proxy.attempts.relay.echoes import EchoFilter
 from proxy.attempts.relay.expectations import Expectations
-from proxy.attempts.relay.first_token import Copies, JsonCopies
-from proxy.attempts.relay.labels import Labels
+from proxy.attempts.relay.first_token import FirstTokenFilter, JsonFirstTokenFilter
+from proxy.attempts.relay.labels import Relabeller
 from proxy.attempts.relay.reparser import Reparser
-from proxy.attempts.relay.repeats import Resends
-from proxy.attempts.relay.shortcut import NO_STOPS, Kind, Shortcut, union
-from proxy.attempts.relay.tally import Tally
+from proxy.attempts.relay.repeats import ResendFilter
+from proxy.attempts.relay.shortcut import NO_STOPS, Shortcut, TextEventType, union
 from proxy.backends.chat.delta import Delta, Field, Fragment
 from proxy.core.events import Content, Event, Reasoning, Repair, Repaired
 from proxy.core.turn import Turn
@@ -31,7 +33,7 @@ class Mender:
 
     def __init__(self, expected: Expectations, turn: Turn, is_whole: bool, hold: int | None) -> None:
         quirks, names = expected.quirks, [tool.name for tool in turn.tools]
-        self.tally = Tally(turn.max_tokens if quirks.hides_token_limit else None)
+        self.counter = OutputCounter(turn.max_tokens if quirks.hides_token_limit else None)
         self.is_over = False
         """Whether the rest of the stream is to be ignored."""
         self.is_lost = False
@@ -42,16 +44,16 @@ class Mender:
         self._may_restart = quirks.restarts_answers and not is_whole
         self._may_resend = quirks.resends_in_streams and not is_whole
         self._may_lose_json = quirks.loses_json_beside_tools and not is_whole
-        self._copies = Copies(expected.is_doubled, self.note)
-        self._json_copies = JsonCopies(self.note) if turn.answer and not turn.begun_answer else None
-        self._resends = Resends(self._may_resend, self.note)
+        self._copies = FirstTokenFilter(expected.is_doubled, self.note)
+        self._json_copies = JsonFirstTokenFilter(self.note) if turn.answer and not turn.begun_answer else None
+        self._resends = ResendFilter(self._may_resend, self.note)
         self._reparser = Reparser(expected, turn, hold, self.note)
         self._calls = CallAssembler(names, hold, self._may_resend, quirks.shares_call_ids and is_whole, self.note)
         self._expects_json = bool(turn.answer)
         callable_names = {*names, NO_ACTION} if quirks.has_no_action_tool else set(names)
-        self._echoes = Echoes(callable_names, self.note) if names else None
+        self._echoes = EchoFilter(callable_names, self.note) if names else None
         self._deferred: list[Event] = []  # until the call that is live has ended
-        self._labels = Labels(expected, is_whole, self._expects_json)
+        self._labels = Relabeller(expected, is_whole, self._expects_json)
         self._shortcut: Shortcut | None = None
 
     def note(self, repair: Repair) -> None:
@@ -63,17 +65,17 @@ class Mender:
     def feed(self, delta: Delta) -> list[Event]:
         """Return the events that `delta` settles."""
         events: list[Event] = []
-        if self._may_restart and delta.reasoning and self.tally.starts_over(delta):
+        if self._may_restart and delta.reasoning and self.counter.starts_over(delta):
             self.note(Repair.RESTARTED_ANSWER)
-            if self.tally.is_cut:
+            if self.counter.is_cut:
                 self.is_over = True
                 return []
             self._catch_up()
-            self._copies = Copies(self._expected.is_doubled, self.note)
+            self._copies = FirstTokenFilter(self._expected.is_doubled, self.note)
             events = self._labels.start_over()
         if not self._copies.is_over and self._copies.is_copy(delta):
             return events
-        self.tally.count(delta)
+        self.counter.count(delta)
         if self._shortcut:
             if not self._unreported and (passed := self._shortcut.feed(delta)):
                 return passed
@@ -89,7 +91,7 @@ class Mender:
     def finish(self) -> list[Event]:
         """Return the events of all that was held back. Raises ModelOutputError if the backend has lost the answer."""
         self._catch_up()
-        cut, rest = self.tally.is_cut, self._resends.finish()
+        cut, rest = self.counter.is_cut, self._resends.finish()
         self._copies.finish()
         self._doubt_the_fault()
         content = "".join(self._resends.sent["content"]) + rest.content
@@ -110,7 +112,7 @@ class Mender:
         was_live = self._calls.live
         calls = self._calls.finish(cut, self._reparser.calls, has_content)
         events = self._labels.feed(calls + found if was_live else found + calls)
-        events += self._labels.finish(self.tally.is_surely_whole, self._reparser.assumed_reasoning)
+        events += self._labels.finish(self.counter.is_surely_whole, self._reparser.assumed_reasoning)
         return self._reported(events)
 
     def _mended(self, delta: Delta) -> list[Event]:
@@ -134,7 +136,7 @@ class Mender:
     def _shortcut_like(self, delta: Delta, event: Event) -> Shortcut | None:
         """Return a shortcut for more text like that of `delta`, which has just come out as `event`."""
         field: Field = "content" if delta.content else "reasoning"
-        kind: Kind = Content if isinstance(event, Content) else Reasoning
+        kind: TextEventType = Content if isinstance(event, Content) else Reasoning
         if not (isinstance(event, kind) and self._labels.passes(kind)) or self._calls.live or self._deferred:
             return None
         if field == "content" and self._json_copies and not self._json_copies.is_over:
@@ -155,7 +157,7 @@ class Mender:
         if findings.doubles and self._copies.slot_was_empty and sent["content"] and not sent["reasoning"]:
             findings.doubles, findings.probed = None, False
 
-    def _beyond_calls(self, echoes: Echoes, cut: bool) -> list[Event]:
+    def _beyond_calls(self, echoes: EchoFilter, cut: bool) -> list[Event]:
         """Return the text that was held for looking like the JSON of a call, less the calls that were made.
 
         It is a call of its own only as the whole answer: then the backend has hidden the control token before it.

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from proxy.attempts.relay.expectations import Expectations
-from proxy.attempts.relay.repeats import OneReasoning
-from proxy.attempts.relay.shortcut import Kind, Stops, union
+from proxy.attempts.relay.repeats import ReasoningDeduplicator
+from proxy.attempts.relay.shortcut import Stops, TextEventType, union
 from proxy.attempts.relay.sniffer import Sniffer
-from proxy.attempts.relay.thoughts import Thoughts
+from proxy.attempts.relay.thoughts import ReasoningScanner
 from proxy.backends.chat.delta import Delta, Field
 from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Note, Reasoning, Repair
 from proxy.core.turn import Turn
@@ -15,6 +15,8 @@ from proxy.parse import Parser
 
 
 class Reparser:
+    """The step that finds reasoning and calls in the text of any field."""
+
     def __init__(self, expected: Expectations, turn: Turn, hold: int | None, note: Note) -> None:
         self.calls: list[tuple[str, str]] = []
         """The name and the arguments of each call that was found in the text."""
@@ -26,12 +28,13 @@ class Reparser:
         self._hold = hold
         self._note = note
         self._parser: Parser | Sniffer | None = None
-        self._thoughts: Thoughts | None = None
-        self._once = OneReasoning(note)
+        self._thoughts: ReasoningScanner | None = None
+        self._once = ReasoningDeduplicator(note)
         self._was_split = False
         self._call: list[str] = []
 
     def feed(self, delta: Delta) -> list[Event]:
+        """Return the events in a delta's text."""
         events = []
         if delta.reasoning:
             self._was_split = self._expected.model.memory.splits = True
@@ -42,7 +45,7 @@ class Reparser:
         return events
 
     def finish(self, cut: bool, content: str) -> list[Event]:
-        """`content` is all that the backend sent as such. It may teach us something for the next answer."""
+        """Return the last events. `content` is all that the backend sent as such, which may teach us for the next."""
         events = self._sorted(self._parser.finish(cut)) if self._parser else []
         if self._thoughts:
             events += self._noted(self._thoughts.end(ends_turn=True, cut=cut))
@@ -51,7 +54,8 @@ class Reparser:
             self._learn_from(content)
         return events
 
-    def stops(self, field: Field, kind: Kind) -> Stops:
+    def stops(self, field: Field, kind: TextEventType) -> Stops:
+        """Return the stops for text of one field that comes out as one kind of event: see `shortcut`."""
         if kind is Content:
             return self._parser.stops(kind) if self._parser and field == "content" and not self._thoughts else None
         if not (self._thoughts and self._once.passes(field)):
@@ -70,22 +74,22 @@ class Reparser:
         start = Start.REASONING if leaks or self.assumed_reasoning else Start.UNPROMPTED
         if expected.dialect and (expected.dialect.has_calls or not self._tools):
             return Parser(expected.dialect, start, self._tools, self._hold)
-        return Sniffer(expected.all_telltales, start, expected.reasoning_dialect, self._tools, self._hold)
+        return Sniffer(expected.all_signatures, start, expected.reasoning_dialect, self._tools, self._hold)
 
     def _learn_from(self, content: str) -> bool:
-        """Whether `content` begins with reasoning that the prompt opened."""
+        """Tell whether `content` begins with reasoning that the prompt opened, and remember it if so."""
 
         def is_quoted(word: str) -> bool:
             return any(word in message.content for message in self._turn.messages if message.role != "assistant")
 
         expected, findings = self._expected, self._expected.findings
-        if not (expected.may_leak and (dialect := expected.telltales.unopened(content, is_quoted))):
+        if not (expected.may_leak and (dialect := expected.signatures.unopened(content, is_quoted))):
             return False
         findings.start, findings.dialect, findings.leaks = Start.REASONING, dialect, True
         return True
 
     def _think(self, source: Field, text: str) -> list[Event]:
-        self._thoughts = self._thoughts or Thoughts(self._expected.telltales, self._tools)
+        self._thoughts = self._thoughts or ReasoningScanner(self._expected.signatures, self._tools)
         return self._thoughts.feed(self._once.feed(source, text))
 
     def _sorted(self, parsed: list[Event]) -> list[Event]:

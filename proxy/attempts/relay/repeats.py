@@ -13,7 +13,7 @@ _REASONING_TAGS = ("think", "thinking", "thought", "reasoning", "seed:think")
 _TAG_STOPS = frozenset("<")
 
 
-class Resends:
+class ResendFilter:
     """A filter that removes a field's text so far when that is sent again as one delta.
 
     LocalAI does that beside a call's arguments (#9470), and when a tag that it has begun to send turns out to be one
@@ -93,7 +93,7 @@ def _may_be_taken_back(begun: str, following: str) -> bool:
     return is_known and not _REST_OF_TAG.match(following)
 
 
-class OneReasoning:
+class ReasoningDeduplicator:
     """A filter that sends reasoning out once when it comes both in its own field and between tags in the content."""
 
     def __init__(self, note: Note) -> None:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from proxy.backends.chat.delta import Delta, Field
 from proxy.core.events import Content, Event, Reasoning
 
-Kind = type[Content | Reasoning]
+TextEventType = type[Content | Reasoning]
 Stops = frozenset[str] | None
 
 NO_STOPS = frozenset[str]()
@@ -25,7 +25,7 @@ def union(*steps: Stops) -> Stops:
 class Shortcut:
     """The fast path that turns the text of one field straight into events of one kind."""
 
-    def __init__(self, field: Field, kind: Kind, stops: frozenset[str]) -> None:
+    def __init__(self, field: Field, kind: TextEventType, stops: frozenset[str]) -> None:
         self._is_content = field == "content"
         self._kind = kind
         self._is_harmless = stops.isdisjoint

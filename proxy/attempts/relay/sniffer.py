@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import msgspec
 
-from proxy.attempts.relay.shortcut import NO_STOPS, Kind, Stops, union
+from proxy.attempts.relay.shortcut import NO_STOPS, Stops, TextEventType, union
 from proxy.core.events import CallBroken, CallStarted, Content, Event
 from proxy.dialects import Dialect, Start
 from proxy.dialects.markup import Marker, is_markup
@@ -21,7 +21,7 @@ _COMMONEST = "think"
 _LONGEST_GAP = 256  # of white space, before the markup that opens an answer
 
 
-class Telltales:
+class DialectSignatures:
     """The markup that gives each of several dialects away. Where two share some, the commonest dialect is meant."""
 
     def __init__(self, dialects: Iterable[Dialect]) -> None:
@@ -69,9 +69,9 @@ def _call_markers(dialect: Dialect) -> tuple[Marker, ...]:
 
 
 @lru_cache(maxsize=16)
-def telltales_of(*dialects: Dialect) -> Telltales:
+def signatures_of(*dialects: Dialect) -> DialectSignatures:
     """Return the telltales of these dialects, from a cache if they were asked for lately."""
-    return Telltales(dialects)
+    return DialectSignatures(dialects)
 
 
 class Sniffer:
@@ -80,13 +80,15 @@ class Sniffer:
     `dialect` is the one whose reasoning is open at the start, if any is.
     """
 
-    def __init__(self, telltales: Telltales, start: Start, dialect: Dialect, tools: Tools, hold: int | None) -> None:
-        self._telltales = telltales
+    def __init__(
+        self, signatures: DialectSignatures, start: Start, dialect: Dialect, tools: Tools, hold: int | None
+    ) -> None:
+        self._signatures = signatures
         self._tools = tools
         self._hold = hold
         self._opening: str | None = None if start is Start.REASONING else ""
         self._parser = Parser(dialect, start, {}) if start is Start.REASONING else None
-        self._calls = _CallSniffer(telltales, tools, hold) if tools else None
+        self._calls = _CallSniffer(signatures, tools, hold) if tools else None
 
     def feed(self, text: str) -> list[Event]:
         if self._opening is not None:
@@ -105,20 +107,20 @@ class Sniffer:
             events += self._with_calls(self._parser.finish(cut))
         return events + (self._calls.finish(cut) if self._calls else [])
 
-    def stops(self, kind: Kind) -> Stops:
+    def stops(self, kind: TextEventType) -> Stops:
         if self._opening is not None or not (self._parser or kind is Content):
             return None
         own = self._parser.stops(kind) if self._parser else NO_STOPS
         return union(own, self._calls.stops()) if self._calls and kind is Content else own
 
     def _may_become_markup(self, text: str) -> bool:
-        head, words = text.lstrip(), (*self._telltales.openers, *self._telltales.closers)
+        head, words = text.lstrip(), (*self._signatures.openers, *self._signatures.closers)
         is_near = len(text) - len(head) <= _LONGEST_GAP
         return is_near and any(word.startswith(head) and word != head for word in words)
 
     def _decide(self, text: str) -> None:
         self._opening = None
-        known = self._telltales.closers | self._telltales.openers
+        known = self._signatures.closers | self._signatures.openers
         head = text[:_LONGEST_GAP].lstrip() + text[_LONGEST_GAP:]
         if word := max(filter(head.startswith, known), key=len, default=None):
             dialect = known[word]
@@ -193,8 +195,8 @@ class _CallSniffer:
     At an opener, the dialects that have it read on, in turn. The first to find a call has the rest of the answer.
     """
 
-    def __init__(self, telltales: Telltales, tools: Tools, hold: int | None) -> None:
-        self._telltales = telltales
+    def __init__(self, signatures: DialectSignatures, tools: Tools, hold: int | None) -> None:
+        self._signatures = signatures
         self._tools = tools
         self._hold = hold
         self._trials: dict[Dialect, _Trial] = {}
@@ -236,10 +238,10 @@ class _CallSniffer:
 
     def _watch(self) -> Step[None]:
         reader = self._reader
-        while found := (yield from reader.until(self._telltales.calls, self._send)):
+        while found := (yield from reader.until(self._signatures.calls, self._send)):
             self._is_watching = False
             size = found[1]
-            dialects = self._telltales.with_call_opener(reader.peek(size).strip())
+            dialects = self._signatures.with_call_opener(reader.peek(size).strip())
             if winner := (yield from self._try(dialects, reader.offset + size)):
                 yield from self._follow(winner)
                 return

@@ -1,7 +1,7 @@
 """Text that the backend calls reasoning. It is believed, unless the turn ends there on a call or on an answer."""
 
 from proxy.attempts.relay.shortcut import Stops
-from proxy.attempts.relay.sniffer import Telltales
+from proxy.attempts.relay.sniffer import DialectSignatures
 from proxy.core.events import CallEnded, Content, Event, Reasoning, Repair, Repaired
 from proxy.dialects import Start
 from proxy.parse import Parser
@@ -9,11 +9,11 @@ from proxy.parse.calls import Tools
 from proxy.parse.reader import Reader, Step
 
 
-class Thoughts:
+class ReasoningScanner:
     """One stretch of reasoning. From its first closer or call opener on, it is held until it is known what follows."""
 
-    def __init__(self, telltales: Telltales, tools: Tools) -> None:
-        self._telltales = telltales
+    def __init__(self, signatures: DialectSignatures, tools: Tools) -> None:
+        self._signatures = signatures
         self._tools = tools
         self._reader = Reader()
         self._held: list[str] | None = None
@@ -35,11 +35,11 @@ class Thoughts:
         events = self._go_on()
         if not (text := "".join(self._held or ())):
             return events
-        if text.strip() in self._telltales.closers:
+        if text.strip() in self._signatures.closers:
             return [*events, Repaired(Repair.STRAY_CLOSER)]
-        closing = self._telltales.closers.get(self._marker)
-        dialects = self._telltales.with_call_opener(self._marker) or [
-            dialect for dialect in self._telltales.dialects if closing and self._marker in dialect.telltale_closers
+        closing = self._signatures.closers.get(self._marker)
+        dialects = self._signatures.with_call_opener(self._marker) or [
+            dialect for dialect in self._signatures.dialects if closing and self._marker in dialect.telltale_closers
         ]
         readings = []
         for dialect in dialects if ends_turn else ():
@@ -64,12 +64,12 @@ class Thoughts:
         return events
 
     def _watch(self) -> Step[None]:
-        reader, telltales = self._reader, self._telltales
-        if (opener := (yield from reader.look(telltales.openers))) and (
-            region := telltales.openers[opener.text].reasoning
+        reader, signatures = self._reader, self._signatures
+        if (opener := (yield from reader.look(signatures.openers))) and (
+            region := signatures.openers[opener.text].reasoning
         ):
             self._events.append(Repaired(Repair.DOUBLED_OPENER))
             yield from reader.skip(opener.end, region.open.trail)
-        markers = telltales.ends_of_reasoning + (telltales.calls if self._tools else ())
+        markers = signatures.ends_of_reasoning + (signatures.calls if self._tools else ())
         if found := (yield from reader.until(markers, self._send)):
             self._held, self._marker = [reader.unread], reader.peek(found[1]).strip()

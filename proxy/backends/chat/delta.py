@@ -13,7 +13,7 @@ Field = Literal["reasoning", "content"]
 
 
 class Fragment(Struct, frozen=True, gc=False):
-    """Some of a call."""
+    """A piece of one call."""
 
     index: int | None
     id: str
@@ -23,17 +23,20 @@ class Fragment(Struct, frozen=True, gc=False):
 
     @classmethod
     def of(cls, index: int, name: str, arguments: Any) -> "Fragment":
+        """Return a whole call that was found in the text."""
         return cls(index, f"text{index}", name, encode(arguments))
 
 
 class Delta(Struct, gc=False):
+    """What one event of a stream adds to the answer, or a whole reply."""
+
     reasoning: str = ""
     content: str = ""
     calls: Sequence[Fragment] = ()
     has_role: bool = False
     finish: str = ""
     usage: Usage | None = None
-    """None for counts of zero too, which is how LocalAI says that it has none."""
+    """It is None for counts of zero too, which is how LocalAI says that it has none."""
     timings: Json | None = None
     prompt_progress: Json | None = None
     logprobs: Sequence[Json] = ()
@@ -47,6 +50,7 @@ class Delta(Struct, gc=False):
 
     @property
     def size(self) -> int:
+        """The characters that the model wrote for it."""
         size = len(self.reasoning) + len(self.content)
         for fragment in self.calls:
             size += len(fragment.arguments) + 1
@@ -54,7 +58,7 @@ class Delta(Struct, gc=False):
 
     @classmethod
     def joined(cls, deltas: Sequence["Delta"]) -> "Delta":
-        """A stream as the whole reply that it adds up to."""
+        """Return the whole reply that a stream adds up to."""
 
         def last(name: str) -> Any:
             return next(filter(None, (getattr(delta, name) for delta in reversed(deltas))), None)

@@ -18,7 +18,7 @@ _PARTS = re.compile(r"([\ud800-\udbff][\udc00-\udfff])|([\udc80-\udcff]+)|[\ud80
 _LONGEST_BEGINNING = 3
 
 
-class Halves:
+class SplitCharacters:
     """Holds the beginning of a character until the next text of its field or call. What stays a part becomes U+FFFD."""
 
     def __init__(self) -> None:

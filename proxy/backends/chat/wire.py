@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from proxy.backends.chat.delta import Delta, Field, Fragment
-from proxy.backends.chat.halves import Halves
+from proxy.backends.chat.halves import SplitCharacters
 from proxy.core.errors import BackendError, GatewayError
 from proxy.core.events import Usage
 from proxy.core.reading import without_lone_surrogates
@@ -100,7 +100,7 @@ class DeltaDecoder:
         self.failure: GatewayError | None = None
         self._events: EventDecoder | None = None  # once the body is seen to be a stream
         self._body = bytearray()
-        self._halves = Halves()
+        self._halves = SplitCharacters()
 
     def feed(self, data: bytes, is_last: bool = False) -> list[Delta]:
         deltas: list[Delta] = []
@@ -186,7 +186,7 @@ def _legible(document: bytes) -> bytes:
 
 
 def _read(document: bytes, keeps_halves: bool) -> Delta:
-    """Return a chunk's delta. With `keeps_halves`, parts of characters are surrogates, for `Halves` to join."""
+    """Return a chunk's delta. With `keeps_halves`, parts of characters are surrogates, to be joined later."""
     try:
         legible = _legible(document)
         delta = _delta(_decode(legible), legible)

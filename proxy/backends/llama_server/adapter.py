@@ -80,7 +80,7 @@ class LlamaServer(OpenAICompatible):
         return await CompletionRoute.learn(client, self.scope, self.props, config)
 
     def _streams(self, request: RelayedRequest) -> bool:
-        """Always ask for a stream, since the server would not notice otherwise that the client has left."""
+        """Ask for a stream, since the server would not notice otherwise that the client has left."""
         return True
 
     def _sampling(self, request: RelayedRequest) -> Json:

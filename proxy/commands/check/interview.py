@@ -47,6 +47,8 @@ _SHORT_LIMIT, _DICTATION_LIMIT = 8, 160  # tokens
 
 @dataclass(frozen=True)
 class Pair:
+    """The two replies to one request: whole, and streamed."""
+
     whole: ServerReply
     streamed: ServerReply
     is_steady: bool = True
@@ -59,6 +61,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Transcript:
+    """The replies to all the requests of a check."""
+
     lead_in: str | None
     """What a dictation begins with, for its text to be the answer. None where the server takes no dictation."""
     question: Pair
@@ -80,12 +84,14 @@ class Transcript:
 
 
 def parts_of(reply: ServerReply) -> dict[str, str]:
-    """What must be the same whole and streamed."""
+    """Return the parts of a reply that must be the same whole and streamed."""
     calls = " ".join(f"{name}({arguments})" for name, arguments in reply.calls)
     return {"reasoning": reply.reasoning, "content": reply.content, "calls": calls}
 
 
 class Interview:
+    """The asking of one server. `on_request` is called before each request."""
+
     def __init__(self, client: BackendClient, model: str, max_tokens: int, on_request: Callable[[], None]) -> None:
         self._client = client
         self._usual = {"model": model, "temperature": 0, "seed": 1, "max_tokens": max_tokens}
@@ -93,6 +99,7 @@ class Interview:
         self._has_reasoned = False
 
     async def hold(self) -> Transcript:
+        """Make all the requests. Raises SetupError if the server is down or refuses them."""
         question = await self._pair(f"{QUESTION} Answer with the number alone.", {})
         failure = question.whole.failure
         if isinstance(failure, BackendUnavailableError | UnauthorizedError | ForbiddenError | NotFoundError):
@@ -120,10 +127,10 @@ class Interview:
         )
 
     async def _lead_in(self) -> str | None:
-        """A prompt may open the reasoning, or leave the model before the header of a message."""
+        """Find what a dictation must begin with, since a prompt may open the reasoning or stop before a header."""
         dialects = sorted(shipped().values(), key=lambda dialect: dialect.name not in _COMMONEST)
-        closers = ["Hm." + each.way_to_answer(Start.REASONING) for each in dialects if each.reasoning]
-        headers = [each.way_to_answer(Start.UNDECIDED) for each in dialects if each.channels]
+        closers = ["Hm." + each.answer_prefix(Start.REASONING) for each in dialects if each.reasoning]
+        headers = [each.answer_prefix(Start.UNDECIDED) for each in dialects if each.channels]
         # A server may take reasoning that never ends for the answer, so the likeliest closer is tried before none.
         if self._has_reasoned and (await self._try(closers[0])).content.strip() == _DICTATED:
             return closers[0]

@@ -18,7 +18,7 @@ _NARROWEST_EVIDENCE = 30  # columns
 
 @dataclass(frozen=True)
 class Report:
-    """Its fields are those of `--json`."""
+    """The result of a check. Its fields are those of `--json`."""
 
     url: str
     model: str
@@ -26,6 +26,7 @@ class Report:
     rows: list[Row]
 
     def lines(self, width: int) -> Iterator[str]:
+        """Yield the lines of the table."""
         widths = [max(len(row.check) for row in self.rows), len(Verdict.UNKNOWN)]
         widths.append(max(width - sum(widths) - 4, _NARROWEST_EVIDENCE))
         yield printable(f"{self.model} at {self.url}\n")
@@ -39,7 +40,7 @@ class Report:
 async def check(
     url: str, model: str | None, api_key: str | None, max_tokens: int, silence: float, on_request: Callable[[], None]
 ) -> Report:
-    """Raises SetupError where nothing can be checked."""
+    """Check the server at `url`. Raises SetupError where nothing can be checked."""
     server = Server(fixed_address(url), None, silence)
     client = server.client(CIMultiDict({"Authorization": f"Bearer {api_key}"} if api_key else {}))
     try:
@@ -51,7 +52,7 @@ async def check(
 
 
 async def _loaded_model(client: BackendClient) -> str:
-    """There is no guess among several, since a request for one may unload another."""
+    """Return the one model that is loaded or listed. A guess among several might unload another."""
     try:
         names = sorted(await (await detect(client)).loaded_models(client) or (await Survey(client).listing()).names)
     except GatewayError as error:

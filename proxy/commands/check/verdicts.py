@@ -8,7 +8,7 @@ from itertools import takewhile
 from os.path import commonprefix
 
 from proxy.attempts.relay.first_token import may_be_json
-from proxy.attempts.relay.sniffer import telltales_of
+from proxy.attempts.relay.sniffer import signatures_of
 from proxy.commands.check.interview import ITS_ANSWER, NAMED_TOOL, SCHEMA, TOOLS, Pair, Transcript, parts_of
 from proxy.commands.check.reply import ServerReply
 from proxy.commands.terminal import quoted
@@ -91,13 +91,13 @@ def _lost_last_character(transcript: Transcript) -> Observations:
 
 
 def _think_tags(transcript: Transcript) -> Observations:
-    telltales = telltales_of(*shipped().values())
-    wrappers = (word for dialect in telltales.dialects if dialect.content for word in dialect.content.open.words)
-    openers = (*telltales.openers, *filter(is_markup, wrappers))
+    signatures = signatures_of(*shipped().values())
+    wrappers = (word for dialect in signatures.dialects if dialect.content for word in dialect.content.open.words)
+    openers = (*signatures.openers, *filter(is_markup, wrappers))
     for reply in transcript.replies:
         if reply.content.lstrip().startswith(openers):
             yield Verdict.FAULT, f"markup is left in the content: {quoted(reply.content)}"
-        elif not reply.reasoning and (dialect := telltales.unopened(reply.content, lambda _: False)):
+        elif not reply.reasoning and (dialect := signatures.unopened(reply.content, lambda _: False)):
             place = max(map(reply.content.find, dialect.telltale_closers))
             yield Verdict.FAULT, f"the content has reasoning with no opener: {quoted(reply.content, place)}"
     for reply in transcript.question.replies:

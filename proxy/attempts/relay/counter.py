@@ -8,8 +8,8 @@ _AT_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length", "limit
 _SURPLUS = 8  # deltas beyond the limit that copies and flushes can explain
 
 
-class Tally:
-    """`limit` is given only for a backend that is not to be believed about it."""
+class OutputCounter:
+    """The counts of one answer. `limit` is given only for a backend that is not to be believed about it."""
 
     def __init__(self, limit: int | None) -> None:
         self.reported = ""
@@ -24,6 +24,7 @@ class Tally:
 
     @property
     def usage(self) -> Usage:
+        """The usage that the backend has reported, in either of its forms."""
         if self._usage or not (timings := self.timings):
             return self._usage or Usage()
         cached = timings.get("cache_n") or 0
@@ -31,16 +32,17 @@ class Tally:
 
     @property
     def is_cut(self) -> bool:
+        """Whether the token limit has ended the answer."""
         written = self._usage.completion if self._usage else self._texts
         return self._overran or self.reported in _AT_LIMIT or (self._limit is not None and written >= self._limit)
 
     @property
     def is_surely_whole(self) -> bool:
-        """Without counts, several tokens may be one delta."""
+        """Whether the model has surely ended the answer. Without counts, several tokens may be one delta."""
         return not self.is_cut and (self._limit is None or self._usage is not None or 2 * self._texts < self._limit)
 
     def starts_over(self, delta: Delta) -> bool:
-        """Whether `delta` begins another attempt, as LocalAI makes after reasoning alone (#9716).
+        """Tell whether `delta` begins another attempt, as LocalAI makes after reasoning alone (#9716).
 
         If the one before spent the limit, the answer `is_cut` there.
         """
@@ -58,6 +60,7 @@ class Tally:
         return self._overran
 
     def count(self, delta: Delta) -> None:
+        """Take note of a delta."""
         self.reported = delta.finish or self.reported
         self.timings = delta.timings or self.timings
         self._usage = delta.usage or self._usage
