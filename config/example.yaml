@@ -80,6 +80,15 @@ reasoning_budget: -1
 # 0 streams every call as it is written. -1 holds every call until it is complete.
 call_hold_bytes: 1024
 
+## Agents
+
+# End reasoning that loops, and continue a turn that ends inside its reasoning: see docs/recovery.md.
+recover_turns: true
+# A tool that the server would have to run, such as web search: omit tells the model so, and refuse is a 400.
+hosted_tools: omit
+# A backend's call to a tool that was not declared goes out as a call, or as text.
+undeclared_calls: call
+
 ## Schemas and tool calls
 
 # Steer the model with grammars. Validation is on either way.

@@ -52,7 +52,7 @@ class Answers:
     async def messages(self, request: web.Request) -> web.StreamResponse:
         """Answer a request of the Messages API."""
         asked = await read_with(messages_request.read_request, await _recorded_body(request), request)
-        return await self._answer(request, asked, partial(MessagesReply, self._settings.reasoning_format))
+        return await self._answer(request, asked, partial(MessagesReply, asked, self._settings.reasoning_format))
 
     async def responses(self, request: web.Request) -> web.StreamResponse:
         """Answer a request of the Responses API."""

@@ -25,6 +25,9 @@ _MOST_UNSENT = 16 << 10  # bytes
 class Reply(Protocol):
     """One API's side of one answer."""
 
+    call_ids: list[str]
+    """The ids that it has given to the calls of the first choice so far."""
+
     def frames(self, index: int, events: list[Event]) -> bytes:
         """Return what a stream sends for some events of one choice."""
 

@@ -40,6 +40,14 @@ class Repair(StrEnum):
 
     CONTROL_TEXT = "control_text"  # docs/llama-server.md
 
+    # Of an agent's conversation: docs/conversations.md
+    DROPPED_MESSAGES = "dropped_messages"
+    NO_ANSWER = "no_answer"
+    REASONING_LOOP = "reasoning_loop"
+    RESTORED_REASONING = "restored_reasoning"
+    UNAVAILABLE_TOOL = "unavailable_tool"
+    UNREADABLE_PART = "unreadable_part"
+
     # Of a backend's chat route: docs/relay.md
     CALL_FORMAT = "call_format"
     DOUBLED_FIRST_TOKEN = "doubled_first_token"

@@ -67,6 +67,8 @@ class Media:
     part: Json
     """The media as a content part of Chat Completions, which is what those routes speak."""
     path: str
+    obstacle: str = ""
+    """Why no model can be given it, such as that the request has only a file's id. `part` may then lack its data."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +83,8 @@ class Message:
     """The id of the call that a tool message answers."""
     name: str = ""
     media: tuple[Media, ...] = ()
+    is_finished: bool = False
+    """Whether the client says that an assistant's message is complete, so that the model must not continue it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +106,8 @@ class Turn:
     tool_choice: ToolChoice = ToolChoice()
     shows_all_tools: bool = False
     """Whether the prompt lists even the tools that `tool_choice` rules out, which keeps the backend's prompt cache."""
+    hosted_tools: tuple[Tool, ...] = ()
+    """The tools that the client expects the server to run. None is run, and only their names and paths count."""
     answer: AnswerSchema | None = None
     thinking: Thinking = Thinking()
     template_variables: Mapping[str, Any] = field(default_factory=dict)
@@ -109,6 +115,8 @@ class Turn:
     stop: tuple[str, ...] = ()
     names_stop: bool = False
     """Whether the client is told which stop string ended the answer."""
+    may_truncate: bool = False
+    """Whether the client allows the oldest messages to be dropped from a prompt that is too long."""
     choices: int = 1
     top_logprobs: int | None = None
     """The number of alternatives to report for each token. None asks for no log probabilities at all."""
@@ -164,8 +172,13 @@ class Turn:
     @property
     def begun_answer(self) -> str:
         """The beginning of the answer, or "": a last message from the assistant is that, as it is to llama-server."""
+        return self.messages[-1].content if self.has_prefill else ""
+
+    @property
+    def has_prefill(self) -> bool:
+        """Whether the model is to continue the last message."""
         last = self.messages[-1]
-        return last.content if len(self.messages) > 1 and last.role == "assistant" and not last.calls else ""
+        return len(self.messages) > 1 and last.role == "assistant" and not (last.calls or last.is_finished)
 
 
 def text_and_media(parts: Iterable[str | Media]) -> tuple[str, tuple[Media, ...]]:

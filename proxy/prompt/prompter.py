@@ -122,7 +122,7 @@ class Prompter:
     def prompt(self, turn: Turn) -> Prompt:
         """Render a turn. Raises `RequestError` if the template refuses its messages."""
         messages, last = turn.messages, turn.messages[-1]
-        if is_begun := len(messages) > 1 and last.role == "assistant" and not last.calls:
+        if is_begun := turn.has_prefill:
             messages = messages[:-1]
         tools = [for_template(tool) for tool in turn.shown_tools]
         if describes_tools := bool(tools) and not self._capabilities.tools:

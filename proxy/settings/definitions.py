@@ -97,6 +97,16 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
         int, Meta(ge=-1, description="A tool call is held until it is complete or this large; -1 is unlimited.")
     ] = 1024
 
+    recover_turns: Annotated[
+        bool, Meta(description="End reasoning that loops, and continue a turn that ends inside its reasoning.")
+    ] = True
+    hosted_tools: Annotated[
+        Literal["omit", "refuse"], Meta(description="What becomes of a request with a tool such as web search.")
+    ] = "omit"
+    undeclared_calls: Annotated[
+        Literal["call", "text"], Meta(description="How a backend's call to a tool that was not declared goes out.")
+    ] = "call"
+
     grammar: Annotated[bool, Meta(description="Steer the model with grammars. Validation is on either way.")] = True
     schema_in_prompt: Annotated[bool, Meta(description="Show response_format's schema to the model.")] = True
     strict_tools: Annotated[bool, Meta(description="Make every call that breaks its schema an error.")] = False

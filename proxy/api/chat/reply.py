@@ -26,7 +26,7 @@ class _Choice:
         self._format = reasoning_format
         self._begun = False
         self._in_think_tags = False
-        self._calls = 0
+        self.call_ids: list[str] = []
 
     def entries(self, events: list[Event]) -> Iterator[Json]:
         """Yield the entries for a batch of events. The answer's first entry gives the role."""
@@ -46,11 +46,12 @@ class _Choice:
                 case Reasoning(text) if self._format != "none":
                     yield self._entry({self._format: text})
                 case CallArguments(text):
-                    yield self._entry({"tool_calls": [{"index": self._calls - 1, "function": {"arguments": text}}]})
+                    part = {"index": len(self.call_ids) - 1, "function": {"arguments": text}}
+                    yield self._entry({"tool_calls": [part]})
                 case CallStarted(name):
-                    call = {"id": new_id("call_"), "type": "function", "function": {"name": name, "arguments": ""}}
-                    yield self._entry({"tool_calls": [{"index": self._calls} | call]})
-                    self._calls += 1
+                    self.call_ids.append(new_id("call_"))
+                    call = {"id": self.call_ids[-1], "type": "function", "function": {"name": name, "arguments": ""}}
+                    yield self._entry({"tool_calls": [{"index": len(self.call_ids) - 1} | call]})
                 case Progress(fields):
                     yield self._entry({}) | {"progress": fields}
                 case Finished(reason):
@@ -80,6 +81,7 @@ class ChatReply:
         if reasoning_format == "inline" and request.turn.wants_json:  # or the content would not be the JSON
             reasoning_format = "reasoning_content"
         self._choices = [_Choice(index, reasoning_format) for index in range(request.turn.choices)]
+        self.call_ids = self._choices[0].call_ids
         self._repeats_frames = request.turn.top_logprobs is None and reasoning_format != "none"
         self._last: tuple[int, type] | None = None
         self._template = b""

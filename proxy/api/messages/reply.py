@@ -7,6 +7,7 @@ import msgspec
 
 from proxy.api.blocks import TEXT, OutputBlock, OutputBlocks, Step, encode, named_frame
 from proxy.api.errors import anthropic_envelope
+from proxy.api.messages.request import MessagesRequest
 from proxy.api.replies import new_id
 from proxy.core.errors import GatewayError
 from proxy.core.events import Event, Usage
@@ -22,10 +23,16 @@ _DELTAS = {
 
 
 class MessagesReply:
-    """The writer of one Messages reply, streamed or whole."""
+    """The writer of one Messages reply, streamed or whole. `own_fields` are added to those of the message."""
 
-    def __init__(self, reasoning_format: ReasoningFormat, model: str) -> None:
+    def __init__(
+        self, request: MessagesRequest, reasoning_format: ReasoningFormat, model: str, own_fields: Json | None = None
+    ) -> None:
+        self.call_ids: list[str] = []
+        self._request = request
+        self._ids: dict[int, str] = {}  # by the index of the call's block
         self._head: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
+        self._head |= own_fields or {}
         self._blocks = OutputBlocks(reasoning_format != "none")
         self._begun = False
         self._template = b""
@@ -47,7 +54,7 @@ class MessagesReply:
             if step == "add":
                 frames.append(self._template % encode(block.last[0]))
                 continue
-            frames += (named_frame(event | {"index": block.index}) for event in _events(step, block))
+            frames += (named_frame(event | {"index": block.index}) for event in self._events(step, block))
             kind, field = _DELTAS[block.kind]
             delta = {"type": "content_block_delta", "delta": {"type": kind, field: TEXT}, "index": block.index}
             self._template = named_frame(delta)
@@ -65,8 +72,14 @@ class MessagesReply:
         return named_frame(anthropic_envelope(error))
 
     def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
-        closed = [block for _, events in batches for step, block in self._blocks.steps(events) if step == "close"]
-        content = [_content(block, block.text) for block in closed if not (block.kind == "call" and block.is_cut)]
+        for _, events in batches:
+            list(self._blocks.steps(events))
+        return self.result()
+
+    def result(self) -> Json:
+        """Return the message, once the last event has been seen."""
+        whole = (block for block in self._blocks.all if not (block.kind == "call" and block.is_cut))
+        content = [self._content(block, block.text) for block in whole]
         ending, usage = self._ending()
         return self._head | {"content": content} | ending | {"usage": usage}
 
@@ -77,25 +90,25 @@ class MessagesReply:
         reason = "stop_sequence" if stop else _REASONS[finished.reason]
         return {"stop_reason": reason, "stop_sequence": stop}, _usage(finished.usage)
 
-
-def _events(step: Step, block: OutputBlock) -> Iterator[Json]:
-    if step == "open":
-        yield {"type": "content_block_start", "content_block": _content(block, "")}
-    else:
+    def _events(self, step: Step, block: OutputBlock) -> Iterator[Json]:
+        if step == "open":
+            yield {"type": "content_block_start", "content_block": self._content(block, "")}
+            return
         if block.kind == "reasoning":
-            yield {
-                "type": "content_block_delta",
-                "delta": {"type": "signature_delta", "signature": _signature(block.text)},
-            }
+            delta = {"type": "signature_delta", "signature": _signature(block.text)}
+            yield {"type": "content_block_delta", "delta": delta}
         yield {"type": "content_block_stop"}
 
-
-def _content(block: OutputBlock, text: str) -> Json:
-    if block.kind == "call":
-        return {"type": "tool_use", "id": new_id("toolu_"), "name": block.name, "input": msgspec.Raw(text or "{}")}
-    if block.kind == "reasoning":
-        return {"type": "thinking", "thinking": text, "signature": text and _signature(text)}
-    return {"type": "text", "text": text}
+    def _content(self, block: OutputBlock, text: str) -> Json:
+        if block.kind == "reasoning":
+            return {"type": "thinking", "thinking": text, "signature": text and _signature(text)}
+        if block.kind == "text":
+            return {"type": "text", "text": text}
+        if block.index not in self._ids:
+            self._ids[block.index] = new_id("toolu_")
+            self.call_ids.append(self._ids[block.index])
+        call = {"id": self._ids[block.index], "name": block.name, "input": msgspec.Raw(text or "{}")}
+        return {"type": "tool_use"} | call
 
 
 def _signature(text: str) -> str:

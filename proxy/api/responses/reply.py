@@ -36,9 +36,12 @@ _ITEMS = {
 
 
 class ResponsesReply:
-    """The writer of one Responses reply, streamed or whole."""
+    """The writer of one Responses reply, streamed or whole. `own_fields`, such as `id`, replace the usual ones."""
 
-    def __init__(self, request: ResponsesRequest, reasoning_format: ReasoningFormat, model: str) -> None:
+    def __init__(
+        self, request: ResponsesRequest, reasoning_format: ReasoningFormat, model: str, own_fields: Json | None = None
+    ) -> None:
+        self.call_ids: list[str] = []
         self._request = request
         self._blocks = OutputBlocks(reasoning_format != "none", request.turn.top_logprobs is not None)
         self._numbers = count()
@@ -50,6 +53,7 @@ class ResponsesReply:
         # LangChain reads the format from the response.
         text = request.fields.get("text", {})
         self._head |= {"text": text | {"format": text.get("format") or {"type": "text"}}, "store": False}
+        self._head |= own_fields or {}
 
     def frames(self, index: int, events: list[Event]) -> bytes:
         if text := self._blocks.extend(events):
@@ -61,7 +65,7 @@ class ResponsesReply:
         return self.frames(0, []) or self._framed([("in_progress", {"response": self._response("in_progress")})])
 
     def end(self) -> bytes:
-        response = self._last_response()
+        response = self.result()
         return self._framed([(response["status"], {"response": response})])
 
     def failure(self, error: GatewayError) -> bytes:
@@ -80,7 +84,7 @@ class ResponsesReply:
             for step, block in self._blocks.steps(events):
                 if step != "add":
                     list(self._step(step, block))
-        return self._last_response()
+        return self.result()
 
     def _framed(self, events: Iterable[tuple[str, Json]]) -> bytes:
         return b"".join(
@@ -143,6 +147,7 @@ class ResponsesReply:
         if block.kind == "call":
             tool = self._request.declared[block.name]
             item = {"type": "custom_tool_call" if tool.is_custom else "function_call", "call_id": new_id("call_")}
+            self.call_ids.append(item["call_id"])
             item |= {"name": tool.name, _ITEMS[item["type"]][2]: ""}
             item |= {"namespace": tool.namespace} if tool.namespace else {}
         elif block.kind == "text":
@@ -156,7 +161,8 @@ class ResponsesReply:
         unknown = dict.fromkeys(("error", "incomplete_details", "usage"))
         return self._head | {"status": status, "output": output} | unknown
 
-    def _last_response(self) -> Json:
+    def result(self) -> Json:
+        """Return the response, once the last event has been seen."""
         finished = self._blocks.finished
         assert finished
         reason = _INCOMPLETE.get(finished.reason)
