@@ -1,0 +1,109 @@
+# Every setting, with its default. Use a copy with `truestream serve -c FILE`.
+# A flag (--log-level) beats a variable (TRUESTREAM_LOG_LEVEL), which beats this file.
+
+## What to serve: `backend` or `model`, not both. If no backend is named, HuggingFaceTB/SmolLM2-360M-Instruct is served.
+
+# The URL of a running llama-server, LocalAI, llama-swap or other OpenAI-compatible server.
+backend: null
+# Sent to it in place of each client's own credentials. TRUESTREAM_BACKEND_API_KEY keeps it out of this file.
+backend_api_key: null
+# A GGUF file, a safetensors folder, or a Hugging Face repository as owner/name or owner/name:quant.
+model: null
+# Models with backends, aliases, defaults or settings of their own: see docs/models.md.
+models: {}
+
+## How a model is read. Each entry of `models` can have these for itself.
+
+# auto takes raw text from llama-server, and relays to the chat route of any other backend. Or always, or never.
+relay: auto
+# The model's dialect, if not the one that is detected.
+dialect: null
+# A Jinja file. On the raw path it replaces the model's template; for a relayed model it tells us what that is.
+chat_template: null
+# Whether a relayed model's prompt opens its reasoning: auto, yes or no.
+starts_in_reasoning: auto
+# Whether the backend sends a stream's first token twice: auto, yes or no.
+doubled_first_token: auto
+# Ask LocalAI for a few tokens about once an hour, to learn the two settings above.
+probe: true
+
+## The gateway
+
+# A folder of your own dialect files.
+dialect_dir: null
+# Set api_keys before you leave loopback.
+host: 127.0.0.1
+port: 8000
+# debug, info, warning or error. debug shows the engine's own log.
+log_level: info
+# text or json.
+log_format: text
+# A folder for the requests that need a repair or fail, with all their text: see docs/recordings.md.
+record_dir: null
+# Beyond this size, 64 MiB, the oldest of them are deleted.
+record_max_bytes: 67108864
+# With any, every route but the probes needs one. TRUESTREAM_API_KEYS=one,two keeps them out of this file.
+api_keys: []
+# Serve /metrics without a key.
+public_metrics: false
+# Web origins whose pages may use the API, such as https://chat.example.org. "*" is all.
+cors_origins: []
+
+## Limits
+
+# Requests that one backend gets at once. 0 is its slots, or 512 if it names none.
+max_in_flight: 0
+# Requests that may wait for a backend. The next gets a 429.
+queue_size: 1000
+# The largest body that the gateway reads: 64 MiB.
+max_body_bytes: 67108864
+# The most text of one answer that is held back, which for a whole reply is all of it.
+max_held_characters: 16777216
+# Seconds after which a quiet stream gets a sign of life. 0 is never.
+keep_alive: 15
+# Seconds that a backend may send nothing, or a client read nothing.
+silence_timeout: 900
+# Seconds that open requests have to finish after SIGTERM.
+drain_timeout: 300
+
+## Answers
+
+# reasoning_content, reasoning, inline (in content, between think tags) or none.
+reasoning_format: reasoning_content
+# Tokens that the model may reason for, where the request does not say. -1 is unlimited.
+reasoning_budget: -1
+# A tool call is held back until it is complete or its arguments exceed this size.
+# 0 streams every call as it is written. -1 holds every call until it is complete.
+call_hold_bytes: 1024
+
+## Schemas and tool calls
+
+# Steer the model with grammars. Validation is on either way.
+grammar: true
+# Append the schema of response_format to the last user message.
+schema_in_prompt: true
+# Make every call that breaks its schema an error, not only strict and forced ones.
+strict_tools: false
+# Further attempts after an invalid answer, each telling the model what was wrong.
+retries: 2
+# Hold a constrained stream back until it is valid, so that it can be retried too.
+hold_until_valid: false
+
+## The engine, when the gateway starts one
+
+# auto (llama-server if there is one), llama-server or llama-cpp-python.
+engine: auto
+# The llama-server program, if not the one on PATH.
+llama_server: null
+# auto (cuda if the engine lists such a device), cuda or cpu.
+device: auto
+# Tokens of context for each slot.
+context_size: 16384
+# Requests that the engine works on at once. The built-in engine has one slot.
+slots: 1
+# Layers to put on the GPU. -1 is all.
+gpu_layers: -1
+# More arguments for the engine, such as [--threads, 8]. They come last, so they win.
+engine_args: []
+# Where converted models are kept. The default is $XDG_CACHE_HOME/truestream, or ~/.cache/truestream.
+cache_dir: null

@@ -1,0 +1,1 @@
+model: owner/name:Q8_0
