@@ -1,11 +1,13 @@
 # `make run` and `make test` each do their own set-up, into .venv and .tools.
 PYTHON ?= python3
 ARGS ?=
+# Processes that run tests. 0 runs them in pytest's own, as --pdb and -s need.
+JOBS ?= 2
 
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test bench bench-weights lint lock clean
+.PHONY: run test test-quick bench bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -13,6 +15,10 @@ run: .venv/.models
 test: .venv/.dev
 	scripts/get-test-tools
 	$(BIN)/pytest $(ARGS)
+
+# What needs no program, process or weights: tests/conftest.py has the rule.
+test-quick: .venv/.dev .tools/templates
+	$(BIN)/pytest --quick --numprocesses $(JOBS) --dist worksteal $(ARGS)
 
 bench: .venv/.dev
 	scripts/get-test-tools
@@ -34,6 +40,10 @@ lock:
 
 clean:
 	rm -rf .venv .tools
+
+# Without them, the tests that read one skip, or fail if CI is set.
+.tools/templates: | .venv/.dev
+	-bash -c 'source scripts/engines.sh && download_llama_cpp $@ models/templates'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=...")'

@@ -22,8 +22,23 @@ GPT_OSS = "openai-gpt-oss-120b.jinja"
 KIMI = "Kimi-K2-Thinking.jinja"
 MINIMAX = "MiniMax-M2.jinja"
 
+LEFT_OUT = "left out of the quick run"
+is_quick = False
+"""Whether pytest was given --quick."""
+
+
+def leave_out(*_, **__):
+    pytest.skip(LEFT_OUT)
+
 
 def require(present, what):
+    """For what only `make test` installs. The quick run leaves the test out, even where that is present."""
+    if is_quick:
+        leave_out()
+    _expect(present, what)
+
+
+def _expect(present, what):
     if not present:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(
             f"{what} is missing; scripts/get-test-tools installs it, or says how to"
@@ -38,7 +53,7 @@ def llama_server(build=NEWEST):
 
 def template(name):
     path = ROOT / ".tools" / "templates" / name
-    require(path.exists(), f"the chat template {name}")
+    _expect(path.exists(), f"the chat template {name}")
     return path.read_text("utf-8")
 
 
