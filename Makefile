@@ -12,9 +12,10 @@ INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
 
+# A file's tests share its servers, so they stay in one process. xdist's own order would leave the slowest files for last.
 test: .venv/.dev
 	scripts/get-test-tools
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(JOBS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # What needs no program, process or weights: tests/conftest.py has the rule.
 test-quick: .venv/.dev .tools/templates
