@@ -1,7 +1,11 @@
-"""The programs and files that `make test` puts into .tools."""
+"""The programs and files that `make test` puts into .tools, and ports to run them on."""
 
 import os
+import random
+import socket
+from contextlib import suppress
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -25,6 +29,7 @@ MINIMAX = "MiniMax-M2.jinja"
 LEFT_OUT = "left out of the quick run"
 is_quick = False
 """Whether pytest was given --quick."""
+_given_ports = set()
 
 
 def leave_out(*_, **__):
@@ -63,3 +68,20 @@ def engine_flags(engine):
         require(find_spec("llama_cpp"), "llama-cpp-python")
         return ["--engine", "llama-cpp-python"]
     return ["--llama-server", llama_server(engine)]
+
+
+def free_port():
+    """One that stays free while a server starts, even though other processes run tests meanwhile.
+
+    It is below those that the system hands out for port 0, and each of xdist's workers has a share of its own.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    share = range(20000 + worker, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    start = random.SystemRandom().randrange(len(share))  # other runs may be on the machine
+    for port in chain(share[start:], share[:start]):
+        if port not in _given_ports:
+            with socket.socket() as probe, suppress(OSError):
+                probe.bind(("127.0.0.1", port))
+                _given_ports.add(port)
+                return port
+    raise OSError("no port is free")
