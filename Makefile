@@ -33,6 +33,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Needs uv. ARGS=--upgrade moves to the newest versions.
 lock:
