@@ -47,7 +47,8 @@ class Traffic:
         """Give a request its context, answer its failure, and report its end."""
         given = request.headers.get("X-Request-Id", "")
         # The id goes on to the backend, and llama-cpp-python's server refuses one that is no UUID.
-        context = RequestContext(given if _REQUEST_ID.fullmatch(given) else str(uuid.uuid4()), request.headers.copy())
+        request_id = given if _REQUEST_ID.fullmatch(given) else str(uuid.uuid4())
+        context = RequestContext(request_id, headers=request.headers.copy())
         request[_CONTEXT], context.headers["X-Request-Id"] = context, context.id
         counts = request.path not in _UNCOUNTED
         status = 0

@@ -4,7 +4,7 @@ from prometheus_client import Counter, Gauge, Histogram, Info
 
 from proxy import __version__
 from proxy.core.events import Repair
-from proxy.pipeline.context import RequestContext
+from proxy.telemetry.stats import RequestStats
 
 OUTCOMES = (
     *("ok", "cancelled", "bad_request", "unauthorized", "overloaded"),
@@ -61,25 +61,25 @@ _queue_time = Histogram("truestream_queue_time_seconds", "Time until a backend h
 _models: set[str] = set()
 
 
-def record(context: RequestContext, route: str, outcome: str) -> None:
+def record(stats: RequestStats, route: str, outcome: str) -> None:
     """Count a request that has ended."""
     requests[route, outcome].inc()
-    for kind, times in context.repairs.items():
+    for kind, times in stats.repairs.items():
         repairs[kind].inc(times)
-    if context.queue_time is None:  # no model was asked
+    if stats.queue_time is None:  # no model was asked
         return
-    _queue_time.observe(context.queue_time)
-    model, age, usage = _bounded(context.model), context.age, context.usage
-    labels = "chat", context.provider, model
+    _queue_time.observe(stats.queue_time)
+    model, age, usage = _bounded(stats.model), stats.age, stats.usage
+    labels = "chat", stats.provider, model
     _duration.labels(*labels, "" if outcome == "ok" else outcome).observe(age)
     if usage:
         _prompt_tokens.labels(model).inc(max(usage.prompt, 0))
         _cached_tokens.labels(model).inc(max(usage.cached, 0))
         _generated_tokens.labels(model).inc(max(usage.completion, 0))
-    if outcome == "ok" and context.first_token is not None:
-        _first_token.labels(*labels).observe(context.first_token)
+    if outcome == "ok" and stats.first_token is not None:
+        _first_token.labels(*labels).observe(stats.first_token)
         if usage and usage.completion > 1:
-            _per_token.labels(*labels).observe((age - context.first_token) / (usage.completion - 1))
+            _per_token.labels(*labels).observe((age - stats.first_token) / (usage.completion - 1))
 
 
 def _bounded(model: str) -> str:

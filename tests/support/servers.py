@@ -5,7 +5,6 @@ import json
 import os
 import re
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -17,6 +16,7 @@ import openai
 
 from tests.support import tools
 from tests.support.scripted_model import write_model
+from tests.support.tools import free_port
 
 # Marker-like strings become single tokens: control tokens, which a server hides unless asked, or added ones.
 _CONTROL = re.compile(r"<\|[\w/:.-]+\|>")
@@ -42,12 +42,6 @@ def wait_until(condition, patience=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return result
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 class Server:
