@@ -50,11 +50,18 @@ def _is_other_answer(message: Message, answer: CompiledSchema) -> bool:
 
 def with_tool_choice_in_words(turn: Turn) -> Turn:
     """Say at the very end which of the tools on show are ruled out. A call that is forced needs no words."""
-    said = [index for index, message in enumerate(turn.messages) if message.role in ("user", "tool")]
-    if not (turn.withheld_names and said) or turn.tool_choice.required:
+    if not turn.withheld_names or turn.tool_choice.required:
         return turn
     names = ", ".join(turn.withheld_names)
     words = f"These tools are not available now: {names}." if turn.offered_tools else "Answer without calling a tool."
+    return with_last_words(turn, words)
+
+
+def with_last_words(turn: Turn, words: str) -> Turn:
+    """Return the turn with `words` at the end of the last thing that a user or a tool has said."""
+    said = [index for index, message in enumerate(turn.messages) if message.role in ("user", "tool")]
+    if not said:
+        return _with_messages(turn, Message("user", words))
     return _with_content(turn, said[-1], f"{turn.messages[said[-1]].content}\n\n{words}")
 
 

@@ -46,6 +46,8 @@ class Adapter(ABC):
     provider: ClassVar[str]
     """The server's name in the metrics."""
     chat_path: ClassVar[str]
+    health_paths: ClassVar[tuple[str, ...]] = ()
+    """The routes that tell whether it can answer, the best first."""
 
     version: str = ""
     names: frozenset[str] = frozenset()

@@ -16,6 +16,7 @@ from multidict import MultiMapping
 
 from proxy.backends.adapter import Adapter
 from proxy.backends.config import ModelConfig
+from proxy.backends.health import ask_health
 from proxy.backends.model import Model, describe
 from proxy.backends.registry import detect
 from proxy.core.errors import BackendSilentError, BackendUnavailableError, GatewayError
@@ -26,10 +27,8 @@ R = TypeVar("R")
 
 _LIFETIME = 1.0  # seconds; a backend cannot restart with another model and load it in much less
 _MOST_MODELS = 64
-_HEALTH_PATIENCE = 5.0
 _BUSY_PATIENCE = 2.0
 _LIVELY = 5.0  # seconds for which a token shows that the backend is well
-_HEALTH_PATHS = ("/health", "/readyz", "/v1/models")
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +114,7 @@ class Backend:
                         self.server.reuse.forget()
                     known.value = await detect(client)
                     self._models.clear()
+                    self._health_path = None
                 known.checked = time.monotonic()
             return known.value
 
@@ -171,13 +171,5 @@ class Backend:
         return self._would_interrupt() or (server.streams > 0 and time.monotonic() - server.last_heard < _LIVELY)
 
     async def _ask_health(self) -> None:
-        """Needs no credentials: a server that asks for them is up."""
-        client = self.server.client()
-        for path in dict.fromkeys(filter(None, (self._health_path, *_HEALTH_PATHS))):
-            async with client.open(path, None, _HEALTH_PATIENCE, patience=0) as response:
-                if response.status >= 500:
-                    await client.check(response)
-                if response.status in (200, 204, 401, 403):
-                    self._health_path = path
-                    return
-        raise BackendUnavailableError(f"the backend has none of {', '.join(_HEALTH_PATHS)}")
+        known = self._adapter.value.health_paths if self._adapter.value else ()
+        self._health_path = await ask_health(self.server.client(), [*filter(None, [self._health_path]), *known])

@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
-from proxy.backends.chat.adapter import OpenAICompatible, without_budget
+from proxy.backends.chat.adapter import OpenAICompatible, named_choice, without_budget
 from proxy.backends.quirks import Quirks
 from proxy.backends.survey import Survey, Version
-from proxy.core.turn import Json, Turn
+from proxy.core.turn import Json, Tool, Turn
+from proxy.prompt.spelling import for_template
 from proxy.transport.server import BackendClient
 
 _ABOUT = "/.well-known/localai.json"  # from v4.1.1
@@ -25,7 +26,7 @@ def quirks_of(version: str) -> Quirks:
     return Quirks(
         stores_responses="yes",
         takes_grammar=True,
-        ignores_tool_choice=before(4, 2, 4),  # 9508
+        ignores_tool_choice=True,  # before v4.2.4 (9508), and since then `required` on a model with a Go template
         may_double_first_token=True,
         opens_with_empty_chunk=not before(4, 1, 2),
         doubles_only_beside_tools=not before(4, 3, 2),
@@ -47,6 +48,7 @@ class LocalAI(OpenAICompatible):
 
     kind = "LocalAI"
     provider = "localai"
+    health_paths = ("/readyz",)
 
     @classmethod
     async def detect(cls, survey: Survey) -> Self | None:
@@ -60,6 +62,16 @@ class LocalAI(OpenAICompatible):
 
     def lookups(self, model: str) -> dict[str, Json]:
         return super().lookups(model) | {_ABOUT: {"version": self.version}}
+
+    def _tool(self, tool: Tool) -> Json:
+        """Leave `strict` out. It would force a call on every turn, and hide the tools from a Jinja template."""
+        return for_template(tool)
+
+    def _tool_choice(self, turn: Turn) -> Json:
+        """Name a tool wherever that says the same as `required`, which Go templates take for the name of a tool."""
+        first, *others = turn.offered_tools
+        named = {"tool_choice": named_choice(first)} if turn.tool_choice.required and not others else {}
+        return super()._tool_choice(turn) | named
 
     def _thinking(self, turn: Turn) -> Json:
         thinking, variables = without_budget(turn.thinking), dict(turn.template_variables)

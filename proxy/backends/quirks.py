@@ -1,6 +1,7 @@
 """The ways in which a server can differ from a correct OpenAI-compatible one. Each adapter has one such table."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -25,6 +26,14 @@ class Quirks:
     """Whether its own `response_format` binds from the first token, so that a model cannot reason under it."""
     ignores_tool_choice: bool = False
     """Whether a call that is required may fail to come."""
+    format_needs_reasoning: bool = False
+    """Whether a schema binds only after the reasoning, and so never if a model that may reason does not."""
+    prefill_fields: Mapping[str, bool] = field(default_factory=dict)
+    """The fields without which it does not continue a last message of the assistant's."""
+    budget_field: str = ""
+    """The field in which it takes a reasoning budget."""
+    optional_fields: Mapping[str, str] = field(default_factory=dict)
+    """The fields that a request can do without, each with a regular expression that finds its refusal."""
 
     # Answers. docs/relay.md describes each fault and its repair.
     splits_reasoning: bool = False

@@ -7,7 +7,9 @@ from proxy.backends.llama_cpp_python import LlamaCppPython
 from proxy.backends.llama_server import LlamaRouter, LlamaServer, raw_text_of
 from proxy.backends.llama_swap import LlamaSwap
 from proxy.backends.localai import LocalAI
+from proxy.backends.sglang import SGLang
 from proxy.backends.survey import Survey
+from proxy.backends.vllm import VLLM
 from proxy.core.errors import GatewayError
 from proxy.transport.feed import decode_whole
 from proxy.transport.server import BackendClient
@@ -18,6 +20,8 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     LocalAI,
     LlamaSwap,
     LlamaCppPython,
+    VLLM,
+    SGLang,
     OpenAICompatible,
 )
 """A server is of the first kind that detects it, and the last takes any."""

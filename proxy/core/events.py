@@ -56,6 +56,7 @@ class Repair(StrEnum):
     LEAKED_CALL = "leaked_call"
     LEAKED_REASONING = "leaked_reasoning"
     LOST_ANSWER = "lost_answer"
+    REFUSED_FIELD = "refused_field"
     REPEATED_CALL = "repeated_call"
     REPEATED_TEXT = "repeated_text"
     RESTARTED_ANSWER = "restarted_answer"

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -213,6 +213,8 @@ class BackendClient:
     headers: CIMultiDict[str]
     scope: Scope = DIRECT
     listener: Listener | None = None
+    on_stream: list[Callable[[], object]] = field(default_factory=list)
+    """The functions to call when the server has taken up a request that makes a model write."""
 
     def within(self, scope: Scope) -> "BackendClient":
         """Return a client for the server that `scope` leads to."""
@@ -235,6 +237,8 @@ class BackendClient:
         server, keeps, began = self.server, self.server.reuse.ask(), time.monotonic()
         with server.streaming():
             async with self.open(path, body, server.silence, keeps=keeps) as response:
+                while self.on_stream:
+                    self.on_stream.pop()()
                 copy = self.listener(path, body, response.status) if self.listener else None
                 del body
                 await self.check(response, copy)

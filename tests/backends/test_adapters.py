@@ -191,6 +191,8 @@ async def test_a_whole_answer_needs_no_probe(connect):
         (LOCALAI, "LocalAI"),
         (PLAIN | {"/version": {"version": "v3.9.0 (abc)"}}, "LocalAI"),
         (PLAIN | {"/version": {"version": "0.11.0"}}, "an OpenAI-compatible server"),
+        ({"/v1/models": {"data": [{"id": "m", "owned_by": "vllm"}]}, "/version": {"version": "0.35.0"}}, "vLLM"),
+        ({"/v1/models": {"data": [{"id": "m", "owned_by": "sglang"}]}}, "SGLang"),
         (PYTHON, "llama-cpp-python"),
         ({"/props": ["?"], "/v1/models": "?"}, "an OpenAI-compatible server"),
     ],

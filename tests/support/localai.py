@@ -1,10 +1,12 @@
 """Makes a real llama-server look like one release of LocalAI, which cannot run where the tests do.
 
-    python -m tests.support.localai BACKEND_URL VERSION [--copies N] [--leaks] [--key KEY] --port PORT
+    python -m tests.support.localai BACKEND_URL VERSION [--copies N] [--leaks] [--key KEY] [--go-template] --port PORT
 
 It follows a reading of LocalAI's source from v4.1.3 to v4.9.0, not a capture, and covers chat. `--copies` is how often
 its llama.cpp backend sends the first token. With `--leaks`, that backend has no parser for the model's reasoning.
-Every `response_format` is ignored, as LocalAI ignores one with `$ref`.
+Every `response_format` is ignored, as LocalAI ignores one with `$ref`. A tool with `strict` forces a call. With
+`--go-template`, `tool_choice: required` selects the tool of that name, and so none. A POST to /loading, which is not
+LocalAI's, makes it as it is while it preloads models.
 """
 
 import argparse
@@ -23,12 +25,16 @@ class LocalAI:
         self.options = options
         self.release = tuple(map(int, options.version.removeprefix("v").split(".")))
         self.received = []
+        self.is_loading = False
 
     def since(self, *release):
         return self.release >= release
 
     async def handle(self, request):
         key, version = self.options.key, {"version": self.options.version}
+        self.is_loading |= request.path == "/loading"
+        if self.is_loading and request.path == "/readyz":
+            return failure(503, "starting")
         if key and request.path not in PUBLIC and request.headers.get("Authorization") != f"Bearer {key}":
             return failure(401, "An authentication key is required")
         if request.path == "/v1/chat/completions":
@@ -51,6 +57,10 @@ class LocalAI:
             body["max_tokens"] = asked["max_completion_tokens"]
         if self.since(4, 2, 4) and (choice := asked.get("tool_choice")):
             body["tool_choice"] = choice if isinstance(choice, str) else "required"
+        if self.options.go_template and asked.get("tool_choice") == "required":
+            body = {key: each for key, each in body.items() if key not in ("tools", "tool_choice")}
+        elif any(each["function"].get("strict") for each in body.get("tools", ())):
+            body["tool_choice"] = "required"
         if "grammar" in body:
             body.pop("tools", None)
         if self.options.leaks:
@@ -159,6 +169,7 @@ if __name__ == "__main__":
     parser.add_argument("--copies", type=int, default=1)
     parser.add_argument("--leaks", action="store_true")
     parser.add_argument("--key")
+    parser.add_argument("--go-template", action="store_true")
     parser.add_argument("--port", type=int)
     arguments = parser.parse_args()
     app = web.Application()

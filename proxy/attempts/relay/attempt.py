@@ -3,24 +3,23 @@
 import sys
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import replace
 from functools import partial
 
 import msgspec
 
 from proxy.attempts.answer import Answer
 from proxy.attempts.relay import forcing
+from proxy.attempts.relay.asking import RequestBuilder
 from proxy.attempts.relay.expectations import Expectations
-from proxy.attempts.relay.history import has_late_system, learn_from_refusal, with_roles_accepted
 from proxy.attempts.relay.mender import Mender
 from proxy.attempts.relay.probe import probe
-from proxy.attempts.steering import may_steer, progress_fields, wants_progress
-from proxy.backends import RelayedRequest, Route
+from proxy.attempts.steering import progress_fields, wants_progress
+from proxy.backends import Route
 from proxy.backends.chat.delta import Delta
 from proxy.core.errors import GatewayError
 from proxy.core.events import CallEnded, Event, EventSink, Finished, Progress, Reasoning, Repair, Repaired, Usage
-from proxy.core.turn import Json, Turn
-from proxy.dialects import Dialect, Start, shipped
+from proxy.core.turn import Turn
+from proxy.dialects import Dialect, shipped
 from proxy.offload import pacing
 from proxy.prompt.control_text import WORD_JOINER
 from proxy.schema import Contract
@@ -53,12 +52,11 @@ class RelayAttempt:
         self._contract = contract
         self._settings = settings
         self._is_held = is_held
-        self._is_retry = is_retry
+        self._requests = RequestBuilder(route, turn, expected, settings.grammar, is_retry)
         self._expected = expected
         self._reports = not is_held and wants_progress(turn)
         self._has_reasoned = False  # whether the client has the reasoning of a stream that was lost
         self._is_plain = False  # whether the answer needs only mending
-        self._is_marked = False  # whether the request has word joiners of ours
 
     @staticmethod
     def dialect() -> Dialect:
@@ -70,33 +68,29 @@ class RelayAttempt:
             await probe(self._route, self._expected, self._turn.thinking.enabled)
         if self._turn.sampling.get("grammar"):  # it can make any model write anything
             self._expected.learn_nothing()
-        turn, grammar = self._steered()
-        if control_text := self._route.model.control_text:
-            marked = await pacing.in_thread_if_slow(partial(control_text.marked, turn, WORD_JOINER, only_borders=True))
-            if marked is not turn:
-                turn, self._is_marked = marked, True
+        await self._requests.prepare(self._contract)
         while True:
-            is_risky = has_late_system(turn, self._route.model)  # now, since another request may learn meanwhile
             try:
-                async with aclosing(self._ask(turn, grammar, sink)) as batches:
+                async with aclosing(self._ask(sink)) as batches:
                     async for events in batches:
                         yield events
                 return
             except GatewayError as error:
-                if self.written or not (is_risky and learn_from_refusal(error, self._route.model)):
+                if self.written or not self._requests.amend(error):
                     raise
 
-    async def _ask(self, turn: Turn, grammar: str | None, sink: EventSink) -> AsyncGenerator[list[Event]]:
-        answer, adapter = self.answer, self._route.model.adapter
+    async def _ask(self, sink: EventSink) -> AsyncGenerator[list[Event]]:
+        answer, requests, adapter = self.answer, self._requests, self._route.model.adapter
         for is_whole in (self._is_held, True):
             mender = Mender(self._expected, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
             # Stop strings end a stream early, so it is not put together first.
-            gathered: list[Delta] | None = [] if is_whole and not turn.stop else None
-            if self._is_marked:
+            gathers = requests.asks_call_as_json or (is_whole and not self._turn.stop)
+            gathered: list[Delta] | None = [] if gathers else None
+            if requests.is_marked:
                 mender.note(Repair.CONTROL_TEXT)
-            self._is_plain = answer.passes_text and not (self._is_marked or self._reports or self._has_reasoned)
+            self._is_plain = answer.passes_text and not (requests.is_marked or self._reports or self._has_reasoned)
             handle = partial(self._handle, mender, gathered, sink)
-            body = await pacing.in_thread_if_slow(partial(self._body, turn, grammar, is_whole, mender))
+            body = await pacing.in_thread_if_slow(partial(requests.body, is_whole, mender.note))
             self.is_streamed = body["stream"]
             batches = self._route.client.stream(adapter.chat_path, body, adapter.chat_decoder(), handle)
             del body  # a long stream need not keep it
@@ -106,7 +100,10 @@ class RelayAttempt:
                     if mender.is_over or answer.stopped:
                         break
             if gathered:
-                yield self._mended([Delta.joined(gathered)], mender)
+                whole = Delta.joined(gathered)
+                if requests.asks_call_as_json:
+                    whole = forcing.as_call(whole, self._turn.offered_tools)
+                yield self._mended([whole], mender)
             events = [] if answer.stopped else mender.finish()
             self.usage += mender.counter.usage
             if not mender.is_lost:
@@ -126,50 +123,13 @@ class RelayAttempt:
         may_double = not self._is_held and config.doubled_first_token != "no"
         if may_double and config.doubled_first_token == "yes":
             may_double = expected.has_tools and expected.start is None
-        may_need_start = self._wants_grammar() and expected.start is None
+        may_need_start = self._requests.wants_constraint and expected.start is None
         return (
             expected.quirks.may_double_first_token
             and config.probe
             and not expected.findings.probed
             and (may_double or may_need_start)
         )
-
-    def _wants_grammar(self) -> bool:
-        """Tell whether to steer. Backends refuse a grammar beside tools, so a forced call gets one only on a retry."""
-        turn = self._turn
-        is_wanted = turn.tool_choice.required and self._is_retry if turn.offered_tools else bool(turn.answer)
-        return is_wanted and self._settings.grammar and may_steer(turn)
-
-    def _steered(self) -> tuple[Turn, str | None]:
-        turn, expected = self._turn, self._expected
-        quirks, start, dialect = expected.quirks, expected.start, expected.reasoning_dialect
-        if quirks.constrains_reasoning:  # its own grammar would not wait for the reasoning either
-            start = start or Start.UNDECIDED
-        is_known = start is not Start.REASONING or expected.knows_closer
-        if not (start and is_known and quirks.takes_grammar and self._wants_grammar()):
-            return turn, None
-        if turn.offered_tools:
-            if dialect.channels:
-                return turn, None
-            turn = forcing.with_tools_in_words(turn)
-            dialect = expected.dialect = forcing.with_forced_syntax(dialect)
-        return turn, self._contract.grammar(dialect, start)
-
-    def _body(self, turn: Turn, grammar: str | None, is_whole: bool, mender: Mender) -> Json:
-        model = self._route.model
-        # A backend would match stop strings in reasoning too. Where there is none, it saves tokens and keeps the count.
-        keeps_stop = turn.names_stop or model.memory.splits or self._expected.start is Start.REASONING
-        variables = model.templates.prompter(turn).variables(turn) if model.templates else turn.template_variables
-        turn = replace(turn, stop=() if keeps_stop else turn.stop, template_variables=variables)
-        request = RelayedRequest(
-            turn=with_roles_accepted(turn, model, mender.note),
-            model=self._route.name,
-            settings=model.config.settings,
-            grammar=grammar,
-            is_held=is_whole,
-            note=mender.note,
-        )
-        return model.adapter.chat_body(request)
 
     def _handle(
         self, mender: Mender, gathered: list[Delta] | None, sink: EventSink, deltas: list[Delta]
@@ -182,7 +142,7 @@ class RelayAttempt:
             return events if mender.is_over or not sink.offer(events) else None
         for delta in deltas:
             self.written += delta.size
-            if self._is_marked:
+            if self._requests.is_marked:
                 _unmark(delta)
         # LocalAI sends the role before it has loaded the model, and an error then should keep its status.
         if not self.written and all(delta == _ROLE for delta in deltas):

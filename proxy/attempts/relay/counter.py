@@ -4,7 +4,7 @@ from proxy.backends.chat.delta import Delta
 from proxy.core.events import Usage
 from proxy.core.turn import Json
 
-_AT_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length", "limit")
+_AT_LIMIT = ("length", "max_tokens", "max_output_tokens", "model_length", "limit", "repetition")
 _SURPLUS = 8  # deltas beyond the limit that copies and flushes can explain
 
 

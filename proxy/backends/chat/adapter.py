@@ -52,9 +52,13 @@ class OpenAICompatible(Adapter):
             body["stop"] = list(turn.stop)
         if turn.top_logprobs is not None:
             body |= {"logprobs": True, "top_logprobs": max(turn.top_logprobs, 1)}
+        prefill = self.quirks.prefill_fields if turn.begun_answer else {}
+        if is_continued := prefill and all(body.get(name, value) == value for name, value in prefill.items()):
+            body |= prefill
         if tools := turn.offered_tools:
             body |= {"tools": list(map(self._tool, tools)), **self._tool_choice(turn)}
-        elif turn.answer and not body.get("grammar"):  # beside tools, a format would make calls impossible
+        elif turn.answer and not (body.get("grammar") or is_continued):
+            # A format binds from the first token, so it would rule out a call, or the rest of a value.
             body["response_format"] = self._format(turn.answer)
         return body | self._thinking(turn)
 
@@ -92,7 +96,9 @@ class OpenAICompatible(Adapter):
         return {"type": "json_schema", "json_schema": described}
 
     def _thinking(self, turn: Turn) -> Json:
-        return thinking_fields(without_budget(turn.thinking), dict(turn.template_variables))
+        thinking, budget_field = without_budget(turn.thinking), self.quirks.budget_field
+        budget = {budget_field: thinking.budget} if budget_field and (thinking.budget or 0) > 0 else {}
+        return thinking_fields(thinking, dict(turn.template_variables)) | budget
 
 
 def named_choice(tool: Tool) -> Json:
@@ -101,7 +107,7 @@ def named_choice(tool: Tool) -> Json:
 
 
 def without_budget(thinking: Thinking) -> Thinking:
-    """Return what to ask of a server that cannot keep a budget. One of 0 turns thinking off."""
+    """Return what to ask of a server other than llama-server, for which a budget of 0 turns thinking off."""
     return Thinking(False) if thinking.budget == 0 else thinking
 
 

@@ -35,6 +35,7 @@ class LlamaServer(OpenAICompatible):
 
     kind = "llama-server"
     provider = "llama.cpp"
+    health_paths = ("/health",)
     reasoning_fields = ("reasoning_content",)
     quirks: Quirks = _QUIRKS
 
@@ -80,8 +81,8 @@ class LlamaServer(OpenAICompatible):
         return await CompletionRoute.learn(client, self.scope, self.props, config)
 
     def _streams(self, request: RelayedRequest) -> bool:
-        """Ask for a stream, since the server would not notice otherwise that the client has left."""
-        return True
+        """Ask for a stream wherever the server takes one, since it would not notice otherwise that the client left."""
+        return request.turn.top_logprobs is None or not request.turn.offered_tools
 
     def _sampling(self, request: RelayedRequest) -> Json:
         turn = request.turn
@@ -109,6 +110,7 @@ class LlamaRouter(OpenAICompatible):
 
     kind = "llama-server in router mode"
     provider = "router"
+    health_paths = ("/health",)
     quirks: Quirks = _ROUTER_QUIRKS
 
     @classmethod

@@ -38,6 +38,7 @@ SCRIPTS = {
     "thought": pieces("Let", " me", " see.", "</think>", "\n\n", "Yes."),
     "thought page": pieces("Let", " me", "</think>", "\n\n", "{", '"p"', ': "1', '-2"', "}"),
     "calls": f"{move(3)}\n{move(4)}",
+    "now": "<tool_call>\n<function=now>\n<parameter=at>\nnoon\n</parameter>\n</function>\n</tool_call>",
     "thought calls": f"Two.</think>\n\n{move(3)}\n{move(4)}",
 }
 
@@ -105,6 +106,34 @@ def test_our_grammar_enforces_what_localai_ignores(llama, model):
         assert ask(server, cues["text"], tools=forced, tool_choice=named, **OFF).calls == [("now", {"at": "noon"})]
 
 
+def test_a_strict_tool_does_not_keep_localais_model_from_answering_in_words(llama, model):
+    strict = [tool("move", steps={"type": "integer"})]
+    strict[0]["function"]["strict"] = True
+    request = request_for(model[1]["text"], tools=strict, max_tokens=30, **OFF)
+    with before_localai(llama, "v4.9.0") as server:
+        assert whole(server.backend, request | {"metadata": {"enable_thinking": "false"}}).finish != "stop"
+        assert whole(server, request) == streamed(server, request) == Answer("Good day.")
+
+
+@pytest.mark.parametrize("names", [["now"], ["now", "then"]])
+def test_a_required_call_comes_from_localais_go_templates(llama, model, names):
+    forced = [tool(name, at={"const": "noon"}) for name in names]
+    for each in forced:
+        each["function"]["parameters"]["required"] = ["at"]
+    with before_localai(llama, "v4.9.0", "--go-template") as server:
+        fields = {"tools": forced, "tool_choice": "required", "parallel_tool_calls": False, **OFF}
+        ((name, arguments),) = streamed(server, request_for(model[1]["text" if names[1:] else "now"], **fields)).calls
+        assert (name in names, arguments) == (True, {"at": "noon"})
+        assert server.metric("truestream_retries_total") == len(names) - 1
+
+
+def test_localai_with_a_key_is_not_ready_while_it_loads(llama):
+    with before_localai(llama, "v4.9.0", "--key", "sesame") as server:
+        assert server.call("/readyz")[0] == 200
+        server.backend.call("/loading", {})
+        assert server.call("/readyz")[0] == 503
+
+
 @pytest.mark.parametrize("first", [whole, streamed])
 def test_a_late_system_message_that_the_template_refuses_becomes_user_text(llama, model, first):
     late = [*user("Hi"), {"role": "assistant", "content": "Hello"}, {"role": "system", "content": model[1]["text"]}]
@@ -136,6 +165,10 @@ def test_llama_servers_chat_route(model, build):
         reply = server.json("/v1/chat/completions", request_for(cues["text"], logprobs=True, n=2, **OFF))
         for choice in reply["choices"]:
             assert [token["token"] for token in choice["logprobs"]["content"]] == ["Good", " day", "."]
+        beside_tools = request_for(cues["text"], logprobs=True, tools=TOOLS, **OFF)
+        assert whole(server, beside_tools) == streamed(server, beside_tools) == Answer("Good day.")
+        (choice,) = server.json("/v1/chat/completions", beside_tools)["choices"]
+        assert choice["logprobs"]["content"][0]["token"] == "Good"
         begun = [*user(cues["text"]), {"role": "assistant", "content": "So: "}]
         assert ask(server, begun, **OFF) == Answer("Good day.")
         assert "relay path" in server.log
