@@ -30,6 +30,10 @@ starts_in_reasoning: auto
 doubled_first_token: auto
 # Ask LocalAI for a few tokens about once an hour, to learn the two settings above.
 probe: true
+# Tokens of context that Ollama gives the model. 0 leaves that to Ollama, which may give as few as 4096.
+ollama_context_size: 0
+# Let Ollama drop old messages and cut a prompt that is too long, in silence. Otherwise the client gets an error.
+ollama_truncate: false
 
 ## The gateway
 

@@ -7,6 +7,7 @@ from proxy.backends.llama_cpp_python import LlamaCppPython
 from proxy.backends.llama_server import LlamaRouter, LlamaServer, raw_text_of
 from proxy.backends.llama_swap import LlamaSwap
 from proxy.backends.localai import LocalAI
+from proxy.backends.ollama import Ollama
 from proxy.backends.sglang import SGLang
 from proxy.backends.survey import Survey
 from proxy.backends.vllm import VLLM
@@ -18,6 +19,7 @@ ADAPTERS: tuple[type[Adapter], ...] = (
     LlamaServer,
     LlamaRouter,
     LocalAI,
+    Ollama,
     LlamaSwap,
     LlamaCppPython,
     VLLM,

@@ -26,6 +26,8 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
         _Answer, Meta(description="Whether the backend sends a stream's first token twice.")
     ] = "auto"
     probe: Annotated[bool, Meta(description="Ask LocalAI for a few tokens, to learn the two settings above.")] = True
+    ollama_context_size: Annotated[int, Meta(ge=0, description="Tokens of context on Ollama; 0 leaves it its own.")] = 0
+    ollama_truncate: Annotated[bool, Meta(description="Let Ollama cut a prompt that is too long, in silence.")] = False
 
 
 class ModelEntry(ModelSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):

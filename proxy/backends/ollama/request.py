@@ -1,0 +1,113 @@
+"""A request, in the words of `/api/chat`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from proxy.backends.adapter import RelayedRequest
+from proxy.backends.chat.adapter import parts_of, without_budget
+from proxy.core.errors import RequestError
+from proxy.core.events import Note
+from proxy.core.turn import Call, Json, Media, Message, Thinking
+from proxy.prompt.history import as_object
+from proxy.prompt.spelling import for_template
+from proxy.safeguards.fields import sampling_fields
+
+_SAMPLING = (
+    *("seed", "temperature", "top_k", "top_p", "min_p", "typical_p"),
+    *("repeat_last_n", "repeat_penalty", "presence_penalty", "frequency_penalty"),
+)
+_LEVELS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
+_MOST_ALTERNATIVES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFacts:
+    """What `/api/show` says of a model."""
+
+    name: str
+    capabilities: frozenset[str] | None = None
+    """They are None if Ollama does not say."""
+    stop: tuple[str, ...] = ()
+    """The stop strings of its Modelfile, which those of a request would replace."""
+
+
+def chat_body(request: RelayedRequest, model: ModelFacts) -> Json:
+    """Return the body of `/api/chat`. Raises RequestError for a part that Ollama cannot take.
+
+    It always asks for a stream, since only a stream shows that Ollama has given up on an answer.
+    """
+    turn, truncates = request.turn, request.settings.ollama_truncate
+    tool_names = {call.id: call.name for message in turn.messages for call in message.calls}
+    messages = [each for message in turn.messages for each in _messages(message, tool_names, request.note)]
+    body: Json = {"model": model.name, "messages": messages, "stream": True, "truncate": truncates, "shift": truncates}
+    if (think := _think(turn.thinking, model)) is not None:
+        body["think"] = think
+    if tools := turn.offered_tools:
+        body["tools"] = list(map(for_template, tools))
+    elif (answer := turn.answer) and not turn.begun_answer:  # a format would rule out a call, or the rest of a value
+        body["format"] = answer.schema if isinstance(answer.schema, dict) else {}
+    if turn.top_logprobs is not None:
+        body |= {"logprobs": True, "top_logprobs": min(turn.top_logprobs, _MOST_ALTERNATIVES)}
+    if "keep_alive" in turn.sampling:
+        body["keep_alive"] = turn.sampling["keep_alive"]
+    return body | {"options": _options(request, model, "format" in body)}
+
+
+def _think(asked: Thinking, model: ModelFacts) -> bool | str | None:
+    """Return the switch or the level. A model that cannot think gets none, since Ollama would refuse it."""
+    asked = without_budget(asked)
+    if "thinking" not in (model.capabilities or ()):
+        return None
+    return False if asked.enabled is False else _LEVELS.get(asked.effort or "", asked.enabled)
+
+
+def _options(request: RelayedRequest, model: ModelFacts, has_format: bool) -> Json:
+    turn = request.turn
+    options = sampling_fields(
+        {name: turn.sampling[name] for name in _SAMPLING if name in turn.sampling}, None, has_format
+    )
+    if size := request.settings.ollama_context_size:
+        options["num_ctx"] = size
+    if isinstance(own := turn.sampling.get("options"), dict):
+        options |= own
+    if turn.max_tokens is not None:
+        options["num_predict"] = turn.max_tokens
+    if turn.stop:
+        options["stop"] = [*model.stop, *turn.stop]
+    return options
+
+
+def _messages(message: Message, tool_names: dict[str, str], note: Note) -> Iterator[Json]:
+    """Yield the message. Ollama puts a message's images before its text, so a user's is split to keep the order."""
+    if message.role == "user" and message.media:
+        for part in parts_of(message):
+            yield {"role": "user"} | ({"content": part} if isinstance(part, str) else {"images": [_data_of(part)]})
+        return
+    optional: Json = {
+        "thinking": message.reasoning,
+        "images": list(map(_data_of, message.media)),
+        "tool_calls": [_call(call, note) for call in message.calls],
+        "tool_call_id": message.call_id,
+        "tool_name": tool_names.get(message.call_id, message.name) if message.role == "tool" else "",
+    }
+    yield {"role": message.role, "content": message.content} | {key: each for key, each in optional.items() if each}
+
+
+def _call(call: Call, note: Note) -> Json:
+    return {"id": call.id, "function": {"name": call.name, "arguments": msgspec.Raw(as_object(call.arguments, note))}}
+
+
+def _data_of(media: Media) -> str:
+    """Return an image or a sound in base64."""
+    kind = media.part["type"]
+    given = media.part[kind]
+    if kind == "input_audio" and isinstance(given, dict) and isinstance(data := given.get("data"), str):
+        return data
+    url = given.get("url") if isinstance(given, dict) else given
+    if kind == "image_url" and isinstance(url, str) and url.startswith("data:") and ";base64," in url[:256]:
+        return url.partition(";base64,")[2]
+    raise RequestError(
+        f"{media.path}: Ollama takes only images and sounds, with their data in base64", param=media.path
+    )
