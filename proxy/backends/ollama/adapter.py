@@ -22,7 +22,7 @@ _QUIRKS = Quirks(
     ignores_tool_choice=True,
     format_needs_reasoning=True,
     optional_fields={
-        "think": "think value",  # up to 0.17, only gpt-oss takes a level; without the field, a model thinks
+        "think": "think value|does not support thinking",  # up to 0.17, only gpt-oss takes a level
         "format": "invalid JSON schema|required for format",  # the answer is validated all the same
     },
 )

@@ -32,6 +32,10 @@ class ModelFacts:
     stop: tuple[str, ...] = ()
     """The stop strings of its Modelfile, which those of a request would replace."""
 
+    def lacks(self, capability: str) -> bool:
+        """Tell whether the model is known not to have a capability."""
+        return self.capabilities is not None and capability not in self.capabilities
+
 
 def chat_body(request: RelayedRequest, model: ModelFacts) -> Json:
     """Return the body of `/api/chat`. Raises RequestError for a part that Ollama cannot take.
@@ -39,6 +43,8 @@ def chat_body(request: RelayedRequest, model: ModelFacts) -> Json:
     It always asks for a stream, since only a stream shows that Ollama has given up on an answer.
     """
     turn, truncates = request.turn, request.settings.ollama_truncate
+    if (media := turn.first_media) and model.lacks("vision") and model.lacks("audio"):  # Ollama would drop it
+        raise RequestError(f"{media.path}: This model takes only text, and files in UTF-8", param=media.path)
     tool_names = {call.id: call.name for message in turn.messages for call in message.calls}
     messages = [each for message in turn.messages for each in _messages(message, tool_names, request.note)]
     body: Json = {"model": model.name, "messages": messages, "stream": True, "truncate": truncates, "shift": truncates}
@@ -58,7 +64,7 @@ def chat_body(request: RelayedRequest, model: ModelFacts) -> Json:
 def _think(asked: Thinking, model: ModelFacts) -> bool | str | None:
     """Return the switch or the level. A model that cannot think gets none, since Ollama would refuse it."""
     asked = without_budget(asked)
-    if "thinking" not in (model.capabilities or ()):
+    if model.lacks("thinking"):
         return None
     return False if asked.enabled is False else _LEVELS.get(asked.effort or "", asked.enabled)
 

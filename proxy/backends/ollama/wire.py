@@ -5,13 +5,14 @@ from typing import Any
 from msgspec import Raw, Struct, json
 
 from proxy.backends.chat.delta import Delta, Fragment
-from proxy.core.errors import BackendError, GatewayError
+from proxy.core.errors import BackendError, GatewayError, ModelOutputError
 from proxy.core.events import Usage
 from proxy.core.turn import Json
 from proxy.transport.failures import error_from
 from proxy.transport.server import LONGEST_BODY, too_long
 
 _GAVE_UP = "Ollama's stream ended before the answer did, as it does after about 30 equal tokens in a row"
+_MOST_HIDDEN = 8  # tokens of an empty answer that have no line of their own: think tags, white space and the end
 
 
 class _Function(Struct, gc=False):
@@ -52,6 +53,8 @@ class LineDecoder:
         self.failure: GatewayError | None = None
         self._begun = bytearray()  # of a line
         self._calls = 0
+        self._thoughts = 0  # lines of reasoning
+        self._has_content = False
 
     def feed(self, data: bytes) -> list[Delta]:
         *lines, rest = data.split(b"\n")
@@ -82,15 +85,29 @@ class LineDecoder:
             raise error_from(line.error)
         message = line.message
         delta = Delta(message.thinking, message.content, logprobs=line.logprobs or ())
+        if message.content:
+            self._has_content = True
+        elif message.thinking:
+            self._thoughts += 1
         if message.tool_calls:
             delta.calls = [self._fragment(call.function) for call in message.tool_calls]
         if line.done:
             if line.done_reason not in ("stop", "length"):
                 raise BackendError(f"Ollama ended the answer with the reason {line.done_reason[:64]!r}")
+            self._check_for_loss(line)
             self.is_over = True
             delta.finish = "tool_calls" if self._calls and line.done_reason == "stop" else line.done_reason
             delta.usage = Usage(line.prompt_eval_count, 0, line.eval_count)
         return delta
+
+    def _check_for_loss(self, last: _Line) -> None:
+        """Raise if the answer is empty although the model wrote one: Ollama drops a call that it cannot read."""
+        hidden = last.eval_count - self._thoughts
+        if last.done_reason == "stop" and not (self._has_content or self._calls) and hidden > _MOST_HIDDEN:
+            message = (
+                f"Ollama has dropped the answer, about {hidden} tokens, as it does with a call that it cannot read"
+            )
+            raise ModelOutputError(message, code="empty_answer")
 
     def _fragment(self, function: _Function) -> Fragment:
         """Return a whole call. It is numbered here, since old versions give calls no id and all the same index."""
