@@ -5,7 +5,7 @@ import logging
 import msgspec
 from aiohttp import web
 
-from proxy.core.errors import GatewayError, RequestError
+from proxy.core.errors import ContextOverflowError, GatewayError, RequestError
 from proxy.core.turn import Json
 
 log = logging.getLogger(__name__)
@@ -30,20 +30,28 @@ def json_response(body: Json, status: int = 200) -> web.Response:
 
 def envelope(error: GatewayError) -> Json:
     """Return an error as the body that OpenAI's APIs send."""
-    return {"error": {"message": str(error), "type": error.kind, "param": error.param, "code": error.code}}
+    fields: Json = {"message": str(error), "type": error.kind, "param": error.param, "code": error.code}
+    if isinstance(error, ContextOverflowError) and error.sizes:
+        fields["n_prompt_tokens"], fields["n_ctx"] = error.sizes  # as llama-server gives them
+    return {"error": fields}
 
 
 def anthropic_envelope(error: GatewayError) -> Json:
     """Return an error as the body that Anthropic's API sends."""
     kind = _ANTHROPIC_KINDS.get(error.status, "api_error")
-    # These are the words on which Claude Code shortens its history.
-    message = f"prompt is too long: {error}" if error.code == "context_length_exceeded" else str(error)
+    message = str(error)
+    if isinstance(error, ContextOverflowError):  # Claude Code reads from these words how much it must compact
+        sizes = "{} tokens > {} maximum: ".format(*error.sizes) if error.sizes else ""
+        message = f"prompt is too long: {sizes}{message}"
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 def error_response(error: GatewayError, route: str) -> web.Response:
     """Return the HTTP response for an error, in the envelope of the route's API."""
-    response = json_response(anthropic_envelope(error) if route == "messages" else envelope(error), error.status)
+    body = anthropic_envelope(error) if route == "messages" else envelope(error)
+    if route == "responses" and isinstance(error, ContextOverflowError):
+        body["error"]["message"] = f"Your input exceeds the context window of this model: {error}"
+    response = json_response(body, error.status)
     if error.retry_after:
         response.headers["Retry-After"] = error.retry_after
     if error.status == 401:

@@ -29,6 +29,20 @@ class RequestError(GatewayError):
     kind = "invalid_request_error"
 
 
+class ContextOverflowError(RequestError):
+    """The prompt does not fit the model's context. `sizes` are the tokens of the two, if the backend says them.
+
+    Clients compact their history when they find certain words, so the message has llama-server's and OpenAI's.
+    """
+
+    def __init__(self, reason: str = "", sizes: tuple[int, int] | None = None) -> None:
+        message = f"messages: the request exceeds the available context size: {reason}"
+        if sizes:
+            message += f"this model's maximum context length is {sizes[1]} tokens, and the prompt has {sizes[0]} tokens"
+        super().__init__(message, param="messages", code="context_length_exceeded")
+        self.sizes = sizes
+
+
 class UnauthorizedError(RequestError):
     """The client has given no valid key."""
 

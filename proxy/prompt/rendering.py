@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from proxy.core.errors import RequestError
+from proxy.core.errors import ContextOverflowError
 from proxy.core.turn import Turn
 from proxy.offload import pacing, workers
 from proxy.prompt.prompter import Prompt, Prompter
@@ -16,7 +16,7 @@ async def render(prompter: Prompter, turn: Turn) -> Prompt:
     try:
         prompt = await pacing.in_worker_if_slow(partial(prompter.prompt, turn), _LONGEST)
     except workers.OverrunError:
-        reason = f"the model's chat template cannot render them in {_LONGEST:g} seconds and 2 GiB"
-        raise RequestError(f"messages: {reason}", param="messages", code="context_length_exceeded") from None
+        reason = f"the model's chat template cannot render it in {_LONGEST:g} seconds and 2 GiB"
+        raise ContextOverflowError(reason) from None
     dialect = prompter.dialect_for(turn)  # a worker returns a copy, and caches know a dialect by its identity
     return prompt if prompt.dialect is dialect else replace(prompt, dialect=dialect)

@@ -8,6 +8,7 @@ from proxy.core.errors import (
     BackendError,
     BackendUnavailableError,
     BusyError,
+    ContextOverflowError,
     ForbiddenError,
     GatewayError,
     NotFoundError,
@@ -56,11 +57,12 @@ def error_from(reported: Any, status: int | None = None) -> GatewayError:
     message = str(details.get("message") or details.get("detail") or "no reason given")[:1000]
     code = details.get("code")
     status = status or (code if isinstance(code, int) else None)
-    if details.get("type") == "exceed_context_size_error":
-        sizes = f"{details.get('n_prompt_tokens')} tokens, and the context holds {details.get('n_ctx')}"
-        return RequestError(f"messages: the prompt has {sizes}", param="messages", code="context_length_exceeded")
-    if code == "context_length_exceeded" or any(words in message for words in _OVERFLOWS):
-        return RequestError(f"messages: {message}", param="messages", code="context_length_exceeded")
+    prompt, context = details.get("n_prompt_tokens"), details.get("n_ctx")
+    is_overflow = details.get("type") == "exceed_context_size_error" or code == "context_length_exceeded"
+    if is_overflow and isinstance(prompt, int) and isinstance(context, int):
+        return ContextOverflowError(sizes=(prompt, context))
+    if is_overflow or any(words in message for words in _OVERFLOWS):
+        return ContextOverflowError(message)
     if refusal := _REFUSALS.get(400 if any(words in message for words in _LASTING) else status):
         return refusal(f"the backend refused the request: {message}", code=code if isinstance(code, str) else None)
     if status == 503:
