@@ -1,11 +1,11 @@
-"""The requests that the check makes. Each is made twice: whole, and then streamed.
+"""The requests that the check makes. Most are made twice: whole, and then streamed.
 
 What a server did to the model's text can be told only where that text is known. So where the server takes llama.cpp's
 `grammar`, the text is *dictated*. Elsewhere the model is asked for it in words, and may not cooperate.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from proxy.commands.check.reply import ServerReply, ask
@@ -40,6 +40,7 @@ _ASKED_FOR, _DICTATED = "red green blue", "red green gold"  # only a grammar can
 _NO_THINKING = {
     "chat_template_kwargs": {"enable_thinking": False, "thinking": False},
     "metadata": {"enable_thinking": "false"},
+    "reasoning_effort": "none",
 }
 _COMMONEST = ("think", "harmony")
 _SHORT_LIMIT, _DICTATION_LIMIT = 8, 160  # tokens
@@ -72,6 +73,8 @@ class Transcript:
     beside_tools: Pair
     call: Pair
     named_call: Pair
+    overflow: ServerReply | None
+    """The reply to a history that is longer than the context. None where the server does not say how long that is."""
 
     @property
     def pairs(self) -> tuple[Pair, ...]:
@@ -98,8 +101,11 @@ class Interview:
         self._on_request = on_request
         self._has_reasoned = False
 
-    async def hold(self) -> Transcript:
-        """Make all the requests. Raises SetupError if the server is down or refuses them."""
+    async def hold(self, context_size: Callable[[], Awaitable[int]]) -> Transcript:
+        """Make all the requests. Raises SetupError if the server is down or refuses them.
+
+        `context_size` is called once the model has been loaded, and gives 0 if the size is not known.
+        """
         question = await self._pair(f"{QUESTION} Answer with the number alone.", {})
         failure = question.whole.failure
         if isinstance(failure, BackendUnavailableError | UnauthorizedError | ForbiddenError | NotFoundError):
@@ -124,7 +130,13 @@ class Interview:
             named_call=await self._pair("Wish me a good evening.", tools | named),
             beside_tools=await self._pair("Greet me, and use no tool.", tools),
             call=await self._pair("What time is it in Oslo? Use the tool.", tools),
+            overflow=await self._overflow(size) if (size := await context_size()) else None,
         )
+
+    async def _overflow(self, context_size: int) -> ServerReply:
+        """Put the excess into an earlier turn, which a server that drops it need not read."""
+        earlier = [{"role": "user", "content": "z " * 2 * context_size}, {"role": "assistant", "content": "Noted."}]
+        return await self._ask("", {"messages": [*earlier, {"role": "user", "content": QUESTION}], "max_tokens": 1})
 
     async def _lead_in(self) -> str | None:
         """Find what a dictation must begin with, since a prompt may open the reasoning or stop before a header."""

@@ -36,6 +36,7 @@ class ServerReply:
         whole = Delta.joined(self.deltas)
         self.reasoning, self.content, self.finish = whole.reasoning, whole.content, whole.finish
         self.tokens = whole.usage.completion if whole.usage else 0
+        self.prompt_tokens = whole.usage.prompt if whole.usage else 0
         by_index: dict[int | None, list[Fragment]] = {}
         for fragment in whole.calls:
             by_index.setdefault(fragment.index, []).append(fragment)

@@ -12,7 +12,7 @@ from proxy.attempts.relay.sniffer import signatures_of
 from proxy.commands.check.interview import ITS_ANSWER, NAMED_TOOL, SCHEMA, TOOLS, Pair, Transcript, parts_of
 from proxy.commands.check.reply import ServerReply
 from proxy.commands.terminal import quoted
-from proxy.core.errors import BackendError
+from proxy.core.errors import BackendError, ContextOverflowError
 from proxy.core.events import CallEnded
 from proxy.dialects import Start, shipped
 from proxy.dialects.markup import is_markup
@@ -46,9 +46,10 @@ Observations = Iterator[tuple[Verdict, str]]
 
 
 def rows_of(transcript: Transcript) -> list[Row]:
-    """Return a row for each check, which has the first of that check's weightiest observations."""
+    """Return a row for each check that applies, which has the first of that check's weightiest observations."""
     weight = list(Verdict).index
-    return [Row(name, *min(observe(transcript), key=lambda each: weight(each[0]))) for name, observe in _CHECKS.items()]
+    observed = {name: list(observe(transcript)) for name, observe in _CHECKS.items()}
+    return [Row(name, *min(found, key=lambda each: weight(each[0]))) for name, found in observed.items() if found]
 
 
 def _doubled_first_token(transcript: Transcript) -> Observations:
@@ -165,6 +166,17 @@ def _wire_format(transcript: Transcript) -> Observations:
     yield (Verdict.OK, f"{len(replies)} replies are in order") if replies else (Verdict.UNKNOWN, "no reply arrived")
 
 
+def _silent_truncation(transcript: Transcript) -> Observations:
+    if not (reply := transcript.overflow):
+        return
+    words = len(reply.request["messages"][0]["content"].split())
+    if isinstance(reply.failure, ContextOverflowError):
+        yield Verdict.OK, f"a history of {words} words was refused as too long"
+    elif 0 < reply.prompt_tokens <= words // 2:
+        yield Verdict.FAULT, f"a history of {words} words was answered after reading {reply.prompt_tokens} tokens"
+    yield Verdict.UNKNOWN, _excuse(reply) if reply.failure else "the history may have fitted"
+
+
 def _server_errors(transcript: Transcript) -> Observations:
     """Look for the server's own failures. A refusal is a clear answer, and so is an error that blames the model."""
     if failed := [reply for reply in transcript.replies if isinstance(reply.failure, BackendError)]:
@@ -197,6 +209,7 @@ _CHECKS: dict[str, Callable[[Transcript], Observations]] = {
     "schema ignored": _schema,
     "named tool ignored": _named_tool,
     "tool call as text": _call_as_text,
+    "long prompt cut in silence": _silent_truncation,
     "stream and whole differ": _stream_and_whole,
     "wire faults": _wire_format,
     "server errors": _server_errors,
