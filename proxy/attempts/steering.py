@@ -57,6 +57,14 @@ def with_tool_choice_in_words(turn: Turn) -> Turn:
     return with_last_words(turn, words)
 
 
+def with_hosted_tools_in_words(turn: Turn) -> Turn:
+    """Say after the system text which tools nobody runs, or the model would make up what they have found."""
+    names = ", ".join(dict.fromkeys(tool.name for tool in turn.hosted_tools))
+    words = f"These tools are unavailable: {names}. If you need one, say that it is unavailable. Never invent results."
+    leading = next((at for at, each in enumerate(turn.messages) if each.role != "system"), len(turn.messages))
+    return replace(turn, messages=(*turn.messages[:leading], Message("system", words), *turn.messages[leading:]))
+
+
 def with_last_words(turn: Turn, words: str) -> Turn:
     """Return the turn with `words` at the end of the last thing that a user or a tool has said."""
     said = [index for index, message in enumerate(turn.messages) if message.role in ("user", "tool")]

@@ -25,6 +25,7 @@ class Repair(StrEnum):
     ENCODED_ARGUMENTS = "encoded_arguments"
     HISTORY_ARGUMENTS = "history_arguments"
     HISTORY_ID = "history_id"
+    HISTORY_NAME = "history_name"
     HISTORY_ROLES = "history_roles"
     LONE_SURROGATE = "lone_surrogate"
     MISSING_CLOSER = "missing_closer"
@@ -40,7 +41,7 @@ class Repair(StrEnum):
 
     CONTROL_TEXT = "control_text"  # docs/llama-server.md
 
-    # Of an agent's conversation: docs/conversations.md
+    # Of an agent's conversation: docs/agents.md
     DROPPED_MESSAGES = "dropped_messages"
     NO_ANSWER = "no_answer"
     REASONING_LOOP = "reasoning_loop"

@@ -159,6 +159,11 @@ class Turn:
         return tuple(tool for tool in self.tools if names is None or tool.name in names)
 
     @property
+    def allows_any_call(self) -> bool:
+        """Whether the client has tools and leaves their use to the model, so that it must expect a call by any name."""
+        return bool(self.tools) and self.tool_choice.names is None and not self.tool_choice.required
+
+    @property
     def shown_tools(self) -> tuple[Tool, ...]:
         """The tools that the prompt lists."""
         return self.tools if self.shows_all_tools else self.offered_tools

@@ -35,6 +35,7 @@ class Judge:
         self._choice = turn.tool_choice
         self._offered = contract.strictness
         self._withheld = turn.withheld_names
+        self._allows_any = turn.allows_any_call
         self._content = text_buffer()
         self._content.write(turn.begun_answer)
         self._name = ""
@@ -115,11 +116,13 @@ class Judge:
                 self._surplus = self._calls > 0 and (is_withheld or not self._choice.parallel)
                 if self._surplus:
                     return [Repaired(Repair.WITHHELD_CALL if is_withheld else Repair.SURPLUS_CALL)]
-                if name not in self._offered:
+                if name not in self._offered and not self._allows_any:
                     kind = WithheldCall if is_withheld else Violation
                     raise kind(f"the model called {name}, which tool_choice does not allow", "tool_choice_ignored")
             case CallEnded() if self._surplus:
                 return []
+            case CallEnded() if self._name not in self._offered:
+                self._calls += 1
             case CallEnded():
                 await self._check_call(Call("rejected0", self._name, self._arguments.getvalue()))
             case CallBroken(name, sent) if (sent and not self._surplus) or self._offered.get(name):

@@ -11,15 +11,15 @@ import msgspec
 from proxy.attempts import Attempt, RawAttempt, RelayAttempt, raw_prompt, steering
 from proxy.attempts.relay.expectations import Expectations, start_by_template
 from proxy.backends import Route
-from proxy.core.errors import BackendError, BusyError, RequestError, Violation, WithheldCall
+from proxy.core.errors import BackendError, BusyError, GatewayError, RequestError, Violation, WithheldCall
 from proxy.core.events import Batches, Event, Finished, Repair, Repaired, Usage
 from proxy.core.turn import Turn
-from proxy.offload import pacing
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.delivery import Delivery
 from proxy.pipeline.judge import Judge
+from proxy.pipeline.preparation import Preparation
 from proxy.routing import Pool, Service, first_up, in_order_for
-from proxy.schema import CompiledSchema, Contract, check_sizes, compiled_answer, contract_for
+from proxy.schema import Contract, contract_for
 from proxy.settings import Settings
 from proxy.telemetry import metrics
 
@@ -39,7 +39,8 @@ class Pipeline:
         """
         service = self.pool.services.named(name)
         context.model = context.served_name = service.name
-        turn, answer = await self._prepared(service, turn)
+        preparation = Preparation(turn, service, self._settings, context.note_once)
+        await preparation.prepare()
         replicas = in_order_for(turn, service.replicas)
         while True:
             before = context.age
@@ -51,7 +52,7 @@ class Pipeline:
                 if not route.is_recent:  # it has waited in the queue
                     _note_route(context, service, route := await route.renewed())
                 route = context.on_route(route, service) if context.on_route else route
-                async with aclosing(await self._choices(route, turn, answer, streamed, context)) as batches:
+                async with aclosing(self._amending(route, preparation, streamed, context)) as batches:
                     async for batch in batches:
                         has_begun = True
                         yield batch
@@ -68,13 +69,15 @@ class Pipeline:
     async def count_tokens(self, name: str, turn: Turn, context: RequestContext) -> int:
         """Return the prompt's size in tokens. A chat route has no way to count but to read it and write one token."""
         service = self.pool.services.named(name)
-        prepared, _ = await self._prepared(service, turn)
-        backend = first_up(in_order_for(prepared, service.replicas))
+        preparation = Preparation(turn, service, self._settings, lambda _: None)
+        await preparation.prepare()
+        backend = first_up(in_order_for(turn, service.replicas))
         route = await backend.route(service.backend_model or name, service.config, context.headers)
-        if raw_route := route.model.raw_route_for(prepared):
-            _, sent = await raw_prompt(raw_route, route.client, self._for_raw_path(prepared))
+        if (raw_route := route.model.raw_route) and not preparation.turn.first_media:
+            _, sent = await raw_prompt(raw_route, route.client, self._for_raw_path(preparation.turn))
             return await raw_route.count(route.client, sent)
-        unbound = replace(prepared, answer=None, tool_choice=replace(turn.tool_choice, required=False), max_tokens=1)
+        unbound = replace(preparation.turn, answer=None, hosted_tools=(), may_truncate=False, max_tokens=1)
+        unbound = replace(unbound, tool_choice=replace(turn.tool_choice, required=False))
         async with aclosing(self.run(name, unbound, False, context)) as batches:
             async for _ in batches:
                 pass
@@ -82,33 +85,28 @@ class Pipeline:
             raise BackendError("the backend does not count tokens")
         return context.usage.prompt
 
-    async def _prepared(self, service: Service, turn: Turn) -> tuple[Turn, CompiledSchema | None]:
-        """Return the turn as any backend is to get it, and the schema of its answer."""
-        if turn.tools or turn.answer:
-            await pacing.in_thread_if_slow(partial(check_sizes, turn))
-        for defaults in service.defaults:
-            turn = turn.with_defaults(defaults)
-        if turn.thinking.budget is None and self._settings.reasoning_budget >= 0:
-            turn = replace(turn, thinking=replace(turn.thinking, budget=self._settings.reasoning_budget))
-        is_shown = self._settings.schema_in_prompt
-        if (answer := await compiled_answer(turn, is_shown)) and is_shown:
-            turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, answer))
-        # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
-        return (turn, answer) if turn.wants_json or not turn.answer else (replace(turn, answer=None), None)
-
     def _for_raw_path(self, turn: Turn) -> Turn:
         """Show all the tools where our grammar enforces `tool_choice`, so that the prompt does not change with it."""
         is_enforced = turn.tools and self._settings.grammar and steering.may_steer(turn)
         return replace(turn, shows_all_tools=True) if is_enforced else turn
 
-    async def _choices(
-        self,
-        route: Route,
-        turn: Turn,
-        answer: CompiledSchema | None,
-        streamed: bool,
-        context: RequestContext,
-    ) -> Batches:
+    async def _amending(self, route: Route, prepared: Preparation, streamed: bool, context: RequestContext) -> Batches:
+        """Yield the answer, asking again for as long as a refusal shows how the turn can be amended."""
+        has_begun = False
+        while True:
+            try:
+                async with aclosing(await self._choices(route, prepared, streamed, context)) as batches:
+                    async for batch in batches:
+                        has_begun = True
+                        yield batch
+                return
+            except GatewayError as refusal:
+                with context.own_work():
+                    if has_begun or not await prepared.amend(refusal):
+                        raise
+
+    async def _choices(self, route: Route, prepared: Preparation, streamed: bool, context: RequestContext) -> Batches:
+        turn, answer = prepared.turn, prepared.answer
         settings, raw_route = self._settings, route.model.raw_route_for(turn)
         context.path = "raw" if raw_route else "relay"
         turn = steering.with_slot_among(self._for_raw_path(turn) if raw_route else turn, route.model.adapter.slots)

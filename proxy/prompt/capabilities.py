@@ -62,6 +62,7 @@ class TemplateCapabilities:
         answer = plain | self.in_every_answer
 
         self.system = "sample_system" in self.render([_SYSTEM, QUESTION])
+        self.system_alone = all("sample_system" in self.render([_SYSTEM], each) for each in (None, _TOOLS))
         late = self.render([QUESTION, answer, _SYSTEM, QUESTION])
         self.late_system = 0 <= late.find("sample_answer") < late.find("sample_system")
         self.repeated_roles = bool(self.render([QUESTION, QUESTION, answer, answer, QUESTION]))

@@ -101,7 +101,7 @@ class ControlText:
             reasoning, calls = self._borders.in_text(given.reasoning, mark), tuple(map(call, given.calls))
             fields = content, reasoning, calls, text(given.call_id), text(given.name)
             is_same = fields == (given.content, given.reasoning, given.calls, given.call_id, given.name)
-            return given if is_same else Message(given.role, *fields, media)
+            return given if is_same else Message(given.role, *fields, media, given.is_finished)
 
         end, choice = len(turn.messages) - bool(turn.begun_answer), turn.tool_choice
         messages, tools = (*map(message, turn.messages[:end]), *turn.messages[end:]), tuple(map(tool, turn.tools))

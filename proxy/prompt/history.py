@@ -38,6 +38,9 @@ class History:
         self._dialect = dialect
         self._call_numbers = count()
         self._call_ids: set[str] = set()
+        if capabilities.system and not capabilities.system_alone and all(each.role != "user" for each in messages):
+            self.repairs.append(Repair.HISTORY_ROLES)
+            messages = with_a_question(messages)
         arranged = self._alternating(
             with_roles_placed(self._with_calls_placed(messages), self._in_accepted_role, _merged)
         )
@@ -182,6 +185,12 @@ def _with_inline_reasoning_moved(message: Message) -> Message:
         return message
     reasoning, _, content = message.content.removeprefix("<think>").partition("</think>")
     return replace(message, reasoning=reasoning.strip("\n"), content=content.removeprefix("\n\n"))
+
+
+def with_a_question(messages: Sequence[Message]) -> list[Message]:
+    """Return a history that has no message of the user's with one: its opening system text, which has the task."""
+    leading = list(takewhile(lambda message: message.role == "system", messages))
+    return [Message("user", _paragraphs(*(each.content for each in leading)) or FILLER), *messages[len(leading) :]]
 
 
 def with_roles_placed(

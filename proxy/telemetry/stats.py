@@ -35,6 +35,10 @@ class RequestStats:
         """The seconds since the request began."""
         return time.monotonic() - self.began
 
+    def note_once(self, repair: Repair) -> None:
+        """Count a repair of the request itself, which is one repair however often the request is sent."""
+        self.repairs[repair] = 1
+
     def note(self, events: list[Event]) -> bool:
         """Count the repairs and the usage among the events, and tell whether any of them is for the client."""
         is_delivery = False

@@ -33,7 +33,7 @@ def config(**settings):
 def mender_for(adapter, hold=8, settings=None, build=Mender, **fields):
     model = Model("m", adapter, config(**settings or {}), Memory(splits=False))
     turn = Turn((Message("user", "Hi"),), **fields)
-    return build(Expectations(model, turn), turn, False, hold)
+    return build(Expectations(model, turn), turn, False, hold, turn.allows_any_call)
 
 
 def steps(adapter, deltas, finish="stop", **options):

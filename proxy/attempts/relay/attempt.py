@@ -81,8 +81,10 @@ class RelayAttempt:
 
     async def _ask(self, sink: EventSink) -> AsyncGenerator[list[Event]]:
         answer, requests, adapter = self.answer, self._requests, self._route.model.adapter
+        hold = limit_of(self._settings.call_hold_bytes)
+        takes_any_call = self._settings.undeclared_calls == "call" and self._turn.allows_any_call
         for is_whole in (self._is_held, True):
-            mender = Mender(self._expected, self._turn, is_whole, limit_of(self._settings.call_hold_bytes))
+            mender = Mender(self._expected, self._turn, is_whole, hold, takes_any_call)
             # Stop strings end a stream early, so it is not put together first.
             gathers = requests.asks_call_as_json or (is_whole and not self._turn.stop)
             gathered: list[Delta] | None = [] if gathers else None

@@ -4,6 +4,7 @@ They are held until the turn ends, since only then is it known which were sent t
 bytes goes live, as on the raw path.
 """
 
+import re
 from collections.abc import Collection
 
 from proxy.attempts.relay.arguments import objects_in, value_of
@@ -16,21 +17,25 @@ from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted,
 from proxy.parse.json_text import encode
 
 NO_ACTION = "answer"  # LocalAI's own tool, by which a model under its grammar says that it calls none
+_NAME = re.compile(r"[\w.:/-]{1,128}")
 
 
 class CallAssembler:
     """The calls of one answer.
 
     With `resends`, a later call under the same index is the same call, further on (LocalAI #9292). With `has_twins`,
-    equal calls are never one call sent twice.
+    equal calls are never one call sent twice. With `takes_any`, a call to a tool that is not declared stays a call.
     """
 
-    def __init__(self, declared: Collection[str], hold: int | None, resends: bool, has_twins: bool, note: Note) -> None:
+    def __init__(
+        self, declared: Collection[str], hold: int | None, resends: bool, has_twins: bool, takes_any: bool, note: Note
+    ) -> None:
         self.live: ReportedCall | None = None
         self._declared = frozenset(declared)
         self._hold = None if resends else hold
         self._resends = resends
         self._has_twins = has_twins
+        self._takes_any = takes_any
         self._note = note
         self._held: list[ReportedCall] = []  # from the one that went live last
         self._settled: list[ReportedCall] = []  # those before it, with their format put right
@@ -89,7 +94,7 @@ class CallAssembler:
                 self._note(Repair.REPEATED_CALL)
             elif cut and not call.is_complete:
                 self._note(Repair.CUT_OFF_CALL)
-            elif call.name not in self._declared:
+            elif call.name not in self._declared and not (self._takes_any and _can_be_answered(call)):
                 self._note(Repair.UNDECLARED_CALL)
                 events += _as_text(call, has_content)
             elif call.value is None:
@@ -191,6 +196,11 @@ def _is_cumulative(call: ReportedCall, cut: bool = False) -> bool:
     beginning = first.rstrip('"]}')
     is_alike = bool(others and beginning.strip()) and all(each.startswith(beginning) for each in others)
     return is_alike and not (cut and may_be_json(call.text))
+
+
+def _can_be_answered(call: ReportedCall) -> bool:
+    """Tell whether an agent could answer the call, if only to say that it has no such tool."""
+    return call.name != NO_ACTION and bool(_NAME.fullmatch(call.name)) and call.value is not None
 
 
 def _whole(call: ReportedCall) -> list[Event]:

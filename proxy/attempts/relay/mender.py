@@ -29,9 +29,14 @@ from proxy.dialects.markup import squeezed
 
 
 class Mender:
-    """The repairs of one relayed answer. `is_whole` says that it comes as one delta."""
+    """The repairs of one relayed answer.
 
-    def __init__(self, expected: Expectations, turn: Turn, is_whole: bool, hold: int | None) -> None:
+    `is_whole` says that it comes as one delta, and `takes_any_call` that a call to an undeclared tool stays a call.
+    """
+
+    def __init__(
+        self, expected: Expectations, turn: Turn, is_whole: bool, hold: int | None, takes_any_call: bool
+    ) -> None:
         quirks, names = expected.quirks, [tool.name for tool in turn.tools]
         self.counter = OutputCounter(turn.max_tokens if quirks.hides_token_limit else None)
         self.is_over = False
@@ -48,7 +53,8 @@ class Mender:
         self._json_copies = JsonFirstTokenFilter(self.note) if turn.answer and not turn.begun_answer else None
         self._resends = ResendFilter(self._may_resend, self.note)
         self._reparser = Reparser(expected, turn, hold, self.note)
-        self._calls = CallAssembler(names, hold, self._may_resend, quirks.shares_call_ids and is_whole, self.note)
+        has_twins = quirks.shares_call_ids and is_whole
+        self._calls = CallAssembler(names, hold, self._may_resend, has_twins, takes_any_call, self.note)
         self._expects_json = bool(turn.answer)
         callable_names = {*names, NO_ACTION} if quirks.has_no_action_tool else set(names)
         self._echoes = EchoFilter(callable_names, self.note) if names else None

@@ -1,0 +1,100 @@
+"""From the client's turn to the one that any backend is to get, and to the next one if a backend refuses that."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from proxy.attempts import steering
+from proxy.core.errors import ContextOverflowError, GatewayError, RequestError
+from proxy.core.events import Note, Repair
+from proxy.core.turn import Message, Turn
+from proxy.offload import pacing
+from proxy.pipeline.parts import with_parts_read, without_refused_parts
+from proxy.pipeline.truncation import Truncation
+from proxy.prompt.history import with_a_question
+from proxy.routing import Service
+from proxy.schema import CompiledSchema, check_sizes, compiled_answer
+from proxy.settings import Settings
+
+_NO_NAME = "unnamed_tool"
+_WANTS_QUESTION = re.compile(r"user (query|message)|roles? must", re.IGNORECASE)
+
+
+class Preparation:
+    """One client's turn on its way to a backend. After `prepare`, it has the `turn` to send and its `answer` schema."""
+
+    turn: Turn
+    answer: CompiledSchema | None
+
+    def __init__(self, given: Turn, service: Service, settings: Settings, note: Note) -> None:
+        for defaults in service.defaults:
+            given = given.with_defaults(defaults)
+        if given.thinking.budget is None and settings.reasoning_budget >= 0:
+            given = replace(given, thinking=replace(given.thinking, budget=settings.reasoning_budget))
+        self._given = given
+        self._settings = settings
+        self._note = note
+        self._truncation = Truncation()
+
+    async def prepare(self) -> None:
+        """Put into words all that the model must be told. Raises RequestError."""
+        turn = await pacing.in_thread_if_slow(self._in_words)
+        is_shown = self._settings.schema_in_prompt
+        if (answer := await compiled_answer(turn, is_shown)) and is_shown:
+            turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, answer))
+        # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
+        self.turn, self.answer = (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)
+
+    async def amend(self, refusal: GatewayError) -> bool:
+        """Change the turn by what a backend has said of it, and tell whether it is worth sending again."""
+        given = self._given
+        if isinstance(refusal, ContextOverflowError):
+            if not (given.may_truncate and (further := await pacing.in_thread_if_slow(self._truncated_further))):
+                return False
+            self._truncation = further
+            self._note(Repair.DROPPED_MESSAGES)
+        elif _WANTS_QUESTION.search(str(refusal)) and all(message.role != "user" for message in given.messages):
+            self._given = replace(given, messages=tuple(with_a_question(given.messages)))
+            self._note(Repair.HISTORY_ROLES)
+        elif marked := await pacing.in_thread_if_slow(partial(without_refused_parts, given, self.turn, refusal)):
+            self._given = marked
+        else:
+            return False
+        await self.prepare()
+        return True
+
+    def _truncated_further(self) -> Truncation | None:
+        return self._truncation.further(self._with_parts_read())
+
+    def _with_parts_read(self) -> Turn:
+        return with_parts_read(self._given, self._note) if self._given.first_media else self._given
+
+    def _in_words(self) -> Turn:
+        turn = self._with_parts_read()
+        if turn.tools or turn.answer:
+            check_sizes(turn)
+        if self._truncation.dropped:
+            turn = self._truncation.applied_to(turn)
+        turn = replace(turn, messages=tuple(map(self._named, turn.messages)))
+        if not turn.hosted_tools:
+            return turn
+        if self._settings.hosted_tools == "refuse":
+            tool = turn.hosted_tools[0]
+            raise RequestError(f"{tool.path}: This server runs no tools itself, such as {tool.name}", param=tool.path)
+        self._note(Repair.UNAVAILABLE_TOOL)
+        return steering.with_hosted_tools_in_words(turn)
+
+    def _named(self, message: Message) -> Message:
+        """Return the message with a name for each of its calls, and with its speaker's name in its text.
+
+        Hardly any template shows a speaker's name. An assistant's stays out, since the model would copy it.
+        """
+        if message.calls and not all(call.name for call in message.calls):
+            self._note(Repair.HISTORY_NAME)
+            return replace(message, calls=tuple(replace(call, name=call.name or _NO_NAME) for call in message.calls))
+        if not message.name or message.role not in ("user", "system") or message.name.lower() == message.role:
+            return message
+        if message.content.startswith(prefix := f"{message.name}: "):
+            return message
+        media = tuple(replace(each, position=each.position and each.position + len(prefix)) for each in message.media)
+        return replace(message, content=prefix + message.content, media=media)

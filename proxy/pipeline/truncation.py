@@ -1,0 +1,63 @@
+"""Dropping the oldest messages from a prompt that is too long, for a client that has asked for that.
+
+Not every backend says by how much a prompt is too long, so a share is dropped and the backend is asked again. The
+cuts are at round distances from the conversation's beginning. So the next turn is mostly cut at the same place, and
+finds its prompt in the backend's cache.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import accumulate
+
+from proxy.core.turn import Message, Turn
+
+_MEDIA_SIZE = 2000  # characters, for the tokens of an image
+
+
+@dataclass(frozen=True, slots=True)
+class Truncation:
+    """How much of a history is dropped, in characters. System messages and the user's last message always stay."""
+
+    dropped: int = 0
+
+    def further(self, turn: Turn) -> "Truncation | None":
+        """Return a truncation that drops more of `turn`, up to half of what is left, or None if no more can go."""
+        borders = [0, *accumulate(sum(_size(turn.messages[index]) for index in each) for each in _exchanges(turn))]
+        gone = next(border for border in borders if border >= self.dropped)
+        if not (left := borders[-1] - gone):
+            return None
+        step = 1 << max(left.bit_length() - 2, 0)
+        return Truncation((gone // step + 1) * step)
+
+    def applied_to(self, turn: Turn) -> Turn:
+        """Return the turn without its oldest exchanges."""
+        size, gone = 0, set[int]()
+        for exchange in _exchanges(turn):
+            if size >= self.dropped:
+                break
+            size += sum(_size(turn.messages[index]) for index in exchange)
+            gone.update(exchange)
+        return replace(turn, messages=tuple(each for index, each in enumerate(turn.messages) if index not in gone))
+
+
+def _exchanges(turn: Turn) -> list[list[int]]:
+    """Return the indices of the messages that can go only together, the oldest first.
+
+    An earlier question goes with all that answered it. After the last question, a call goes with its results, and
+    the newest of those stays.
+    """
+    roles = [message.role for message in turn.messages[: len(turn.messages) - turn.has_prefill]]
+    question = max((index for index, role in enumerate(roles) if role == "user"), default=-1)
+    exchanges: list[list[int]] = []
+    for index, role in enumerate(roles):
+        if role == "system" or index == question:
+            continue
+        if not exchanges or role == ("user" if index < question else "assistant"):
+            exchanges.append([])
+        exchanges[-1].append(index)
+    return exchanges[:-1] if exchanges and exchanges[-1][-1] > question else exchanges
+
+
+def _size(message: Message) -> int:
+    """Return a size of at least 1. Reasoning does not count, since clients drop it from later turns."""
+    arguments = sum(len(call.arguments) for call in message.calls)
+    return 1 + len(message.content) + arguments + _MEDIA_SIZE * len(message.media)
