@@ -7,7 +7,7 @@ WORKDIR /source
 COPY pyproject.toml requirements.lock README.md ./
 COPY proxy proxy
 RUN python -m venv /opt/truestream \
-    && /opt/truestream/bin/pip install --no-cache-dir --constraint requirements.lock .
+    && /opt/truestream/bin/pip install --no-cache-dir --constraint requirements.lock ".[redis]"
 
 FROM build AS build-with-models
 RUN /opt/truestream/bin/pip install --no-cache-dir --constraint requirements.lock ".[models]"

@@ -86,6 +86,14 @@ call_hold_bytes: 1024
 
 ## Agents
 
+# Where responses, conversations and the reasoning before calls are kept: see docs/conversations.md.
+# memory, off, or a URL such as redis://host:6379/0. TRUESTREAM_STORE keeps a password out of this file.
+store: memory
+# Seconds for which they are kept after their last use: a day.
+store_ttl: 86400
+# The size of the store in memory, and of one entry in Redis: 64 MiB.
+store_max_bytes: 67108864
+
 # End reasoning that loops, and continue a turn that ends inside its reasoning: see docs/recovery.md.
 recover_turns: true
 # A tool that the server would have to run, such as web search: omit tells the model so, and refuse is a 400.

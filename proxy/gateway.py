@@ -8,6 +8,7 @@ from proxy.pipeline import Pipeline
 from proxy.recording import FileRecorder, Recorder
 from proxy.routing import Pool, Services
 from proxy.settings import Settings
+from proxy.store import open_store
 
 
 class Gateway:
@@ -18,12 +19,14 @@ class Gateway:
     """
 
     def __init__(self, settings: Settings, engine: Backend | None = None, recorder: Recorder | None = None) -> None:
+        self.store = open_store(settings)
         self.pool = Pool(Services(settings, engine, read_defaults), settings)
         self.recorder = recorder or (FileRecorder(settings) if settings.record_dir else None)
-        self.app = create_app(Pipeline(self.pool, settings), settings, self.recorder)
+        self.app = create_app(Pipeline(self.pool, settings), self.store, settings, self.recorder)
         self.app.on_cleanup.append(self._close)
 
     async def _close(self, _: web.Application) -> None:
         if self.recorder:
             self.recorder.close()
+        await self.store.close()
         await self.pool.close()

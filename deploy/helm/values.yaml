@@ -36,6 +36,11 @@ apiKeys:
   secret: ""
   key: "api-keys"
 
+# store names a Secret and its key, which holds a redis:// URL. Without one, each pod keeps conversations in its memory.
+store:
+  secret: ""
+  key: "url"
+
 # config holds any other settings, as in config/example.yaml. It goes into a ConfigMap, so it takes no keys.
 config:
   log_format: "json"
@@ -55,7 +60,7 @@ image:
   # image.pullSecrets are names of Secrets.
   pullSecrets: []
 
-# replicaCount is ignored under autoscaling. Gateways share no state.
+# replicaCount is ignored under autoscaling. With more than one pod, set store.secret.
 replicaCount: 1
 # startupSeconds is how long a download may take. Loading the model takes as long as it needs.
 startupSeconds: 3600

@@ -1,5 +1,6 @@
-"""Who may ask: API keys, and the web origins that a browser lets in."""
+"""Who may ask: API keys, and the web origins that a browser lets in. And who is asking."""
 
+import hashlib
 import secrets
 
 from aiohttp import web
@@ -8,6 +9,7 @@ from aiohttp.typedefs import Handler
 from proxy.api.traffic import PROBES, context_of
 from proxy.core.errors import UnauthorizedError
 from proxy.settings import Settings
+from proxy.transport.headers import CREDENTIALS
 
 _KEY_HEADERS = ("Authorization", "X-Api-Key")
 
@@ -34,6 +36,8 @@ class Access:
                 "Access-Control-Max-Age": "600",
             }
             return web.Response(status=204, headers=allowed)
+        # A cookie counts only by itself, since a load balancer may add one to any request.
+        proofs = [name for name in CREDENTIALS if name in headers and name != "cookie"] or ["cookie"]
         if self._keys and request.path not in self._public:
             ours = [name for name in _KEY_HEADERS if self._is_key(headers.get(name, ""))]
             if not ours:
@@ -41,6 +45,9 @@ class Access:
                 raise UnauthorizedError(message, code="invalid_api_key")
             for name in ours:  # no backend needs to learn the gateway's keys
                 del context_of(request).headers[name]
+            proofs = ours[:1]
+        credentials = sorted({_credential(headers.get(name, "")) for name in proofs})
+        context_of(request).owner = hashlib.sha256(b"\n".join(credentials)).digest()
         return await handler(request)
 
     async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
@@ -62,7 +69,11 @@ class Access:
 
     def _is_key(self, value: str) -> bool:
         """Return whether a header holds one of the keys. All are compared, so the time does not tell which matched."""
-        scheme, _, rest = value.partition(" ")
-        given = (rest.strip() if scheme.lower() == "bearer" else value).encode(errors="replace")
+        given = _credential(value)
         matches = [secrets.compare_digest(given, key) for key in self._keys]
         return any(matches)
+
+
+def _credential(header: str) -> bytes:
+    scheme, _, rest = header.partition(" ")
+    return (rest.strip() if scheme.lower() == "bearer" else header).encode(errors="replace")

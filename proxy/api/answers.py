@@ -4,39 +4,51 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+import msgspec
 from aiohttp import web
 
-from proxy.api.bodies import decoded, read_request_body, read_with
+from proxy.api.bodies import decoded, invalid, read_request_body, read_with
 from proxy.api.chat import request as chat_request
 from proxy.api.chat.reply import ChatReply
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
 from proxy.api.messages import request as messages_request
 from proxy.api.messages.reply import MessagesReply
-from proxy.api.replies import Reply, send
+from proxy.api.replies import R, send
 from proxy.api.responses import request as responses_request
-from proxy.api.responses.reply import OUR_IDS, ResponsesReply
+from proxy.api.responses.reply import ResponsesReply
+from proxy.api.stored.reasoning import with_reasoning_restored
+from proxy.api.stored.responses import ResponseState
+from proxy.api.stored.state import StoredState
+from proxy.api.stored.threads import LostThreadError, ThreadState
 from proxy.api.traffic import CAPTURE, TRAFFIC, context_of
 from proxy.core.errors import RequestError
+from proxy.core.turn import Json
 from proxy.offload import pacing
 from proxy.pipeline import Pipeline
 from proxy.settings import Settings
+from proxy.store import Entries
 
 _Asked = chat_request.ChatRequest | messages_request.MessagesRequest | responses_request.ResponsesRequest
 
 
-class _NotStoredError(RequestError):
-    def __init__(self, param: str | None, reason: str = "and neither does its backend") -> None:
-        message = f"the gateway stores no responses, {reason}: send the whole conversation as input"
-        super().__init__(f"{param}: {message}" if param else message, param=param, code="not_stored")
+class _NoStoreError(RequestError):
+    pass
 
 
 class Answers:
     """The handlers of the routes that make a model answer, or count its prompt."""
 
-    def __init__(self, pipeline: Pipeline, forwarding: Forwarding, settings: Settings) -> None:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        forwarding: Forwarding,
+        entries_of: Callable[[web.Request], Entries],
+        settings: Settings,
+    ) -> None:
         self._pipeline = pipeline
         self._forwarding = forwarding
+        self._entries_of = entries_of
         self._settings = settings
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
@@ -47,56 +59,85 @@ class Answers:
         except chat_request.SpeechRequestError:
             return await self._forwarding.with_body(request, body)
         del body  # a long stream need not keep it
-        return await self._answer(request, asked, partial(ChatReply, asked, self._settings.reasoning_format))
+        state = StoredState[ChatReply](self._entries_of(request), asked.turn.chat_fields)
+        return await self._answer(request, asked, state, partial(ChatReply, asked, self._settings.reasoning_format))
 
     async def messages(self, request: web.Request) -> web.StreamResponse:
         """Answer a request of the Messages API."""
-        asked = await read_with(messages_request.read_request, await _recorded_body(request), request)
-        return await self._answer(request, asked, partial(MessagesReply, asked, self._settings.reasoning_format))
+        try:
+            asked, state = await self._read_messages(request, await _recorded_body(request))
+        except LostThreadError as error:
+            context_of(request).error = error
+            return error.response()
+        reply = partial(MessagesReply, asked, self._settings.reasoning_format, own_fields=state.own_fields)
+        return await self._answer(request, asked, state, reply)
 
     async def responses(self, request: web.Request) -> web.StreamResponse:
         """Answer a request of the Responses API."""
         body = await _recorded_body(request)
-        fields = await read_with(decoded, body, request)
-        if param := responses_request.stored_state_in(fields):
-            _refuse_our_own(str(fields.get(param)), param)
-            return await self._forwarding.to_store(request, body, _NotStoredError(param))
-        if fields.get("store") is True:  # the client means to refer to it later
-            with suppress(_NotStoredError):
-                return await self._forwarding.to_store(request, body, _NotStoredError("store"), only_if_known=True)
-        asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
-        del body, fields
-        return await self._answer(request, asked, partial(ResponsesReply, asked, self._settings.reasoning_format))
-
-    async def stored(self, request: web.Request) -> web.StreamResponse:
-        """Answer a request about a stored response."""
-        _refuse_our_own(request.match_info["rest"], None)
-        return await self._forwarding.to_store(request, None, _NotStoredError(None))
+        given = await read_with(decoded, body, request)
+        state = ResponseState(self._entries_of(request), given)
+        fields = await state.expand(given, request.client_max_size)
+        if fields is not given and (state.refusal or CAPTURE in request):
+            body = await _expanded_body(request, fields)
+        if state.refusal:
+            return await self._forwarding.to_store(request, body, state.refusal)
+        if fields.get("store") is True and not state.may_store:  # the client means to refer to it later
+            with suppress(_NoStoreError):
+                return await self._forwarding.to_store(request, body, _NoStoreError(""), only_if_known=True)
+        with state.in_clients_terms():
+            asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
+        del body, given, fields
+        reply = partial(ResponsesReply, asked, self._settings.reasoning_format, own_fields=state.own_fields)
+        return await self._answer(request, asked, state, reply)
 
     async def count_for_messages(self, request: web.Request) -> web.Response:
         """Count the tokens of a Messages request."""
-        asked = await read_with(messages_request.read_request, await read_request_body(request), request)
+        asked, _ = await self._read_messages(request, await read_request_body(request))
         return json_response({"input_tokens": await self._count(request, asked)})
 
     async def count_for_responses(self, request: web.Request) -> web.Response:
         """Count the tokens of a Responses request."""
         fields = await read_with(decoded, await read_request_body(request), request)
-        if param := responses_request.stored_state_in(fields):
-            raise _NotStoredError(param, "so it cannot count them")
-        asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
+        state = ResponseState(self._entries_of(request), {"store": False})
+        fields = await state.expand(fields, request.client_max_size)
+        if state.refusal:
+            raise invalid(state.refusal.param or "", "Only what is sent, or stored by the gateway, can be counted")
+        with state.in_clients_terms():
+            asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
         return json_response({"object": "response.input_tokens", "input_tokens": await self._count(request, asked)})
 
-    async def _count(self, request: web.Request, asked: _Asked) -> int:
-        return await self._pipeline.count_tokens(asked.model, asked.turn, context_of(request))
+    async def _read_messages(
+        self, request: web.Request, body: bytes
+    ) -> tuple[messages_request.MessagesRequest, ThreadState]:
+        fields = await read_with(_decoded_if_stateful, body, request)
+        state = ThreadState(self._entries_of(request), fields)
+        if fields:
+            body = await _expanded_body(request, await state.expand(fields, request.client_max_size))
+        with state.in_clients_terms():
+            return await read_with(messages_request.read_request, body, request), state
 
-    async def _answer(self, request: web.Request, asked: _Asked, reply: Callable[[str], Reply]) -> web.StreamResponse:
+    async def _count(self, request: web.Request, asked: _Asked) -> int:
+        context = context_of(request)
+        turn = await with_reasoning_restored(asked.turn, self._entries_of(request), context)
+        return await self._pipeline.count_tokens(asked.model, turn, context)
+
+    async def _answer(
+        self, request: web.Request, asked: _Asked, state: StoredState[R], reply: Callable[[str], R]
+    ) -> web.StreamResponse:
         context, model = context_of(request), asked.model or request.query.get("model", "")
-        batches = self._pipeline.run(model, asked.turn, asked.stream, context)
+        turn = await with_reasoning_restored(asked.turn, state.entries, context)
+        batches = self._pipeline.run(model, turn, asked.stream, context)
+        if state.may_store and turn.tools:
+            batches = state.reasoning.watch(batches, context)
         if capture := request.get(CAPTURE):
             batches = capture.watch(batches, asked.stream, context)
-        return await send(
-            request, batches, lambda: reply(model or context.served_name or "default"), asked.stream, self._settings
-        )
+
+        def new_reply() -> R:
+            return reply(model or context.served_name or "default")
+
+        with state.in_clients_terms():
+            return await send(request, batches, new_reply, state, asked.stream, self._settings)
 
 
 async def _recorded_body(request: web.Request) -> bytes:
@@ -106,6 +147,14 @@ async def _recorded_body(request: web.Request) -> bytes:
     return body
 
 
-def _refuse_our_own(response_id: str, param: str | None) -> None:
-    if response_id.startswith(OUR_IDS):
-        raise _NotStoredError(param, "and it made this one itself")
+async def _expanded_body(request: web.Request, fields: Json) -> bytes:
+    """Return the body of an expanded request. It is the one to record, since a replay has no store."""
+    body = await pacing.in_thread_if_slow(partial(msgspec.json.encode, fields))
+    if capture := request.get(CAPTURE):
+        capture.body = body
+    return body
+
+
+def _decoded_if_stateful(body: bytes) -> Json:
+    """Return a Messages body's fields, or none if it cannot concern the store, which saves decoding it twice."""
+    return decoded(body) if b'"thread"' in body or b'"store"' in body else {}

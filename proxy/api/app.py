@@ -11,18 +11,26 @@ from proxy.api.access import Access
 from proxy.api.answers import Answers
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
-from proxy.api.traffic import TRAFFIC, Traffic
+from proxy.api.stored.routes import ROUTES, StoredRoutes
+from proxy.api.traffic import TRAFFIC, Traffic, context_of
 from proxy.core.errors import BackendUnavailableError
 from proxy.pipeline import Pipeline
 from proxy.recording import Recorder
 from proxy.routing import Pool
 from proxy.settings import Settings
+from proxy.store import Entries, Store
 
 
-def create_app(pipeline: Pipeline, settings: Settings, recorder: Recorder | None = None) -> web.Application:
+def create_app(
+    pipeline: Pipeline, store: Store, settings: Settings, recorder: Recorder | None = None
+) -> web.Application:
     """Return the application, with its routes and middleware."""
+
+    def entries_of(request: web.Request) -> Entries:
+        return Entries(store, context_of(request).owner, settings)
+
     traffic, access, forwarding = Traffic(recorder), Access(settings), Forwarding(pipeline.pool.services)
-    answers = Answers(pipeline, forwarding, settings)
+    answers, stored = Answers(pipeline, forwarding, entries_of, settings), StoredRoutes(entries_of, forwarding)
     app = web.Application(middlewares=[traffic.middleware, access.middleware], client_max_size=settings.max_body_bytes)
     app[TRAFFIC] = traffic
     app.on_response_prepare.extend([traffic.on_prepare, access.on_prepare])
@@ -51,7 +59,9 @@ def create_app(pipeline: Pipeline, settings: Settings, recorder: Recorder | None
             add("responses", "POST", f"{prefix}/responses{end}", answers.responses, forwarding.other)  # a WebSocket
         add("messages", "POST", f"{prefix}/messages/count_tokens", answers.count_for_messages)
         add("responses", "POST", f"{prefix}/responses/input_tokens", answers.count_for_responses)
-        add("responses", "POST", prefix + "/responses/{rest:.+}", answers.stored, answers.stored)
+        for path, operations in ROUTES.items():
+            handler = partial(stored.handle, operations)
+            add("responses", "POST", prefix + path, handler, handler)
         add("models", "GET", f"{prefix}/models", forwarding.models, forwarding.other)
         add("models", "GET", prefix + "/models/{name:.+}", forwarding.model, forwarding.other)
     app.router.add_route("*", "/{path:.*}", forwarding.other)

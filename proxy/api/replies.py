@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import aclosing, suppress
 from functools import cached_property
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 from aiohttp import web
 
@@ -44,6 +44,20 @@ class Reply(Protocol):
         """Return the body of a reply that is not streamed."""
 
 
+R = TypeVar("R", bound=Reply)
+R_contra = TypeVar("R_contra", bound=Reply, contravariant=True)
+
+
+class Keeper(Protocol[R_contra]):
+    """What stores an answer. It is awaited before the client is told, so that the next request finds the entry."""
+
+    async def keep_calls(self, reply: R_contra) -> None:
+        """Store what belongs to the calls that have got their ids."""
+
+    async def keep_answer(self, reply: R_contra) -> None:
+        """Store the answer, which is complete. Raises GatewayError if the request fails without that."""
+
+
 def new_id(prefix: str) -> str:
     """Return a random id that begins with `prefix`."""
     return prefix + secrets.token_hex(12)
@@ -52,25 +66,32 @@ def new_id(prefix: str) -> str:
 async def send(
     request: web.Request,
     batches: Batches,
-    new_reply: Callable[[], Reply],
+    new_reply: Callable[[], R],
+    keeper: Keeper[R],
     streamed: bool,
     settings: Settings,
 ) -> web.StreamResponse:
     """Send an answer. Its reply is made as late as can be, since the model's name may not be known before."""
     async with aclosing(batches):
         if streamed:
-            return await _Stream(request, new_reply, settings).send(batches)
+            return await _Stream(request, new_reply, keeper, settings).send(batches)
         everything = [batch async for batch in batches if batch[1]]
-        return json_response(new_reply().whole(everything))
+    reply = new_reply()
+    body = reply.whole(everything)
+    await keeper.keep_calls(reply)
+    await keeper.keep_answer(reply)
+    return json_response(body)
 
 
-class _Stream:
+class _Stream(Generic[R]):
     """A streamed reply. Its headers wait for the first event or keep-alive, so an early error keeps its status."""
 
-    def __init__(self, request: web.Request, new_reply: Callable[[], Reply], settings: Settings) -> None:
+    def __init__(self, request: web.Request, new_reply: Callable[[], R], keeper: Keeper[R], settings: Settings) -> None:
         self._request = request
         self._context = context_of(request)
         self._new_reply = new_reply
+        self._keeper = keeper
+        self._kept_calls = 0
         self._settings = settings
         self._response = web.StreamResponse(headers=_STREAM_HEADERS)
         self._last_write = time.monotonic()
@@ -80,7 +101,7 @@ class _Stream:
         self._write_timer: asyncio.TimerHandle | None = None
 
     @cached_property
-    def _reply(self) -> Reply:
+    def _reply(self) -> R:
         return self._new_reply()
 
     async def send(self, batches: Batches) -> web.StreamResponse:
@@ -90,6 +111,7 @@ class _Stream:
             try:
                 async for index, events in batches:
                     await self._write(self._reply.frames(index, events))
+                await self._keeper.keep_answer(self._reply)
                 last = self._reply.end()
             except ConnectionError:
                 raise
@@ -121,6 +143,9 @@ class _Stream:
         if not frames:
             return
         self._last_write, self._is_writing = time.monotonic(), True
+        if len(self._reply.call_ids) > self._kept_calls:  # here, so that no keep-alive overtakes the frames
+            self._kept_calls = len(self._reply.call_ids)
+            await self._keeper.keep_calls(self._reply)
         if not self._response.prepared:
             await self._response.prepare(self._request)
             self._is_chunked = "Transfer-Encoding" in self._response.headers  # not to a client of HTTP/1.0

@@ -19,6 +19,8 @@ class RequestContext(RequestStats):
 
     headers: CIMultiDict[str]
     """The client's headers, as a backend may see them."""
+    owner: bytes = b""
+    """A hash of the client's key or credentials, to which all that it stores belongs."""
     served_name: str = ""
     """The model's name, for a reply to a request that named none."""
     permit: Permit | None = None

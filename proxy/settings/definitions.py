@@ -99,6 +99,14 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
         int, Meta(ge=-1, description="A tool call is held until it is complete or this large; -1 is unlimited.")
     ] = 1024
 
+    store: Annotated[str, Meta(description="Where conversations are kept: memory, off, or a redis:// URL.")] = "memory"
+    store_ttl: Annotated[
+        float, Meta(ge=1, le=1e9, description="Seconds for which they are kept after their last use.")
+    ] = 86400.0
+    store_max_bytes: Annotated[
+        int, Meta(ge=65536, description="The size of the store in memory, and of one entry in Redis.")
+    ] = 64 << 20
+
     recover_turns: Annotated[
         bool, Meta(description="End reasoning that loops, and continue a turn that ends inside its reasoning.")
     ] = True

@@ -108,7 +108,7 @@ def _converted(name: str, value: Any, hint: Any, source: str) -> Any:
     try:
         return _entries(value, source) if name == "models" else _value(name, value, hint)
     except ValueError as error:
-        shown = "" if name.startswith(_MAY_BE_SECRET) else f" ({value!r})"
+        shown = "" if name.startswith(_MAY_BE_SECRET) or name == "store" else f" ({value!r})"
         raise SetupError(f"{source}{shown}: {error}") from None
 
 
@@ -182,10 +182,23 @@ def base_url(url: str) -> str:
     return url.rstrip("/").removesuffix("/v1")  # clients are given the URL with /v1, so people copy that one
 
 
+def _store(place: str) -> str:
+    word = (place := place.strip()).lower()
+    if word == "memory" or _TRUTH.get(word) is False:  # YAML tools write `off` as false
+        return word if word == "memory" else "off"
+    with suppress(ValueError):  # its words may quote the password
+        parts = urlsplit(place)
+        is_remote = parts.scheme in ("redis", "rediss") and parts.hostname and re.fullmatch(r"/?\d*", parts.path)
+        if (is_remote and parts.port != 0) or (parts.scheme == "unix" and parts.path):
+            return place
+    raise ValueError("expected memory, off, or a URL such as redis://:PASSWORD@host:6379/0, with the password escaped")
+
+
 _CHECKS: dict[str, Callable[[str], str]] = {
     "backend": base_url,
     "backends": base_url,
     "backend_api_key": lambda key: key and checked_key(key),
     "api_keys": checked_key,
     "cors_origins": _origin,
+    "store": _store,
 }

@@ -29,6 +29,12 @@ retries = Counter("truestream_retries_total", "Further attempts after an answer 
 _recordings = Counter("truestream_recordings_total", "Requests that were to be recorded.", ["result"])
 recordings = {result: _recordings.labels(result) for result in ("written", "dropped")}
 
+_store_reads = Counter("truestream_store_reads_total", "Entries that were looked for in the store.", ["result"])
+store_reads = {result: _store_reads.labels(result) for result in ("found", "missing")}
+store_writes = Counter("truestream_store_writes_total", "Entries that were written to the store.")
+store_failures = Counter("truestream_store_failures_total", "Operations on the store that failed.")
+store_bytes = Gauge("truestream_store_bytes", "The size of the store, if it is in memory.")
+
 backend_up = Gauge("truestream_backend_up", "Whether a backend can answer.", ["backend"])
 backend_restarts = Counter("truestream_backend_restarts_total", "Restarts of the managed engine.")
 failovers = Counter("truestream_failovers_total", "Requests that went on to another replica after a failure.")

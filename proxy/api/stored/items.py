@@ -1,0 +1,111 @@
+"""Single items of the Responses API: references to them, and lists of them."""
+
+import hashlib
+from collections.abc import Container, Iterable, Mapping
+from functools import partial
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Raw, Struct
+
+from proxy.api.bodies import invalid
+from proxy.api.stored.ids import is_our_item, missing
+from proxy.api.stored.state import as_raw, from_raw
+from proxy.core.reading import explain
+from proxy.core.turn import Json
+from proxy.store import Entries, Entry
+
+_GIVEN = "item_"  # the beginning of the id of an item that came without one
+
+
+class StoredItem(Entry):
+    """An item that a later request may name by its id."""
+
+    kind = "item"
+    item: Raw
+
+
+class _Page(Struct):
+    after: str = ""
+    limit: Annotated[int, Meta(ge=1, le=100)] = 20
+    order: Literal["asc", "desc"] = "desc"
+
+
+def is_reference(item: Json) -> bool:
+    """Return whether an item only names another. Its type may be left out."""
+    kind = item.get("type")
+    return kind == "item_reference" or (kind is None and item.keys() - {"type"} == {"id"})
+
+
+async def resolved(items: list[Json], entries: Entries, path: str, max_bytes: int) -> list[Json]:
+    """Return the items with each reference to one of ours replaced by it. Raises NotFoundError or TooLargeError."""
+    wanted = {at: item["id"] for at, item in enumerate(items) if is_reference(item) and is_our_item(item.get("id"))}
+    if not wanted:
+        return items
+    found = await entries.get(StoredItem, list(dict.fromkeys(wanted.values())))
+    await entries.renew(StoredItem, found)
+    for index, name in wanted.items():
+        if name not in found:
+            raise missing(entries, name, f"{path}[{index}]")
+    named = dict(zip(wanted, await from_raw([found[name].item for name in wanted.values()], max_bytes), strict=True))
+    return [named.get(index, item) for index, item in enumerate(items)]
+
+
+async def store_items(items: list[Json], entries: Entries) -> None:
+    """Let later requests refer to the items."""
+    encoded = zip(items, await as_raw(items), strict=True)
+    await entries.put({item["id"]: StoredItem(raw) for item, raw in encoded if "id" in item})
+
+
+async def forget_listed(items: Iterable[Json], entries: Entries) -> None:
+    """Remove the copies that `listing` has stored."""
+    await entries.delete(StoredItem, _ids_given(items))
+
+
+def identified(items: Iterable[Json], scope: str, taken: Container[str] = ()) -> list[Json]:
+    """Return the items as the API lists them, each with an id of its own, which is always the same in one `scope`."""
+    listed, seen = [], set()
+    for index, item in enumerate(items):
+        if not isinstance(name := item.get("id"), str) or not name or name in seen or name in taken:
+            name = _GIVEN + hashlib.blake2b(f"{scope} {index}".encode(), digest_size=12).hexdigest()
+        seen.add(name)
+        listed.append(_in_full(item) | {"id": name})
+    return listed
+
+
+def _in_full(item: Json) -> Json:
+    """Return an item without the short forms that only a request may have."""
+    if (item.get("type") or "message") != "message":
+        return {"status": "completed"} | item
+    if isinstance(content := item.get("content"), str):
+        part: Json = (
+            {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {"type": "input_text"}
+        )
+        content = [part | {"text": content}]
+    return {"status": "completed"} | item | {"type": "message", "content": content}
+
+
+async def page_of(items: list[Json], query: Mapping[str, str], entries: Entries) -> Json:
+    """Return the page of a list that a query asks for. Raises RequestError."""
+    try:
+        page = msgspec.convert(dict(query), _Page, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(*explain(error)) from None
+    ordered = items if page.order == "asc" else items[::-1]
+    ids = ["", *(item["id"] for item in ordered)]
+    if page.after not in ids:
+        raise missing(entries, page.after, "after", "the list has no such item")
+    rest = ordered[ids.index(page.after) :]
+    return await listing(rest[: page.limit], entries) | {"has_more": len(rest) > page.limit}
+
+
+async def listing(items: list[Json], entries: Entries) -> Json:
+    """Return a list object. The client learns from it the ids that items were given, so it may now refer to them."""
+    given = _ids_given(items)
+    await entries.if_possible(partial(store_items, [item for item in items if item["id"] in given], entries))
+    first, last = (items[0]["id"], items[-1]["id"]) if items else (None, None)
+    return {"object": "list", "data": items, "first_id": first, "last_id": last, "has_more": False}
+
+
+def _ids_given(items: Iterable[Json]) -> set[str]:
+    return {item["id"] for item in items if item["id"].startswith(_GIVEN)}

@@ -1,0 +1,90 @@
+"""The threads of the Messages API, in which a request names the last message and sends only what is new."""
+
+from functools import partial
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+from msgspec import Raw, Struct
+
+from proxy.api.bodies import convert, invalid
+from proxy.api.errors import anthropic_envelope, json_response
+from proxy.api.messages.reply import MessagesReply
+from proxy.api.stored.ids import missing, stored_id
+from proxy.api.stored.state import StoredState, as_raw, from_raw
+from proxy.core.errors import NotFoundError
+from proxy.core.turn import Json
+from proxy.store import Entries, StoreError
+from proxy.store.chains import BrokenChainError, Link, extend_chain, items_in, load_chain
+
+_INHERITED = ("system", "tools")
+_PREVIOUS = "thread.previous_message_id"
+
+
+class _Thread(Struct):
+    type: Literal["create", "continue"]
+    previous_message_id: str | None = None
+
+
+class _Body(Struct):
+    thread: _Thread
+    messages: list[Json] = []
+
+
+class LostThreadError(NotFoundError):
+    """A thread cannot be continued, for whatever reason."""
+
+    def response(self) -> web.Response:
+        """Return the answer on which Anthropic's SDK sends the whole conversation again."""
+        body = anthropic_envelope(self)
+        body["error"]["details"] = {"error_code": self.code}
+        return json_response(body, self.status)
+
+
+class ThreadState(StoredState[MessagesReply]):
+    """The stored state of a Messages request."""
+
+    def __init__(self, entries: Entries, fields: Json) -> None:
+        super().__init__(entries, fields)
+        self._before: list[str] = []
+        self._link: Link | None = None
+
+    async def expand(self, fields: Json, max_bytes: int) -> Json:
+        """Return the fields with the thread's past in place of its name. Raises LostThreadError, or RequestError."""
+        if "thread" not in fields:
+            return fields
+        asked = convert(fields, _Body)
+        chain = await self._load(asked.thread.previous_message_id) if asked.thread.type == "continue" else {}
+        if self.may_store:
+            given = {name: fields[name] for name in _INHERITED if name in fields}
+            *messages, own = await as_raw([*asked.messages, given])
+            self._before, self._link, self.own_fields = (
+                list(chain),
+                Link(messages, fields=own),
+                {"id": stored_id("msg")},
+            )
+        past = await from_raw(items_in(chain), max_bytes)
+        self._recalled = len(past)
+        inherited = await from_raw([link.fields for link in chain.values()], max_bytes)
+        merged = {name: value for each in (*inherited, fields) for name, value in each.items() if name != "thread"}
+        return merged | {"messages": past + asked.messages}
+
+    async def keep_answer(self, reply: MessagesReply) -> None:
+        if link := self._link:
+            link.output = [Raw(msgspec.json.encode({"role": "assistant", "content": reply.result()["content"]}))]
+            await self.entries.if_possible(
+                partial(extend_chain, self.entries, self._before, self.own_fields["id"], link)
+            )
+
+    async def _load(self, last: str | None) -> dict[str, Link]:
+        if not last:
+            raise invalid(_PREVIOUS, "Required, but missing")
+        try:
+            if last.startswith("msg_") and (chain := await load_chain(self.entries, last)):
+                return chain
+            reason = ""
+        except BrokenChainError:
+            reason = "an earlier turn is no longer stored"
+        except StoreError as error:
+            reason = str(error)
+        raise LostThreadError(str(missing(self.entries, last, _PREVIOUS, reason)), code="thread_not_found")

@@ -1,0 +1,116 @@
+"""One client's share of the store, and the format of what is in it.
+
+A key is a hash of the owner, the kind of entry and its id, so no client can name another's entry. A value is a JSON
+object with a `version`. Entries in Redis outlive a release, so every later one must find and read these.
+"""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import ClassVar, TypeVar
+
+import msgspec
+
+from proxy.core.errors import TooLargeError
+from proxy.offload import pacing
+from proxy.settings import Settings
+from proxy.store.base import Store, StoreError
+from proxy.store.memory import OVERHEAD
+from proxy.telemetry import metrics
+
+VERSION = 1
+
+
+class Entry(msgspec.Struct, kw_only=True):
+    """The base of all that is stored. Each `kind` has ids of its own."""
+
+    kind: ClassVar[str]
+    version: int = VERSION
+
+
+E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
+
+
+class Entries:
+    """The entries of one owner. Each operation may raise StoreError, and a write TooLargeError."""
+
+    def __init__(self, store: Store, owner: bytes, settings: Settings) -> None:
+        self.is_on = settings.store != "off"
+        self.ttl = settings.store_ttl
+        self._store = store
+        self._owner = owner
+        self._max_bytes = settings.store_max_bytes - OVERHEAD
+
+    async def get(self, shape: type[E], ids: Sequence[str]) -> dict[str, E]:
+        """Return those of the entries that exist, in the order of their ids."""
+        values = await self._store.get(self._keys(shape, ids))
+        found = {name: value for name, value in zip(ids, values, strict=True) if value}
+        metrics.store_reads["found"].inc(len(values) - values.count(None))
+        metrics.store_reads["missing"].inc(values.count(None))
+        return await pacing.in_thread_if_slow(lambda: {name: _decoded(shape, value) for name, value in found.items()})
+
+    async def put(self, entries: Mapping[str, Entry]) -> None:
+        """Keep the entries by their ids. Where room runs out, the first goes first."""
+
+        def encoded() -> dict[str, bytes]:
+            return {self._key(entry.kind, name): self._encoded(entry) for name, entry in entries.items()}
+
+        await self._store.put(await pacing.in_thread_if_slow(encoded))
+        metrics.store_writes.inc(len(entries))
+
+    async def update(self, shape: type[E], name: str, change: Callable[[E], E]) -> E | None:
+        """Change an entry, if it exists, and return it. `change` runs again if another request has come between."""
+
+        def changed(old: bytes) -> tuple[E, bytes]:
+            entry = change(_decoded(shape, old))
+            return entry, self._encoded(entry)
+
+        key = self._key(shape.kind, name)
+        while old := (await self._store.get([key]))[0]:
+            entry, new = await pacing.in_thread_if_slow(partial(changed, old))
+            if await self._store.replace(key, old, new):
+                metrics.store_writes.inc()
+                return entry
+        return None
+
+    async def renew(self, shape: type[Entry], ids: Iterable[str]) -> None:
+        """Begin the entries' lives anew."""
+        await self._store.renew(self._keys(shape, ids))
+
+    async def delete(self, shape: type[Entry], ids: Iterable[str]) -> None:
+        """Remove those of the entries that exist."""
+        await self._store.delete(self._keys(shape, ids))
+
+    async def if_possible(self, work: Callable[[], Awaitable[T]]) -> T | None:
+        """Do some work that the request can do without. Return None if the store is off, down, slow or too small."""
+
+        async def attempt() -> T | None:
+            with suppress(StoreError, TooLargeError):
+                return await work()
+            return None
+
+        return await self._store.unless_slow(attempt) if self.is_on else None
+
+    def _keys(self, shape: type[Entry], ids: Iterable[str]) -> list[str]:
+        return [self._key(shape.kind, name) for name in ids]
+
+    def _key(self, kind: str, name: str) -> str:
+        digest = hashlib.blake2b(name.encode(errors="replace"), key=self._owner, digest_size=20)
+        return f"truestream:{kind}:{digest.hexdigest()}"
+
+    def _encoded(self, entry: Entry) -> bytes:
+        if len(value := msgspec.json.encode(entry)) > self._max_bytes:
+            metrics.store_failures.inc()
+            message = f"{len(value)} bytes are to be stored, and store_max_bytes allows {self._max_bytes}"
+            raise TooLargeError(message, code="too_large_to_store")
+        return value
+
+
+def _decoded(shape: type[E], value: bytes) -> E:
+    with suppress(msgspec.DecodeError):
+        if (entry := msgspec.json.decode(value, type=shape)).version <= VERSION:
+            return entry
+    metrics.store_failures.inc()
+    raise StoreError("a stored entry is damaged, or was written by a later release of the gateway", code="unreadable")
