@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 import msgspec
 from aiohttp import web
 
-from proxy.api.bodies import decoded, invalid, read_request_body, read_with
+from proxy.api.bodies import decoded, read_request_body, read_with
 from proxy.api.chat import request as chat_request
 from proxy.api.chat.reply import ChatReply
 from proxy.api.errors import json_response
@@ -29,6 +30,7 @@ from proxy.pipeline import Pipeline
 from proxy.settings import Settings
 from proxy.store import Entries
 
+T = TypeVar("T")
 _Asked = chat_request.ChatRequest | messages_request.MessagesRequest | responses_request.ResponsesRequest
 
 
@@ -98,14 +100,19 @@ class Answers:
 
     async def count_for_responses(self, request: web.Request) -> web.Response:
         """Count the tokens of a Responses request."""
+        asked = await self._read_responses(request, responses_request.read_request)
+        return json_response({"object": "response.input_tokens", "input_tokens": await self._count(request, asked)})
+
+    async def _read_responses(self, request: web.Request, reader: Callable[[Json], T]) -> T:
+        """Read a body that may name what is stored, on a route that stores nothing and that no backend is given."""
         fields = await read_with(decoded, await read_request_body(request), request)
         state = ResponseState(self._entries_of(request), {"store": False})
         fields = await state.expand(fields, request.client_max_size)
         if state.refusal:
-            raise invalid(state.refusal.param or "", "Only what is sent, or stored by the gateway, can be counted")
+            message = f"{state.refusal.param}: this route takes only what is sent to it, or stored by the gateway"
+            raise RequestError(message, param=state.refusal.param, code="not_stored")
         with state.in_clients_terms():
-            asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
-        return json_response({"object": "response.input_tokens", "input_tokens": await self._count(request, asked)})
+            return await pacing.in_thread_if_slow(partial(reader, fields))
 
     async def _read_messages(
         self, request: web.Request, body: bytes

@@ -189,7 +189,8 @@ def _store(place: str) -> str:
     with suppress(ValueError):  # its words may quote the password
         parts = urlsplit(place)
         is_remote = parts.scheme in ("redis", "rediss") and parts.hostname and re.fullmatch(r"/?\d*", parts.path)
-        if (is_remote and parts.port != 0) or (parts.scheme == "unix" and parts.path):
+        is_whole = "@" not in parts.query + parts.fragment  # or a password was cut at its ? or #
+        if is_whole and ((is_remote and parts.port != 0) or (parts.scheme == "unix" and parts.path)):
             return place
     raise ValueError("expected memory, off, or a URL such as redis://:PASSWORD@host:6379/0, with the password escaped")
 

@@ -16,7 +16,10 @@ class StoreError(GatewayError):
 
 
 class Store(Protocol):
-    """Values that expire some time after they were last put or renewed. Each operation may raise StoreError."""
+    """Values that expire some time after they were last put or renewed.
+
+    Each operation takes one key at least, and may raise StoreError.
+    """
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         """Return each key's value, or None, without prolonging its life."""

@@ -7,6 +7,7 @@ A link is always renewed after those that follow it. So a chain expires, or is e
 that exists has its whole past, unless the client has deleted some of it.
 """
 
+import asyncio
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -40,11 +41,13 @@ async def load_chain(entries: Entries, last: str) -> dict[str, Link]:
 
     Raises BrokenChainError.
     """
-    chain = await entries.get(Link, [last])
-    while chain and (before := next(iter(chain.values())).before):
-        if len(earlier := await entries.get(Link, before)) < len(before):
+    stretches = [await entries.get(Link, [last])]
+    while stretches[-1] and (before := next(iter(stretches[-1].values())).before):
+        stretches.append(await entries.get(Link, before))
+        if len(stretches[-1]) < len(before):
             raise BrokenChainError
-        chain = earlier | chain
+        await asyncio.sleep(0)  # the store in memory never lets another request run
+    chain = {name: link for stretch in reversed(stretches) for name, link in stretch.items()}
     await entries.renew(Link, reversed(chain))
     return chain
 

@@ -4,10 +4,12 @@ A key is a hash of the owner, the kind of entry and its id, so no client can nam
 object with a `version`. Entries in Redis outlive a release, so every later one must find and read these.
 """
 
+import asyncio
 import hashlib
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import ClassVar, TypeVar
 
 import msgspec
@@ -20,6 +22,8 @@ from proxy.store.memory import OVERHEAD
 from proxy.telemetry import metrics
 
 VERSION = 1
+
+_BATCH = 256  # entries in one operation
 
 
 class Entry(msgspec.Struct, kw_only=True):
@@ -43,22 +47,25 @@ class Entries:
         self._owner = owner
         self._max_bytes = settings.store_max_bytes - OVERHEAD
 
-    async def get(self, shape: type[E], ids: Sequence[str]) -> dict[str, E]:
+    async def get(self, shape: type[E], ids: Iterable[str]) -> dict[str, E]:
         """Return those of the entries that exist, in the order of their ids."""
-        values = await self._store.get(self._keys(shape, ids))
-        found = {name: value for name, value in zip(ids, values, strict=True) if value}
-        metrics.store_reads["found"].inc(len(values) - values.count(None))
-        metrics.store_reads["missing"].inc(values.count(None))
+        found: dict[str, bytes] = {}
+        async for names in _in_batches(ids):
+            values = await self._store.get(self._keys(shape, names))
+            found |= {name: value for name, value in zip(names, values, strict=True) if value}
+            metrics.store_reads["found"].inc(len(values) - values.count(None))
+            metrics.store_reads["missing"].inc(values.count(None))
         return await pacing.in_thread_if_slow(lambda: {name: _decoded(shape, value) for name, value in found.items()})
 
     async def put(self, entries: Mapping[str, Entry]) -> None:
         """Keep the entries by their ids. Where room runs out, the first goes first."""
 
-        def encoded() -> dict[str, bytes]:
-            return {self._key(entry.kind, name): self._encoded(entry) for name, entry in entries.items()}
+        def encoded(names: list[str]) -> dict[str, bytes]:
+            return {self._key(entries[name].kind, name): self._encoded(entries[name]) for name in names}
 
-        await self._store.put(await pacing.in_thread_if_slow(encoded))
-        metrics.store_writes.inc(len(entries))
+        async for names in _in_batches(entries):
+            await self._store.put(await pacing.in_thread_if_slow(partial(encoded, names)))
+            metrics.store_writes.inc(len(names))
 
     async def update(self, shape: type[E], name: str, change: Callable[[E], E]) -> E | None:
         """Change an entry, if it exists, and return it. `change` runs again if another request has come between."""
@@ -77,11 +84,13 @@ class Entries:
 
     async def renew(self, shape: type[Entry], ids: Iterable[str]) -> None:
         """Begin the entries' lives anew."""
-        await self._store.renew(self._keys(shape, ids))
+        async for names in _in_batches(ids):
+            await self._store.renew(self._keys(shape, names))
 
     async def delete(self, shape: type[Entry], ids: Iterable[str]) -> None:
         """Remove those of the entries that exist."""
-        await self._store.delete(self._keys(shape, ids))
+        async for names in _in_batches(ids):
+            await self._store.delete(self._keys(shape, names))
 
     async def if_possible(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """Do some work that the request can do without. Return None if the store is off, down, slow or too small."""
@@ -106,6 +115,15 @@ class Entries:
             message = f"{len(value)} bytes are to be stored, and store_max_bytes allows {self._max_bytes}"
             raise TooLargeError(message, code="too_large_to_store")
         return value
+
+
+async def _in_batches(ids: Iterable[str]) -> AsyncIterator[list[str]]:
+    """Yield the ids a few at a time, and let other requests run between, since one request can name very many."""
+    rest = iter(ids)
+    while batch := list(islice(rest, _BATCH)):
+        yield batch
+        if len(batch) == _BATCH:
+            await asyncio.sleep(0)
 
 
 def _decoded(shape: type[E], value: bytes) -> E:

@@ -1,6 +1,7 @@
 """The default store: this process's own memory."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TypeVar
 
@@ -20,7 +21,7 @@ class MemoryStore:
     """A `Store` that makes room by dropping what has gone longest without being put or renewed."""
 
     def __init__(self, max_bytes: int, ttl: float) -> None:
-        self._values = TTLCache[str, bytes](max_bytes, ttl, getsizeof=_size_of)
+        self._values: TTLCache[str, bytes] = TTLCache(max_bytes, ttl, time.monotonic, _size_of)
         self._sweeper: asyncio.TimerHandle | None = None
         metrics.store_bytes.set_function(lambda: self._values.currsize)
 

@@ -25,6 +25,7 @@ _TIMEOUT = 5.0  # seconds for an operation
 _PATIENCE = 1.0  # seconds for which a request waits that can do without
 _CONNECTIONS = 16
 _MOST_UNAWAITED = 64
+_RENEW = "for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[1]) end"
 # The value is `new` already where the connection broke after a first try.
 _REPLACE = """
 local value = redis.call('GET', KEYS[1])
@@ -41,7 +42,7 @@ class RedisStore:
         once_more = Retry(NoBackoff(), 1, (redis.ConnectionError,))  # a restart leaves dead connections in the pool
         try:
             pool = redis.BlockingConnectionPool.from_url(url, max_connections=_CONNECTIONS, retry=once_more)
-            pool.make_connection()
+            pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, redis.RedisError):
             raise SetupError("store: the URL has an option or a value that redis-py does not take") from None
         self._client = redis.Redis.from_pool(pool)
@@ -51,19 +52,20 @@ class RedisStore:
         self._is_slow = False
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        return await self._run([("GET", key) for key in keys])
+        (values,) = await self._run([("MGET", *keys)])
+        return list(values)
 
     async def put(self, values: Mapping[str, bytes]) -> None:
         await self._run([("SET", key, value, "PX", self._milliseconds) for key, value in values.items()])
 
     async def renew(self, keys: Sequence[str]) -> None:
-        await self._run([("PEXPIRE", key, self._milliseconds) for key in keys])
+        await self._run([("EVAL", _RENEW, len(keys), *keys, self._milliseconds)])
 
     async def replace(self, key: str, old: bytes, new: bytes) -> bool:
         return await self._run([("EVAL", _REPLACE, 1, key, old, new, self._milliseconds)]) == [1]
 
     async def delete(self, keys: Sequence[str]) -> None:
-        await self._run([("DEL", key) for key in keys])
+        await self._run([("DEL", *keys)])
 
     async def unless_slow(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """Wait briefly, and not at all while the server is slow. The work goes on, and shows when it is quick again."""
@@ -84,8 +86,6 @@ class RedisStore:
 
     async def _run(self, commands: list[tuple[Any, ...]]) -> list[Any]:
         """Return the replies to some commands, which take one round trip together."""
-        if not commands:
-            return []
         began = time.monotonic()
         try:
             async with asyncio.timeout(_TIMEOUT), self._client.pipeline(transaction=False) as pipeline:

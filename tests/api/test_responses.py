@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.agents import IMAGE, LONG, PATCH, WEATHER, served
-from tests.support.canned import Reply, chunk, frame, localai_routes, stream, whole
+from tests.support.canned import Reply, chunk, frame, stream, whole
 
 TOOL = {"type": "function", "name": "weather", "parameters": WEATHER, "strict": True}
 OFF = {"reasoning": {"effort": "none"}}
@@ -112,20 +112,6 @@ def test_a_call_that_is_cut_is_marked(server):
         assert both(server, server.cues["long"], tools=[TOOL], **OFF).output[0].status == "completed"
 
 
-def test_what_would_have_to_be_stored_is_refused(server):
-    ours = server.client.responses.create(model="any", input=server.cues["bare"], store=True, **OFF)
-    asked = [
-        lambda: server.client.responses.create(model="any", input="More", previous_response_id=ours.id),
-        lambda: server.client.responses.retrieve(ours.id),
-    ]
-    if server.path == "raw":
-        asked.append(lambda: server.client.responses.delete("resp_1"))
-        asked.append(lambda: server.client.responses.create(input=[{"type": "item_reference", "id": "msg_1"}]))
-    for ask in asked:
-        with pytest.raises(openai.BadRequestError, match="the gateway stores no responses"):
-            ask()
-
-
 @pytest.fixture
 def connect(canned):
     async def build(*replies, **settings):
@@ -178,18 +164,6 @@ async def test_each_tool_choice(connect, choice, offered, sent):
     (body,) = client.received
     assert ([each["function"]["name"] for each in body.get("tools", [])], body.get("tool_choice")) == (offered, sent)
     assert response.status == (422 if sent else 200)
-
-
-@pytest.mark.parametrize("fields", [{"previous_response_id": "resp_1"}, {"store": True}, {"background": True}])
-async def test_localai_gets_what_it_is_to_store(connect, fields):
-    client = await connect(Reply((b"theirs",)), routes=localai_routes("v4.9.0"), path="/v1/responses")
-    assert await (await client.post("/v1/responses", json={"input": "Hi"} | fields)).text() == "theirs"
-    assert client.received == [{"input": "Hi"} | fields]
-
-
-async def test_a_server_without_the_route_does_not(connect):
-    with pytest.raises(openai.BadRequestError, match="neither does its backend"):
-        await (await connect(whole())).sdk.create(input="Hi", previous_response_id="resp_1")
 
 
 async def test_a_stream_that_breaks_raises_and_ends_as_failed(connect):

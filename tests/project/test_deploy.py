@@ -181,12 +181,24 @@ def test_with_a_managed_model(cluster, model, tmp_path):
         ("replicas=2", "replicas"),
         ("model.gpus=-1", "gpus"),
         ("config.api_keys=secret", "api_keys"),
+        ("config.store=redis://:secret@valkey", "store"),
         ("backend.url=llama:8080", "url"),
         ("backend.url=", "set model.name, backend.url or config.models"),
     ],
 )
 def test_a_wrong_value_is_named(wrong, named):
     assert named in run("helm", "template", CHART, "--set", wrong, succeeds=False)
+
+
+@pytest.mark.parametrize(
+    ("given", "source"),
+    [("store.secret=valkey", {"secretKeyRef": {"name": "valkey", "key": "url"}}), ("store=null", None)],
+)
+def test_the_url_of_the_store_comes_from_a_secret(given, source):
+    """The values of a release that is upgraded with --reuse-values have no `store`."""
+    text = run("helm", "template", CHART, "--set", f"{given},replicaCount=2", "-s", "templates/deployment.yaml")
+    (container,) = yaml.safe_load(text)["spec"]["template"]["spec"]["containers"]
+    assert {each["name"]: each.get("valueFrom") for each in container["env"]}.get("TRUESTREAM_STORE") == source
 
 
 def test_the_chart_and_the_dockerfile_pass_their_linters():

@@ -48,6 +48,14 @@ def test_engine_arguments_are_a_list_or_a_line(load, value):
     assert load(f"engine_args: {value}").engine_args == ("--threads", "4", "--alias", "a b")
 
 
+@pytest.mark.parametrize(
+    ("given", "read"),
+    [("Memory", "memory"), ("off", "off"), ("false", "off"), ("'rediss://:a%2F@h:1/2 '", "rediss://:a%2F@h:1/2")],
+)
+def test_the_store_is_a_word_or_a_url(load, given, read):
+    assert load(f"store: {given}").store == read
+
+
 def test_engine_arguments_are_taken_as_typed(load):
     assert load("engine_args: [-fa, off, --seed, 010]").engine_args == ("-fa", "off", "--seed", "010")
 
@@ -100,6 +108,10 @@ def test_files_as_editors_save_them(load, data):
         ("models: {a: {aliases: {b: c}}}", "models.a.aliases ({'b': 'c'}): Expected `object`"),
         ("models: [a]", "models: expected lines of the form"),
         ("api_keys: secret,,x", "api_keys: a key is made of visible ASCII"),
+        ("store: postgres://u:secret@h/db", "store: expected memory, off, or a URL"),
+        ("store: redis://:secret/1@h", "with the password escaped"),
+        ("store: redis://u:1?secret@h", "with the password escaped"),
+        ("store: [redis://:secret@h]", "store: Expected `str`"),
         ("cors_origins: example.org", "expected * or an origin"),
         ("silence_timeout: 0", "Expected `float` > 0"),
         ("port: 1\nport: 2", "line 2: port is given twice"),

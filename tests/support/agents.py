@@ -35,5 +35,5 @@ def served(folder, path):
         nullcontext(llama) if path == "raw" else localai(llama, "v4.1.3", "--copies", 2) as behind,
         gateway("--backend", behind.url) as server,
     ):
-        server.cues, server.path = cues, path
+        server.cues, server.path, server.backend = cues, path, behind
         yield server

@@ -12,7 +12,7 @@ CHART = ROOT / "deploy" / "helm"
 
 
 def program(name):
-    ours = (ROOT / ".tools" / folder / "bin" for folder in ("deploy", "prometheus", "chromium"))
+    ours = (ROOT / ".tools" / folder / "bin" for folder in ("deploy", "prometheus", "chromium", "valkey"))
     folders = [*ours, Path(sys.executable).parent, os.environ["PATH"]]
     require(found := shutil.which(name, path=os.pathsep.join(map(str, folders))), name)
     return found

@@ -55,7 +55,7 @@ spec:
             - name: HOME
               value: /tmp
             {{- include "truestream.fromSecret" (list "TRUESTREAM_API_KEYS" .Values.apiKeys) | indent 12 }}
-            {{- include "truestream.fromSecret" (list "TRUESTREAM_STORE" .Values.store) | indent 12 }}
+            {{- include "truestream.fromSecret" (list "TRUESTREAM_STORE" (.Values.store | default dict)) | indent 12 }}
             {{- if $model.name }}
             - name: HF_HOME
               value: /models/huggingface

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
 from aiohttp import web
 from msgspec import Struct, structs
@@ -11,12 +12,14 @@ from proxy.api.bodies import convert, decoded, read_request_body, read_with
 from proxy.api.replies import new_id
 from proxy.api.responses.request import read_request
 from proxy.api.stored.ids import missing, stored_id
-from proxy.api.stored.items import forget_listed, identified, is_reference, listing, page_of, resolved
+from proxy.api.stored.items import forget_listed, identified, listing, page_of, resolved
 from proxy.api.stored.state import rename
 from proxy.core.errors import RequestError
 from proxy.core.turn import Json
 from proxy.offload import pacing
 from proxy.store import Entries, Entry
+
+T = TypeVar("T")
 
 
 class Conversation(Entry):
@@ -58,7 +61,7 @@ async def add_items(entries: Entries, name: str, items: list[Json]) -> list[Json
 
 async def create(request: web.Request, entries: Entries) -> Json:
     """Begin a conversation."""
-    asked, name = convert(await _fields(request), _Creation), stored_id("conv")
+    asked, name = await _read(request, _Creation), stored_id("conv")
     items = await pacing.in_thread_if_slow(partial(identified, await _checked(asked.items, request, entries), name))
     conversation = Conversation(int(time.time()), asked.metadata, items)
     await entries.put({name: conversation})
@@ -73,7 +76,7 @@ async def read(request: web.Request, entries: Entries) -> Json:
 
 async def update(request: web.Request, entries: Entries) -> Json:
     """Replace a conversation's metadata."""
-    name, metadata = request.match_info["id"], convert(await _fields(request), _Creation).metadata
+    name, metadata = request.match_info["id"], (await _read(request, _Creation)).metadata
     return _described(name, await _changed(entries, name, partial(structs.replace, metadata=metadata)))
 
 
@@ -92,7 +95,7 @@ async def list_items(request: web.Request, entries: Entries) -> Json:
 
 async def create_items(request: web.Request, entries: Entries) -> Json:
     """Add the client's items to a conversation."""
-    items = await _checked(convert(await _fields(request), _Addition).items, request, entries)
+    items = await _checked((await _read(request, _Addition)).items, request, entries)
     return await listing(await add_items(entries, request.match_info["id"], items), entries)
 
 
@@ -122,16 +125,17 @@ async def _changed(entries: Entries, name: str, change: Callable[[Conversation],
     return conversation
 
 
-async def _fields(request: web.Request) -> Json:
-    return await read_with(decoded, await read_request_body(request) or b"{}", request)
+async def _read(request: web.Request, shape: type[T]) -> T:
+    return await read_with(
+        lambda body: convert(decoded(body), shape), await read_request_body(request) or b"{}", request
+    )
 
 
 async def _checked(items: list[Json], request: web.Request, entries: Entries) -> list[Json]:
     """Return the items with their references resolved. A faulty one is refused now, or it would fail every turn."""
-    items = await resolved(items, entries, "items", request.client_max_size)
-    for index, item in enumerate(items):
-        if is_reference(item):
-            raise missing(entries, str(item.get("id")), f"items[{index}]")
+    items, unknown = await resolved(items, entries, "items", request.client_max_size)
+    for index, name in unknown.items():
+        raise missing(entries, name, f"items[{index}]")
     try:
         await pacing.in_thread_if_slow(partial(read_request, {"input": [*items, {"role": "user", "content": ""}]}))
     except RequestError as error:

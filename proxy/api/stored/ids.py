@@ -41,9 +41,9 @@ def _reason(entries: Entries, name: str) -> str:
         return "the gateway's store is off, so send the whole conversation"
     if name.startswith(UNSTORED):
         return "it was not stored, so send the whole conversation"
-    lifetime = f"the gateway keeps what has not been used for {entries.ttl:g} seconds at most"
+    lifetime = f"an entry lasts {entries.ttl:g} seconds from its last use"
     if not (made := _STORED.fullmatch(name)):
         return f"it has expired, was deleted or never stored, or belongs to another key; {lifetime}"
     if time.time() - int(made["time"], 16) > entries.ttl:
         return f"it has expired; {lifetime}"
-    return "it belongs to another key, or was deleted, never finished, dropped for room or lost in a restart"
+    return "it belongs to another key, or was deleted, never finished, dropped for room, or lost in a restart or outage"

@@ -13,6 +13,7 @@ from proxy.api.stored.ids import is_our_item, missing
 from proxy.api.stored.state import as_raw, from_raw
 from proxy.core.reading import explain
 from proxy.core.turn import Json
+from proxy.offload import pacing
 from proxy.store import Entries, Entry
 
 _GIVEN = "item_"  # the beginning of the id of an item that came without one
@@ -31,24 +32,39 @@ class _Page(Struct):
     order: Literal["asc", "desc"] = "desc"
 
 
-def is_reference(item: Json) -> bool:
-    """Return whether an item only names another. Its type may be left out."""
-    kind = item.get("type")
-    return kind == "item_reference" or (kind is None and item.keys() - {"type"} == {"id"})
+def _references_in(items: list[Json]) -> dict[int, str]:
+    """Return the id in each item that only names another, by the item's index. Its type may be left out."""
+    return {
+        index: str(item.get("id"))
+        for index, item in enumerate(items)
+        if item.get("type") == "item_reference" or (item.get("type") is None and item.keys() - {"type"} == {"id"})
+    }
 
 
-async def resolved(items: list[Json], entries: Entries, path: str, max_bytes: int) -> list[Json]:
-    """Return the items with each reference to one of ours replaced by it. Raises NotFoundError or TooLargeError."""
-    wanted = {at: item["id"] for at, item in enumerate(items) if is_reference(item) and is_our_item(item.get("id"))}
-    if not wanted:
-        return items
-    found = await entries.get(StoredItem, list(dict.fromkeys(wanted.values())))
+async def resolved(items: list[Json], entries: Entries, path: str, max_bytes: int) -> tuple[list[Json], dict[int, str]]:
+    """Return the items with each reference to one of ours replaced by it, and the references that are left.
+
+    Raises NotFoundError or TooLargeError.
+    """
+
+    def sorted_out() -> tuple[dict[int, str], dict[int, str]]:
+        references = _references_in(items)
+        others = {index: name for index, name in references.items() if not is_our_item(name)}
+        return {index: name for index, name in references.items() if index not in others}, others
+
+    def stored() -> list[Raw]:
+        for index, name in ours.items():
+            if name not in found:
+                raise missing(entries, name, f"{path}[{index}]")
+        return [found[name].item for name in ours.values()]
+
+    ours, others = await pacing.in_thread_if_slow(sorted_out)
+    if not ours:
+        return items, others
+    found = await entries.get(StoredItem, dict.fromkeys(ours.values()))
     await entries.renew(StoredItem, found)
-    for index, name in wanted.items():
-        if name not in found:
-            raise missing(entries, name, f"{path}[{index}]")
-    named = dict(zip(wanted, await from_raw([found[name].item for name in wanted.values()], max_bytes), strict=True))
-    return [named.get(index, item) for index, item in enumerate(items)]
+    named = dict(zip(ours, await from_raw(await pacing.in_thread_if_slow(stored), max_bytes), strict=True))
+    return [named.get(index, item) for index, item in enumerate(items)], others
 
 
 async def store_items(items: list[Json], entries: Entries) -> None:
@@ -79,7 +95,7 @@ def _in_full(item: Json) -> Json:
         return {"status": "completed"} | item
     if isinstance(content := item.get("content"), str):
         part: Json = (
-            {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {"type": "input_text"}
+            {"type": "output_text", "annotations": []} if item.get("role") == "assistant" else {"type": "input_text"}
         )
         content = [part | {"text": content}]
     return {"status": "completed"} | item | {"type": "message", "content": content}

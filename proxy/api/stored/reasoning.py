@@ -3,6 +3,8 @@
 Without it the model works worse, and the backend reads the turn again, since the prompt no longer has what it wrote.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -11,6 +13,7 @@ from proxy.api.stored.ids import is_our_item
 from proxy.core.buffers import text_buffer
 from proxy.core.events import Batches, CallStarted, Event, Reasoning, Repair
 from proxy.core.turn import Message, Turn
+from proxy.offload import pacing
 from proxy.pipeline.context import RequestContext
 from proxy.store import Entries, Entry
 
@@ -59,26 +62,43 @@ class ReasoningCollector:
 
 
 async def with_reasoning_restored(turn: Turn, entries: Entries, context: RequestContext) -> Turn:
-    """Return the turn with the stored reasoning in each message that has calls and none of its own."""
-    ids = [call.id for message in turn.messages if _is_bare(message) for call in message.calls if is_our_item(call.id)]
+    """Return the turn with the stored reasoning in each message that has calls and none of its own.
+
+    The template decides what the model sees of it. Most drop all reasoning before the user's last message, so only
+    what follows that is counted.
+    """
 
     async def load() -> dict[str, CallReasoning]:
-        found = await entries.get(CallReasoning, ids)
+        found = await entries.get(CallReasoning, places)
         await entries.renew(CallReasoning, found)
         return found
 
-    if not (ids and (found := await entries.if_possible(load))):
+    def restored() -> tuple[Turn, int]:
+        texts = defaultdict(list)
+        for name, reasoning in (found or {}).items():
+            texts[places[name]].append(reasoning.text)
+        messages = list(turn.messages)
+        for index, own in texts.items():
+            messages[index] = replace(messages[index], reasoning="\n".join(own))
+        asked_at = max((index for index, message in enumerate(messages) if message.role == "user"), default=-1)
+        return replace(turn, messages=tuple(messages)), sum(index > asked_at for index in texts)
+
+    places = await pacing.in_thread_if_slow(partial(_bare_calls, turn.messages))
+    if not (places and (found := await entries.if_possible(load))):
         return turn
-
-    def restored(message: Message) -> Message:
-        if not (_is_bare(message) and (texts := [found[call.id].text for call in message.calls if call.id in found])):
-            return message
-        context.repairs[Repair.RESTORED_REASONING] += 1
-        return replace(message, reasoning="\n".join(texts))
-
-    return replace(turn, messages=tuple(map(restored, turn.messages)))
+    turn, count = await pacing.in_thread_if_slow(restored)
+    if count:
+        context.repairs[Repair.RESTORED_REASONING] += count
+    return turn
 
 
-def _is_bare(message: Message) -> bool:
-    """Return whether a message has no reasoning, not even in the form of `reasoning_format: inline`."""
-    return not (message.reasoning or message.content.startswith("<think>"))
+def _bare_calls(messages: Sequence[Message]) -> dict[str, int]:
+    """Return the ids of our calls that have come back without reasoning, each with the index of its message."""
+    places: dict[str, int] = {}
+    has_reasoning = False  # a client may send one answer as several messages
+    for index, message in enumerate(messages):
+        is_inline = message.content.startswith("<think>")  # as `reasoning_format: inline` sends it
+        has_reasoning = message.role == "assistant" and (has_reasoning or is_inline or bool(message.reasoning))
+        if message.calls and not has_reasoning:
+            places |= {call.id: index for call in message.calls if is_our_item(call.id)}
+    return places

@@ -11,7 +11,8 @@ from proxy.api.replies import new_id
 from proxy.api.responses.reply import ResponsesReply
 from proxy.api.stored.conversations import add_items, load_conversation
 from proxy.api.stored.ids import UNSTORED, is_ours, missing, stored_id
-from proxy.api.stored.items import StoredItem, forget_listed, identified, is_reference, page_of, resolved, store_items
+from proxy.api.stored.items import StoredItem, forget_listed, identified, page_of, resolved, store_items
+from proxy.api.stored.reasoning import CallReasoning
 from proxy.api.stored.state import StoredState, as_raw, from_raw
 from proxy.core.errors import RequestError
 from proxy.core.turn import Json
@@ -53,13 +54,14 @@ class ResponseState(StoredState[ResponsesReply]):
 
         Raises RequestError or StoreError.
         """
-        asked = convert({name: value for name, value in fields.items() if value or name == "input"}, _Body)
+        set_fields = {name: value for name, value in fields.items() if value or name == "input"}
+        asked = await pacing.in_thread_if_slow(partial(convert, set_fields, _Body))
         previous, conversation = asked.previous_response_id, asked.conversation
         conversation = conversation if isinstance(conversation, str) else conversation.id
         if previous and conversation:
             raise invalid(_CONVERSATION, f"Cannot be given together with {_PREVIOUS}")
         given = [{"role": "user", "content": asked.input}] if isinstance(asked.input, str) else asked.input
-        items = await resolved(given, self.entries, "input", max_bytes)
+        items, unknown = await resolved(given, self.entries, "input", max_bytes)
         past: list[Json] = []
         if is_ours(previous):
             chain = await _chain(self.entries, previous, _PREVIOUS)
@@ -72,7 +74,7 @@ class ResponseState(StoredState[ResponsesReply]):
         if self._before or self._conversation or items is not given:
             served = {_PREVIOUS, _CONVERSATION} & self.own_fields.keys()
             fields = {name: value for name, value in fields.items() if name not in served} | {"input": past + items}
-        self.refusal = self._refusal(fields, items, previous or conversation)
+        self.refusal = self._refusal(fields, unknown, previous or conversation)
         if self.may_store:
             self._input = await as_raw(items if self._before else past + items)
         return fields
@@ -93,14 +95,13 @@ class ResponseState(StoredState[ResponsesReply]):
 
         await entries.if_possible(store)
 
-    def _refusal(self, fields: Json, items: list[Json], named: str) -> RequestError | None:
+    def _refusal(self, fields: Json, references: dict[int, str], named: str) -> RequestError | None:
         for name, message in _UNSERVED.items():
             if fields.get(name):
                 return RequestError(f"{name}: {message}", param=name, code="not_stored")
         if name := next(filter(fields.get, (_PREVIOUS, _CONVERSATION)), ""):
             return foreign(self.entries, named, name)
-        references = ((index, item) for index, item in enumerate(items) if is_reference(item))
-        return next((foreign(self.entries, str(item.get("id")), f"input[{at}]") for at, item in references), None)
+        return next((foreign(self.entries, name, f"input[{index}]") for index, name in references.items()), None)
 
 
 def foreign(entries: Entries, name: str, param: str | None = None) -> RequestError:
@@ -126,7 +127,9 @@ async def delete(request: web.Request, entries: Entries) -> Json:
     """Delete a response, with the input that it added and its output."""
     name, link = request.match_info["id"], await _link(request, entries)
     await forget_listed(await _listed({name: Link(link.input)}), entries)
-    await entries.delete(StoredItem, [item["id"] for item in await _decoded(link.output) if "id" in item])
+    output = await _decoded(link.output)
+    await entries.delete(StoredItem, [item["id"] for item in output if "id" in item])
+    await entries.delete(CallReasoning, [item["call_id"] for item in output if item.get("call_id")])
     await entries.delete(Link, [name])
     return {"id": name, "object": "response.deleted", "deleted": True}
 

@@ -38,12 +38,9 @@ class StoredRoutes:
         entries, name = self._entries_of(request), request.match_info.get("id")
         operation = operations.get("GET" if request.method == "HEAD" else request.method)
         if not (is_ours(name) if name else entries.is_on):
-            message = (
-                f"{request.method} {request.path[:200]}: the gateway does not serve this, and nor does its backend"
-            )
-            refusal = (
-                responses.foreign(entries, name) if name and operation else RequestError(message, code="not_stored")
-            )
+            message = f"{request.method} {request.path[:200]}: neither the gateway nor its backend serves this"
+            unserved = RequestError(message, code="not_stored")
+            refusal = responses.foreign(entries, name) if name and operation else unserved
             return await self._forwarding.to_store(request, None, refusal)
         if not operation:
             raise web.HTTPMethodNotAllowed(request.method, operations)

@@ -14,6 +14,7 @@ from proxy.api.stored.ids import missing, stored_id
 from proxy.api.stored.state import StoredState, as_raw, from_raw
 from proxy.core.errors import NotFoundError
 from proxy.core.turn import Json
+from proxy.offload import pacing
 from proxy.store import Entries, StoreError
 from proxy.store.chains import BrokenChainError, Link, extend_chain, items_in, load_chain
 
@@ -53,16 +54,13 @@ class ThreadState(StoredState[MessagesReply]):
         """Return the fields with the thread's past in place of its name. Raises LostThreadError, or RequestError."""
         if "thread" not in fields:
             return fields
-        asked = convert(fields, _Body)
+        asked = await pacing.in_thread_if_slow(partial(convert, fields, _Body))
         chain = await self._load(asked.thread.previous_message_id) if asked.thread.type == "continue" else {}
         if self.may_store:
             given = {name: fields[name] for name in _INHERITED if name in fields}
             *messages, own = await as_raw([*asked.messages, given])
-            self._before, self._link, self.own_fields = (
-                list(chain),
-                Link(messages, fields=own),
-                {"id": stored_id("msg")},
-            )
+            self._before, self._link = list(chain), Link(messages, fields=own)
+            self.own_fields = {"id": stored_id("msg")}
         past = await from_raw(items_in(chain), max_bytes)
         self._recalled = len(past)
         inherited = await from_raw([link.fields for link in chain.values()], max_bytes)
