@@ -72,14 +72,17 @@ def run_to_the_end(server, url, streamed):
     return last.usage.input_tokens + last.usage.cache_read_input_tokens
 
 
-def test_anthropics_tool_runner_continues_its_thread_or_sends_everything_again(server):
+def test_anthropics_tool_runner_continues_its_thread(server):
     before = server.log.count("status=404")
-    prompts = {run_to_the_end(server, server.url, streamed) for streamed in (False, True)}
+    assert run_to_the_end(server, server.url, False) == run_to_the_end(server, server.url, True)
     assert server.log.count("status=404") == before
+
+
+@pytest.mark.parametrize("server", ["raw"], indirect=True)
+def test_without_a_store_the_tool_runner_sends_everything_again_to_the_same_effect(server):
     with gateway("--backend", server.backend.url, "--store", "off") as forgetful:
-        prompts.add(run_to_the_end(server, forgetful.url, False))
+        assert run_to_the_end(server, forgetful.url, False) == run_to_the_end(server, server.url, False)
         assert "error=thread_not_found" in forgetful.log
-    assert len(prompts) == 1, "the model saw the same in each way"
 
 
 def test_the_prompt_is_the_same_whether_reasoning_is_sent_restored_or_stored(server):
