@@ -1,5 +1,6 @@
 """Gateways that share a real Valkey, which is restarted, stopped and frozen under them."""
 
+import asyncio
 import json
 import signal
 import sys
@@ -95,6 +96,20 @@ async def test_a_store_that_is_down_fails_only_what_needs_it(canned, valkey, fau
     assert lost["error"]["details"] == {"error_code": "thread_not_found"}
     assert "the store has failed" in caplog.text
     assert PASSWORD not in f"{caplog.text} {refusal} {lost}"
+
+
+async def test_a_store_that_is_known_to_be_slow_is_not_waited_for_and_catches_up(canned, valkey, monkeypatch):
+    client = await canned(store=valkey.url)
+    monkeypatch.setattr("proxy.store.redis._TIMEOUT", 600)
+    valkey.process.send_signal(signal.SIGSTOP)
+    async with asyncio.timeout(60):
+        for patience in (0.01, 600):
+            monkeypatch.setattr("proxy.store.redis._PATIENCE", patience)
+            last = await respond(client, "Hi")
+        valkey.process.send_signal(signal.SIGCONT)
+        while (await client.get(f"/v1/responses/{last['id']}")).status == 404:
+            pass
+    assert await asked(client, f"GET /responses/{last['id']}") == last
 
 
 async def test_a_full_store_still_gives_what_it_has(canned, valkey):
