@@ -1,11 +1,13 @@
 """One answer of the model on the raw path: render the prompt, ask the backend for raw text, and parse it."""
 
+import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
 from proxy.attempts.answer import Answer
+from proxy.attempts.recovery import StallWatch, may_recover
 from proxy.attempts.steering import (
     fitted_to_own_grammar,
     may_steer,
@@ -13,8 +15,9 @@ from proxy.attempts.steering import (
     wants_progress,
     with_tool_choice_in_words,
 )
+from proxy.attempts.transcript import Transcript
 from proxy.backends import Piece, RawRequest, RawRoute, Spelled
-from proxy.core.buffers import text_buffer
+from proxy.core.errors import GatewayError
 from proxy.core.events import CallEnded, Event, EventSink, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.core.turn import Json, Turn
 from proxy.dialects import Start
@@ -27,7 +30,7 @@ from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
 from proxy.transport.server import BackendClient
 
-_ENDING = 256  # characters of the prompt that tell how its reasoning is to be closed
+log = logging.getLogger(__name__)
 
 
 async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
@@ -40,8 +43,9 @@ async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tupl
 class RawAttempt:
     """An `Attempt` that parses the model's raw text. `prompt` and `sent` are those of `raw_prompt`.
 
-    The reasoning budget is kept here, so that it works on every backend: when it is spent, the stream is dropped, and
-    a second request goes on from the same text with the reasoning closed. The backend's prompt cache makes that cheap.
+    Reasoning is closed here, so that it works on every backend: when its budget is spent, when it loops, and when the
+    turn ends inside it. The stream is dropped, and a further request goes on from the same text with the reasoning
+    closed. The backend's prompt cache makes that cheap.
     """
 
     is_streamed = True
@@ -56,31 +60,39 @@ class RawAttempt:
         contract: Contract,
         settings: Settings,
     ) -> None:
-        self._prompt = replace(prompt, text=prompt.text[-_ENDING:]) if len(prompt.text) > _ENDING else prompt
-        self._sent = sent  # kept only while a request may need it
         self.answer = Answer(turn, contract, ends_after_calls=prompt.describes_tools)
         self.starts_in_reasoning = prompt.start is Start.REASONING
+        self.written = 0
         self._route = route
         self._client = client
         self._turn = turn
-        self._start = prompt.start  # of the next request
+        self._prompt = replace(prompt, text="")
+        self._is_spelled = isinstance(sent, list)
         self._steering = contract if settings.grammar and may_steer(turn) else None
+        tools = {tool.name: tool.parameters for tool in turn.tools}
+        self._new_parser = partial(Parser, prompt.dialect, tools=tools, hold=limit_of(settings.call_hold_bytes))
+        self._parser = self._new_parser(prompt.start)
+        self._parsed_from = 0  # the characters written before this parser's first
+        self._transcript = Transcript(prompt, sent)  # kept up only under a budget or a watch
+
         budget = -1 if turn.thinking.budget is None else turn.thinking.budget
         # A second request would restart a grammar of the client's.
         self._budget = None if turn.sampling.get("grammar") else limit_of(budget)
-        tools = {tool.name: tool.parameters for tool in turn.tools}
-        self._parser = Parser(prompt.dialect, prompt.start, tools, limit_of(settings.call_hold_bytes))
+        self._thought_from: int | None = 0 if self.starts_in_reasoning else None  # in tokens written
+        self._watch: StallWatch | None = None
+        if settings.recover_turns and may_recover(turn, prompt):
+            may_be_json = bool(contract.answer) and self.starts_in_reasoning
+            self._watch = StallWatch(self._transcript, prompt.dialect, may_be_json)
+        self._most_watched = settings.max_held_characters
+
         self._reports = wants_progress(turn)
         self._is_plain = self.answer.passes_text and self._budget is None and not self._reports
-        self._latest = Piece()
-        self._text = text_buffer()  # kept only while a second request may need it
-        self.written = 0
         self._is_finished = False
-        self._interruptions = 0
-        self._earlier: Usage | None = None  # of the interrupted requests
+        self._latest = Piece()
+        self._earlier: Usage | None = None  # of the requests before this one
+        self._spent = 0  # their tokens of completion
         self._cached = 0
         self._reasoned = 0  # the tokens up to the last of the reasoning
-        self._thought_from: int | None = 0 if self.starts_in_reasoning else None  # in tokens written
 
     @property
     def usage(self) -> Usage:
@@ -92,36 +104,45 @@ class RawAttempt:
 
     async def events(self, sink: EventSink) -> AsyncGenerator[list[Event]]:
         first: list[Event] = list(map(Repaired, self._prompt.repairs))
-        if isinstance(self._sent, list):
+        if self._is_spelled:
             first.append(Repaired(Repair.CONTROL_TEXT))
         if self._budget == 0 and self.starts_in_reasoning:
-            self._interrupt()
-        while not self._is_finished:
-            interruptions, handle = self._interruptions, partial(self._handle, sink)
-            batches = self._route.complete(self._client, await pacing.in_thread_if_slow(self._request), handle)
-            if self._budget is None:
-                self._sent = ""
-            async with aclosing(batches):
-                async for events in batches:
-                    yield first + events
-                    first = []
-                    if self._is_finished or self._interruptions > interruptions:
-                        break
+            self._close_reasoning()
+        try:
+            while not self._is_finished:
+                closings, handle = self._transcript.closings, partial(self._handle, sink)
+                batches = self._route.complete(self._client, await self._request(), handle)
+                self._release_if_unneeded()
+                async with aclosing(batches):
+                    async for events in batches:
+                        yield first + events
+                        first = []
+                        if self._is_finished or self._transcript.closings > closings:
+                            break
+        except GatewayError as error:
+            if not (self._watch and self._watch.plain_end):
+                raise
+            log.warning("a turn could not be recovered, and ends without an answer: %s", error)
+            yield self._finish([], self._watch.plain_end)
 
-    def _request(self) -> Json:
-        turn, written = self._turn, self._text.getvalue()
+    async def _request(self) -> Json:
+        prompt = await self._transcript.as_prompt(self._route, self._client)
+        return await pacing.in_thread_if_slow(partial(self._body, prompt))
+
+    def _body(self, prompt: str | Spelled) -> Json:
+        turn, start = self._turn, self._transcript.start
         steering, dialect, in_words = self._steering, self._prompt.dialect, self._prompt.describes_tools
-        grammar = steering.grammar(dialect, self._start, turn.withheld_names, in_words) if steering else None
-        spent = self._earlier.completion if self._earlier else 0
         request = RawRequest(
             turn=turn,
-            prompt=_continued(self._sent, written),
-            grammar=grammar,
+            prompt=prompt,
+            grammar=steering.grammar(dialect, start, turn.withheld_names, in_words) if steering else None,
             markers=dialect.tokens,
-            max_tokens=None if turn.max_tokens is None else turn.max_tokens - spent,
+            max_tokens=None if turn.max_tokens is None else turn.max_tokens - self._spent,
             may_hang_up=bool(turn.stop) or in_words,
         )
         return self._route.body(request)
+
+    # Each token
 
     def _handle(self, sink: EventSink, pieces: list[Piece]) -> list[Event] | None:
         """Do what `_handle_any` does, by a shorter way for one token of an answer that needs only parsing."""
@@ -132,7 +153,13 @@ class RawAttempt:
         events = self._parser.feed(text)
         kind = type(events[0]) if events else None
         if kind is Reasoning:
-            self._reasoned = piece.tokens_predicted
+            self._reasoned = self._spent + piece.tokens_predicted
+        if watch := self._watch:
+            self._transcript.write(text)
+            if kind is not Reasoning or len(events) > 1:
+                self._note(events)
+            if self.written >= watch.due and self._loops(watch):
+                return self.answer.feed(events) + self._break_loop()
         if len(events) > 1 or kind is CallEnded:
             events = self.answer.feed(events)
         return None if sink.offer(events) else events
@@ -144,33 +171,52 @@ class RawAttempt:
             if piece.prompt_progress:
                 self._cached = piece.prompt_progress.get("cache", 0)
             if text := piece.content:
-                if piece.completion_probabilities and (logprobs := self.answer.logprobs):
-                    logprobs.note(piece.completion_probabilities, self.written, self.written + len(text))
-                events += (parsed := self._parse(text))
-                if parsed and type(parsed[0]) is Reasoning:
-                    self._reasoned = piece.tokens_predicted + (self._earlier.completion if self._earlier else 0)
+                events += self._parse(piece)
             if self._reports and not piece.stop:
                 fields = progress_fields(self._turn, piece.prompt_progress, piece.timings)
                 events += [Progress(fields)] if fields else []
             if piece.stop or self.answer.is_over:
-                self._is_finished = True
                 return events + self._ending(piece)
             if self._budget is not None and text and self._has_thought_for(self._budget):
-                self._earlier = self.usage
-                return events + self._interrupt()
+                self._end_request()
+                return events + self._close_reasoning()
+            if (watch := self._watch) and self.written >= watch.due and self._loops(watch):
+                return events + self._break_loop()
         return None if sink.offer(events) else events
 
-    def _parse(self, text: str) -> list[Event]:
+    def _parse(self, piece: Piece) -> list[Event]:
+        text, offset = piece.content, self.written - self._parsed_from
         self.written += len(text)
-        if self._budget is not None:
-            self._text.write(text)
-        return self.answer.feed(self._parser.feed(text))
+        if piece.completion_probabilities and (logprobs := self.answer.logprobs):
+            logprobs.note(piece.completion_probabilities, offset, offset + len(text))
+        if self._watch or self._budget is not None:
+            self._transcript.write(text)
+        events = self._parser.feed(text)
+        if events and type(events[0]) is Reasoning:
+            self._reasoned = self._spent + piece.tokens_predicted
+        if self._watch:
+            self._note(events)
+        return self.answer.feed(events)
 
     def _ending(self, piece: Piece) -> list[Event]:
-        cut = piece.stop_type == "limit"
-        events = self.answer.finish(self._parser.finish(cut), cut)
+        cut, was_thinking = piece.stop_type == "limit", self._parser.thinking
+        self._note(events := self._parser.finish(cut))
+        watch, is_thinking = self._watch, was_thinking or self._parser.thinking
+        if watch and not cut and self._may_go_on() and watch.continues(piece, is_thinking):
+            return self.answer.feed(events) + self._continue_turn()
+        return self._finish(events, piece)
+
+    def _finish(self, events: list[Event], end: Piece) -> list[Event]:
+        self._is_finished, cut = True, end.stop_type == "limit"
+        events = self.answer.finish(events, cut)
         usage = replace(self.usage, reasoning=self._reasoned)
-        return [*events, Finished(self.answer.reason(cut), usage, piece.timings, self.answer.stopped)]
+        return [*events, Finished(self.answer.reason(cut), usage, end.timings, self.answer.stopped)]
+
+    # When to close the reasoning
+
+    def _may_go_on(self) -> bool:
+        limit = self._turn.max_tokens
+        return self._transcript.may_close and (limit is None or self.usage.completion < limit)
 
     def _has_thought_for(self, budget: int) -> bool:
         if not self._parser.thinking:
@@ -178,22 +224,47 @@ class RawAttempt:
         written = self.usage.completion
         if self._thought_from is None:
             self._thought_from = written
-        return written - self._thought_from >= budget and written != self._turn.max_tokens
+        return written - self._thought_from >= budget and self._may_go_on()
 
-    def _interrupt(self) -> list[Event]:
-        """Close the reasoning. A model that opens it again is led straight to the answer, and then left alone."""
-        dialect, self._interruptions = self._prompt.dialect, self._interruptions + 1
-        may_call = self._turn.offered_tools and self._interruptions == 1
-        closer = self._prompt.closing.after(self._prompt.text + self._text.getvalue())
-        events = self._parse(closer if may_call else closer + dialect.answer_prefix(Start.CONTENT))
-        self._start = Start.CONTENT if may_call else Start.MID_ANSWER
-        if self._interruptions > 1:
+    def _loops(self, watch: StallWatch) -> bool:
+        if self.written > self._most_watched:
+            self._end_watch()
+        return bool(self._watch) and self._parser.thinking and self._may_go_on() and watch.finds_loop(self.written)
+
+    def _note(self, events: list[Event]) -> None:
+        if self._watch and self._watch.sees_answer(events):
+            self._end_watch()
+
+    def _end_watch(self) -> None:
+        self._watch = None
+        self._release_if_unneeded()
+
+    def _release_if_unneeded(self) -> None:
+        if not self._watch and self._budget is None:
+            self._transcript.release()
+
+    # How to close it
+
+    def _break_loop(self) -> list[Event]:
+        self._end_request()
+        return [Repaired(Repair.REASONING_LOOP), *self._close_reasoning()]
+
+    def _continue_turn(self) -> list[Event]:
+        """Go on after the model's own end. The parser has seen that end, so a new one takes over."""
+        self._end_request()
+        self._parser, self._parsed_from = self._new_parser(Start.REASONING), self.written
+        if self.answer.logprobs:
+            self.answer.logprobs.forget()
+        self._close_reasoning()
+        return [Repaired(Repair.NO_ANSWER)]
+
+    def _end_request(self) -> None:
+        self._earlier, self._latest = self.usage, Piece()
+        self._spent = self._earlier.completion
+
+    def _close_reasoning(self) -> list[Event]:
+        closer = self._transcript.close_reasoning(may_call=bool(self._turn.offered_tools))
+        self.written += len(closer)
+        if not self._transcript.may_close:
             self._budget = None
-        return events
-
-
-def _continued(prompt: str | Spelled, text: str) -> str | Spelled:
-    """Return the prompt with `text` joined to its last string, since SentencePiece puts a space before a new one."""
-    if isinstance(prompt, str):
-        return prompt + text
-    return [*prompt[:-1], last + text] if isinstance(last := prompt[-1], str) else [*prompt, text]
+        return self.answer.feed(self._parser.feed(closer))
