@@ -12,11 +12,13 @@ from proxy.core.reading import explain
 from proxy.core.turn import Json
 
 VERSION = 2
-"""The newest version. It adds `lookups` and further kinds and paths. A file that needs none is of version 1."""
+"""The version that is written. To the first it adds `lookups`, further kinds and paths, and the settings below."""
+IMPLIED_SETTINGS: Json = {"recover_turns": False, "hosted_tools": "omit", "undeclared_calls": "text"}
+"""How the gateway behaved before it had these settings, and so their values in a file that lacks them."""
 SETTINGS = (
     *("relay", "dialect", "starts_in_reasoning", "doubled_first_token", "max_held_characters", "reasoning_format"),
     *("reasoning_budget", "call_hold_bytes", "grammar", "schema_in_prompt", "strict_tools", "retries"),
-    "hold_until_valid",
+    *("hold_until_valid", *IMPLIED_SETTINGS),
 )
 """The settings that shape an answer. None names a file, a program or an address, so any file is safe to run."""
 _FIRST_KINDS = ("llama-server", "LocalAI", "llama-cpp-python", "other")

@@ -115,7 +115,7 @@ def recording_of(context: RequestContext, capture: Capture, settings: Settings, 
     error = context.error
     chosen = msgspec.structs.asdict(settings) | capture.own_settings
     return Recording(
-        truestream_recording=VERSION if capture.backend and capture.backend.lookups else 1,
+        truestream_recording=VERSION,
         gateway=__version__,
         time=time.isoformat(timespec="seconds"),
         id=context.id,

@@ -17,7 +17,7 @@ from proxy.dialects import Start
 from proxy.gateway import Gateway
 from proxy.pipeline.context import RequestContext
 from proxy.recording.capture import Capture
-from proxy.recording.format import RecordedBackend, Recording, as_bytes
+from proxy.recording.format import IMPLIED_SETTINGS, RecordedBackend, Recording, as_bytes
 from proxy.recording.recorder import recording_of
 from proxy.settings import Settings
 from proxy.settings.loading import load_settings
@@ -42,7 +42,7 @@ async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Re
     backend = recording.backend or RecordedBackend("other", _NAME)
     async with AsyncExitStack() as stack:
         url = await stack.enter_async_context(_serving(_StandIn(recording, backend).app))
-        flags = recording.settings | {"probe": False, "max_body_bytes": _ROOM}
+        flags = IMPLIED_SETTINGS | recording.settings | {"probe": False, "max_body_bytes": _ROOM}
         flags["models"] = {_NAME: {"backends": [url], "defaults": recording.defaults}}
         flags |= {"dialect_dir": str(dialect_dir)} if dialect_dir else {}
         if backend.configured_template:
