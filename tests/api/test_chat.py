@@ -192,10 +192,11 @@ def test_invalid_utf8_does_not_fail_the_answer(server):
 def test_a_reasoning_budget_closes_the_reasoning(server, fields):
     """Off its script, the model starts it again."""
     assert ask(server, server.cues["bare"], **fields) == Answer(TEXT, "Zürich,")
-    plain, budgeted = (
-        server.json("/v1/chat/completions", request_for(server.cues["bare"], **more))["usage"] for more in ({}, fields)
+    cut, plain, budgeted = (
+        server.json("/v1/chat/completions", request_for(server.cues["bare"], **more))["usage"]
+        for more in ({"max_tokens": 1}, NO_THINKING, fields)
     )
-    assert budgeted["prompt_tokens"] == plain["prompt_tokens"]
+    assert budgeted["prompt_tokens"] == cut["prompt_tokens"]
     assert budgeted["completion_tokens"] == plain["completion_tokens"] + 2
 
 

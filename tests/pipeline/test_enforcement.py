@@ -97,7 +97,7 @@ class TestDeciding:
     def test_json_in_prefilled_reasoning_is_the_answer_only_if_the_turn_ends_there(self, unsteered):
         assert ask(unsteered, unsteered.cues["trapped"], **ANSWER) == Answer('{"n": 1}')
         assert ask(unsteered, unsteered.cues["bracketed"], **ANSWER) == Answer('{"n": 1}', "[1] Think.")
-        assert ask(unsteered, unsteered.cues["trapped"]) == Answer("", '{"n": 1}')
+        assert ask(unsteered, unsteered.cues["trapped"]) == Answer('{"n": 1}', '{"n": 1}')  # continued
         assert "no JSON object" in refusal(unsteered, "trapped", **schema_format(COUNT | {"required": ["m"]}))
 
     def test_a_retry_shows_the_model_its_answer_and_usage_sums_the_attempts(self, unsteered):
