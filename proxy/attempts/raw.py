@@ -15,7 +15,7 @@ from proxy.attempts.steering import (
     wants_progress,
     with_tool_choice_in_words,
 )
-from proxy.attempts.transcript import Transcript
+from proxy.attempts.turn_text import TurnText
 from proxy.backends import Piece, RawRequest, RawRoute, Spelled
 from proxy.core.errors import GatewayError
 from proxy.core.events import CallEnded, Event, EventSink, Finished, Progress, Reasoning, Repair, Repaired, Usage
@@ -73,7 +73,7 @@ class RawAttempt:
         self._new_parser = partial(Parser, prompt.dialect, tools=tools, hold=limit_of(settings.call_hold_bytes))
         self._parser = self._new_parser(prompt.start)
         self._parsed_from = 0  # the characters written before this parser's first
-        self._transcript = Transcript(prompt, sent)  # kept up only under a budget or a watch
+        self._text = TurnText(prompt, sent)  # kept up only under a budget or a watch
 
         budget = -1 if turn.thinking.budget is None else turn.thinking.budget
         # A second request would restart a grammar of the client's.
@@ -82,7 +82,7 @@ class RawAttempt:
         self._watch: StallWatch | None = None
         if settings.recover_turns and may_recover(turn, prompt):
             may_be_json = bool(contract.answer) and self.starts_in_reasoning
-            self._watch = StallWatch(self._transcript, prompt.dialect, may_be_json)
+            self._watch = StallWatch(self._text, prompt.dialect, may_be_json)
         self._most_watched = settings.max_held_characters
 
         self._reports = wants_progress(turn)
@@ -110,14 +110,14 @@ class RawAttempt:
             self._close_reasoning()
         try:
             while not self._is_finished:
-                closings, handle = self._transcript.closings, partial(self._handle, sink)
+                closings, handle = self._text.closings, partial(self._handle, sink)
                 batches = self._route.complete(self._client, await self._request(), handle)
                 self._release_if_unneeded()
                 async with aclosing(batches):
                     async for events in batches:
                         yield first + events
                         first = []
-                        if self._is_finished or self._transcript.closings > closings:
+                        if self._is_finished or self._text.closings > closings:
                             break
         except GatewayError as error:
             if not (self._watch and self._watch.plain_end):
@@ -126,11 +126,11 @@ class RawAttempt:
             yield self._finish([], self._watch.plain_end)
 
     async def _request(self) -> Json:
-        prompt = await self._transcript.as_prompt(self._route, self._client)
+        prompt = await self._text.as_prompt(self._route, self._client)
         return await pacing.in_thread_if_slow(partial(self._body, prompt))
 
     def _body(self, prompt: str | Spelled) -> Json:
-        turn, start = self._turn, self._transcript.start
+        turn, start = self._turn, self._text.start
         steering, dialect, in_words = self._steering, self._prompt.dialect, self._prompt.describes_tools
         request = RawRequest(
             turn=turn,
@@ -155,7 +155,7 @@ class RawAttempt:
         if kind is Reasoning:
             self._reasoned = self._spent + piece.tokens_predicted
         if watch := self._watch:
-            self._transcript.write(text)
+            self._text.write(text)
             if kind is not Reasoning or len(events) > 1:
                 self._note(events)
             if self.written >= watch.due and self._loops(watch):
@@ -190,7 +190,7 @@ class RawAttempt:
         if piece.completion_probabilities and (logprobs := self.answer.logprobs):
             logprobs.note(piece.completion_probabilities, offset, offset + len(text))
         if self._watch or self._budget is not None:
-            self._transcript.write(text)
+            self._text.write(text)
         events = self._parser.feed(text)
         if events and type(events[0]) is Reasoning:
             self._reasoned = self._spent + piece.tokens_predicted
@@ -216,7 +216,7 @@ class RawAttempt:
 
     def _may_go_on(self) -> bool:
         limit = self._turn.max_tokens
-        return self._transcript.may_close and (limit is None or self.usage.completion < limit)
+        return self._text.may_close and (limit is None or self.usage.completion < limit)
 
     def _has_thought_for(self, budget: int) -> bool:
         if not self._parser.thinking:
@@ -241,7 +241,7 @@ class RawAttempt:
 
     def _release_if_unneeded(self) -> None:
         if not self._watch and self._budget is None:
-            self._transcript.release()
+            self._text.release()
 
     # How to close it
 
@@ -263,8 +263,8 @@ class RawAttempt:
         self._spent = self._earlier.completion
 
     def _close_reasoning(self) -> list[Event]:
-        closer = self._transcript.close_reasoning(may_call=bool(self._turn.offered_tools))
+        closer = self._text.close_reasoning(may_call=bool(self._turn.offered_tools))
         self.written += len(closer)
-        if not self._transcript.may_close:
+        if not self._text.may_close:
             self._budget = None
         return self.answer.feed(self._parser.feed(closer))

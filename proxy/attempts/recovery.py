@@ -1,7 +1,7 @@
 """The evidence that a turn would stall an agent: its reasoning loops, or it has ended there. See docs/recovery.md."""
 
 from proxy.attempts.loops import LoopDetector
-from proxy.attempts.transcript import Transcript
+from proxy.attempts.turn_text import TurnText
 from proxy.backends import Piece
 from proxy.core.events import CallStarted, Content, Event, Reasoning
 from proxy.core.turn import Turn
@@ -21,8 +21,8 @@ class StallWatch:
     `may_be_json` says that reasoning which begins like JSON may be the answer itself, which is the judge's to decide.
     """
 
-    def __init__(self, transcript: Transcript, dialect: Dialect, may_be_json: bool) -> None:
-        self._transcript = transcript
+    def __init__(self, text: TurnText, dialect: Dialect, may_be_json: bool) -> None:
+        self._text = text
         self._dialect = dialect
         self._may_be_json = may_be_json
         self._loops = LoopDetector()
@@ -46,7 +46,7 @@ class StallWatch:
 
     def finds_loop(self, written: int) -> bool:
         """Tell whether the text loops, now that it has `written` characters."""
-        is_loop = self._loops.feed(self._transcript.last(written - self._seen))
+        is_loop = self._loops.feed(self._text.last(written - self._seen))
         self._seen, self.due = written, written + self._loops.room
         if is_loop and not self.plain_end:
             self.plain_end = Piece(stop_type="limit")
@@ -63,6 +63,6 @@ class StallWatch:
         """Take back the end of the last message, and tell whether it has text, which can only be reasoning."""
         if not (channels := self._dialect.channels):
             return False
-        self._transcript.take_back((*self._dialect.trailers, *channels.start.words))
-        ending = self._transcript.last().rstrip()
+        self._text.take_back((*self._dialect.trailers, *channels.start.words))
+        ending = self._text.last().rstrip()
         return bool(ending) and not ending.endswith(channels.body.words)

@@ -15,7 +15,7 @@ _ENDING = 256  # characters that tell how the reasoning is to be closed
 _MOST_CLOSINGS = 2
 
 
-class Transcript:
+class TurnText:
     """The prompt and all that has been written after it. `prompt` and `sent` are those of `raw_prompt`."""
 
     def __init__(self, prompt: Prompt, sent: str | Spelled) -> None:
