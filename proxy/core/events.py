@@ -41,7 +41,7 @@ class Repair(StrEnum):
 
     CONTROL_TEXT = "control_text"  # docs/llama-server.md
 
-    # Of an agent's conversation: docs/agents.md
+    # Of an agent's conversation: docs/agents.md, docs/conversations.md and docs/recovery.md
     DROPPED_MESSAGES = "dropped_messages"
     NO_ANSWER = "no_answer"
     REASONING_LOOP = "reasoning_loop"

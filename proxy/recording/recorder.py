@@ -14,6 +14,7 @@ import msgspec
 
 from proxy import __version__
 from proxy.core.errors import SetupError
+from proxy.core.events import Repair
 from proxy.core.reading import DEEPEST_BODY, is_deeper_than
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
@@ -27,6 +28,7 @@ log = logging.getLogger(__name__)
 _MOST_FILES = 1000
 _MOST_WAITING = 16  # for a slow disk
 _UNTELLING = (401, 403, 429)  # these say nothing about a request but who sent it, and when
+_ROUTINE = {Repair.RESTORED_REASONING, Repair.UNAVAILABLE_TOOL}  # each turn of a healthy agent may have these
 _OURS = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[\w.-]+\.json(\.part)?")
 
 
@@ -67,7 +69,7 @@ class FileRecorder:
 
     def end(self, context: RequestContext, capture: Capture) -> None:
         has_failed = context.error and context.error.status not in _UNTELLING
-        if not (has_failed or context.repairs or context.rejections):
+        if not (has_failed or context.repairs.keys() - _ROUTINE or context.rejections):
             return
         if not self._places.acquire(blocking=False):
             metrics.recordings["dropped"].inc()

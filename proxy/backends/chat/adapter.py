@@ -1,6 +1,6 @@
 """Any server with OpenAI's chat route. The adapters of most known servers are this one, with their differences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -12,6 +12,7 @@ from proxy.core.turn import AnswerSchema, Call, Json, Media, Message, Thinking, 
 from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template
 from proxy.safeguards.fields import sampling_fields
+from proxy.transport.server import BackendClient
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +34,11 @@ class OpenAICompatible(Adapter):
 
     def lookups(self, model: str) -> dict[str, Json]:
         return {"/v1/models": {"data": [{"id": model, "owned_by": self.owner}]}}
+
+    async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:
+        """Return those that the listing calls loaded, as that of llama-server's router does."""
+        statuses = {str(model.get("id")): model.get("status") for model in (await Survey(client).listing()).data}
+        return {name: 0 for name, each in statuses.items() if isinstance(each, dict) and each.get("value") == "loaded"}
 
     @classmethod
     def chat_decoder(cls) -> DeltaDecoder:

@@ -118,10 +118,6 @@ class LlamaRouter(OpenAICompatible):
         props = await survey.try_to_ask("/props", Props)
         return cls() if props and props.role == "router" else None
 
-    async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:
-        statuses = {str(model.get("id")): model.get("status") for model in (await Survey(client).listing()).data}
-        return {name: 0 for name, each in statuses.items() if isinstance(each, dict) and each.get("value") == "loaded"}
-
     async def for_model(self, client: BackendClient, name: str) -> Adapter:
         props_path = f"/props?model={quote(name, safe='')}"
         return (await LlamaServer.behind(client, Scope(model=name), props_path) if name else None) or self
