@@ -13,7 +13,7 @@ from proxy.api.traffic import context_of
 from proxy.core.errors import RequestError, TooLargeError
 from proxy.core.events import Repair
 from proxy.core.reading import DEEPEST_BODY, explain, is_deeper_than, without_lone_surrogates
-from proxy.core.turn import Json, Tool, ToolChoice
+from proxy.core.turn import Json, Media, Tool, ToolChoice
 from proxy.offload import pacing
 
 log = logging.getLogger(__name__)
@@ -22,6 +22,7 @@ T = TypeVar("T")
 ToolName = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00-\x20<][^\x00-\x1f]*\Z")]
 
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
+ONLY_AN_ID = "only its id is given, and the gateway stores no files"
 DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
 _LARGE = 1 << 20  # bytes
@@ -120,6 +121,16 @@ def checked_tool_choice(choice: ToolChoice, tools: tuple[Tool, ...]) -> ToolChoi
     if choice.required and not (tools and choice.names != frozenset()):
         raise invalid("tool_choice", "A call is required, but there is no tool to call")
     return choice
+
+
+def unreadable(path: str, obstacle: str, kind: str = "file") -> Media:
+    """Return the stand-in for a part that no model can be given. `kind` is the type of Chat's part for it."""
+    return Media(0, {"type": kind, kind: {}}, path, obstacle)
+
+
+def unknown_part(part_type: str, path: str) -> Media:
+    """Return the stand-in for a part of a type that no spec has. Refusing it would fail every later turn too."""
+    return unreadable(path, f"its type, {part_type[:64]!r}, is unknown")
 
 
 def warn_left_out(tool_type: str) -> None:

@@ -1,6 +1,7 @@
 """Which backend gets a request that the gateway does not translate, and the list of models."""
 
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import msgspec
 from aiohttp import web
@@ -65,19 +66,29 @@ class Forwarding:
         return await pass_through(request, backends[label], path="/metrics")
 
     async def models(self, request: web.Request) -> web.Response:
-        """Answer with the list of models."""
-        return json_response(await self._listing(request))
+        """Answer with the list of models, which for a client of Anthropic's API is its only page."""
+        listing = await self._listing(request)
+        if _speaks_anthropic(request):
+            models = list(map(_with_anthropic_fields, listing["data"]))
+            first, last = (models[0].get("id"), models[-1].get("id")) if models else (None, None)
+            listing = {"has_more": False, "first_id": first, "last_id": last} | listing | {"data": models}
+        return json_response(listing)
 
     async def model(self, request: web.Request) -> web.StreamResponse:
         """Describe one model. A server with several has routes of its own here, and one with one serves any name."""
         name, services = request.match_info["name"], self._services
         if name in services.listed:
-            return json_response(_described(name))
+            return _model_response(request, _described(name))
         backend = first_up(services.named(name).replicas)
-        if not (await _quirks_of(backend, request)).serves_one_model:
-            return await pass_through(request, backend)
-        listed = (await self._listing(request))["data"]
-        return json_response((listed[-1] if listed else _described(name)) | {"id": name})
+        if (await _quirks_of(backend, request)).serves_one_model:
+            listed = (await self._listing(request))["data"]
+            return _model_response(request, (listed[-1] if listed else _described(name)) | {"id": name})
+        if _speaks_anthropic(request):
+            with suppress(BackendError):
+                for model in (await self._listing(request))["data"]:
+                    if model.get("id") == name:
+                        return _model_response(request, model)
+        return await pass_through(request, backend)
 
     async def _listing(self, request: web.Request) -> Json:
         """Return the models of the settings, and those of the backend that serves all other names."""
@@ -98,6 +109,23 @@ class Forwarding:
 
 async def _quirks_of(backend: Backend, request: web.Request) -> Quirks:
     return (await backend.adapter(backend.server.client(context_of(request).headers))).quirks
+
+
+def _speaks_anthropic(request: web.Request) -> bool:
+    return "anthropic-version" in request.headers
+
+
+def _model_response(request: web.Request, model: Json) -> web.Response:
+    return json_response(_with_anthropic_fields(model) if _speaks_anthropic(request) else model)
+
+
+def _with_anthropic_fields(model: Json) -> Json:
+    """Return a model with the fields that Anthropic's API requires, beside those that it has."""
+    try:
+        created = datetime.fromtimestamp(model["created"], UTC)
+    except (KeyError, TypeError, ValueError, OverflowError, OSError):
+        created = datetime.fromtimestamp(0, UTC)  # Anthropic's own sign of an unknown date
+    return {"type": "model", "display_name": model.get("id"), "created_at": created, "lifecycle": "active"} | model
 
 
 def _described(name: str) -> Json:

@@ -82,6 +82,7 @@ class Traffic:
         """Add the request's id to a response, and close a connection that cannot be kept."""
         if context := request.get(_CONTEXT):
             response.headers["X-Request-Id"] = context.id
+            response.headers.setdefault("Request-Id", context.id)  # where Anthropic's SDKs look
         is_ended_by_closing = request.version < HttpVersion11 and response.content_length is None
         if (self.is_draining or is_ended_by_closing) and response.status != 101:
             response.headers["Connection"] = "close"

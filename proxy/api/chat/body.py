@@ -1,6 +1,6 @@
 """The shape of a Chat Completions request. Unknown fields are ignored at every level."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -24,14 +24,20 @@ class Part(Struct):
 class FunctionCall(Struct):
     """The function that an earlier call named, with its arguments."""
 
-    name: _Name
+    name: str | None = None
     arguments: str | Json | None = None
+
+
+class _CustomCall(Struct):
+    name: str | None = None
+    input: str | None = None
 
 
 class ToolCall(Struct):
     """A call that the assistant made earlier in the conversation."""
 
-    function: FunctionCall
+    function: FunctionCall | None = None
+    custom: _CustomCall | None = None
     id: str | None = None
 
 
@@ -40,6 +46,7 @@ class ChatMessage(Struct):
 
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part] | msgspec.UnsetType | None = msgspec.UNSET
+    refusal: Any = None
     reasoning_content: str | None = None
     reasoning: str | None = None
     tool_calls: list[ToolCall] | None = None
@@ -48,16 +55,36 @@ class ChatMessage(Struct):
     function_call: FunctionCall | None = None
 
 
-class _Function(Struct):
+class FunctionDefinition(Struct):
+    """A tool that takes a JSON object."""
+
     name: ToolName
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None
 
 
-class _Tool(Struct):
-    function: _Function
-    type: Literal["function"] = "function"
+class _Grammar(Struct):
+    syntax: str
+    definition: str
+
+
+class _CustomFormat(Struct):
+    grammar: _Grammar | None = None
+
+
+class _Custom(Struct):
+    name: ToolName
+    description: str | None = None
+    format: _CustomFormat | None = None
+
+
+class ChatTool(Struct):
+    """One entry of `tools`. The field that `type` names holds its definition."""
+
+    type: Literal["function", "custom"] = "function"
+    function: FunctionDefinition | None = None
+    custom: _Custom | None = None
 
 
 class _Named(Struct):
@@ -70,8 +97,21 @@ class NamedTool(Struct, tag="function"):
     function: _Named
 
 
+class NamedCustomTool(Struct, tag="custom"):
+    """A reference to one custom tool, which as `tool_choice` forces a call to it."""
+
+    custom: _Named
+
+
+class AllowedTool(Struct):
+    """A reference to one tool of either type."""
+
+    function: _Named | None = None
+    custom: _Named | None = None
+
+
 class _Allowed(Struct):
-    tools: list[NamedTool]
+    tools: list[AllowedTool]
     mode: Literal["auto", "required"] = "auto"
 
 
@@ -111,10 +151,10 @@ class Body(Struct):
     model: str = ""
     stream: bool = False
     stream_options: _StreamOptions | None = None
-    tools: list[_Tool] = []
-    tool_choice: Literal["none", "auto", "required"] | NamedTool | AllowedTools = "auto"
+    tools: list[ChatTool] = []
+    tool_choice: Literal["none", "auto", "required"] | NamedTool | NamedCustomTool | AllowedTools = "auto"
     parallel_tool_calls: bool = True
-    functions: list[_Function] = []  # what came before tools
+    functions: list[FunctionDefinition] = []  # what came before tools
     function_call: Literal["none", "auto"] | _Named = "auto"
     response_format: _ResponseFormat = msgspec.field(default_factory=_ResponseFormat)
     json_schema: Json | None = None  # llama.cpp's

@@ -7,9 +7,20 @@ import msgspec
 
 from proxy.api.chat.request import ChatRequest
 from proxy.api.errors import envelope
+from proxy.api.free_text import free_text_in
 from proxy.api.replies import new_id
 from proxy.core.errors import GatewayError
-from proxy.core.events import TEXTS, CallArguments, CallStarted, Content, Event, Finished, Progress, Reasoning
+from proxy.core.events import (
+    TEXTS,
+    CallArguments,
+    CallEnded,
+    CallStarted,
+    Content,
+    Event,
+    Finished,
+    Progress,
+    Reasoning,
+)
 from proxy.core.turn import Json
 from proxy.settings import ReasoningFormat
 
@@ -20,12 +31,15 @@ _HOLE = "\0"
 class _Choice:
     """The writer of the entries of `choices` for the chunks of one answer."""
 
-    def __init__(self, index: int, reasoning_format: ReasoningFormat) -> None:
+    def __init__(self, index: int, reasoning_format: ReasoningFormat, custom_tools: frozenset[str]) -> None:
         self.finished: Finished | None = None
         self._index = index
         self._format = reasoning_format
         self._begun = False
         self._in_think_tags = False
+        self._custom_tools = custom_tools
+        self._custom_name = ""  # of the latest call, if it is to a custom tool: its text is known only at its end
+        self._custom_arguments: list[str] = []
         self.call_ids: list[str] = []
 
     def entries(self, events: list[Event]) -> Iterator[Json]:
@@ -45,18 +59,29 @@ class _Choice:
                     self._in_think_tags = True
                 case Reasoning(text) if self._format != "none":
                     yield self._entry({self._format: text})
+                case CallArguments(text) if self._custom_name:
+                    self._custom_arguments.append(text)
                 case CallArguments(text):
                     part = {"index": len(self.call_ids) - 1, "function": {"arguments": text}}
                     yield self._entry({"tool_calls": [part]})
+                case CallStarted(name) if name in self._custom_tools:
+                    self._custom_name, self._custom_arguments = name, []
                 case CallStarted(name):
-                    self.call_ids.append(new_id("call_"))
-                    call = {"id": self.call_ids[-1], "type": "function", "function": {"name": name, "arguments": ""}}
-                    yield self._entry({"tool_calls": [{"index": len(self.call_ids) - 1} | call]})
+                    self._custom_name = ""
+                    yield self._new_call("function", {"name": name, "arguments": ""})
+                case CallEnded() if self._custom_name:
+                    text = free_text_in("".join(self._custom_arguments))
+                    yield self._new_call("custom", {"name": self._custom_name, "input": text})
                 case Progress(fields):
                     yield self._entry({}) | {"progress": fields}
                 case Finished(reason):
                     self.finished = event
                     yield self._entry({}) | {"finish_reason": reason}
+
+    def _new_call(self, kind: str, fields: Json) -> Json:
+        self.call_ids.append(new_id("call_"))
+        call = {"index": len(self.call_ids) - 1, "id": self.call_ids[-1], "type": kind, kind: fields}
+        return self._entry({"tool_calls": [call]})
 
     def _entry(self, delta: Json, logprobs: Json | None = None) -> Json:
         return {"index": self._index, "delta": delta, "logprobs": logprobs, "finish_reason": None}
@@ -80,9 +105,11 @@ class ChatReply:
         reasoning_format = request.reasoning_format or reasoning_format
         if reasoning_format == "inline" and request.turn.wants_json:  # or the content would not be the JSON
             reasoning_format = "reasoning_content"
-        self._choices = [_Choice(index, reasoning_format) for index in range(request.turn.choices)]
+        self._choices = [
+            _Choice(index, reasoning_format, request.custom_tools) for index in range(request.turn.choices)
+        ]
         self.call_ids = self._choices[0].call_ids
-        self._repeats_frames = request.turn.top_logprobs is None and reasoning_format != "none"
+        self._repeats_frames = request.turn.top_logprobs is None
         self._last: tuple[int, type] | None = None
         self._template = b""
 
@@ -98,7 +125,7 @@ class ChatReply:
             return self._template % _encode(event.text)  # type: ignore[union-attr]
         frames, is_like_last = self._frames(index, events), self._last == (index, type(event))
         self._last, self._template = (index, type(event)), b""
-        if is_like_last and self._repeats_frames and isinstance(event, TEXTS):
+        if frames and is_like_last and self._repeats_frames and isinstance(event, TEXTS):
             before, _, after = self._frames(index, [type(event)(_HOLE)]).replace(b"%", b"%%").rpartition(_encode(_HOLE))
             self._template = before + b"%b" + after
         return frames
@@ -167,12 +194,13 @@ def _folded(entries: list[Json], has_logprobs: bool) -> Json:
             else:
                 calls[-1][1].append(value[0]["function"]["arguments"])
 
-    message: Json = {"content": None if calls else ""} | {field: "".join(parts) for field, parts in texts.items()}
-    if calls:
-        message["tool_calls"] = [
-            {"id": call["id"], "type": "function", "function": call["function"] | {"arguments": "".join(parts)}}
-            for call, parts in calls
-        ]
+    message: Json = {"content": None if calls else "", "refusal": None}
+    message |= {field: "".join(parts) for field, parts in texts.items()}
+    for call, parts in calls:
+        del call["index"]
+        if parts:
+            call["function"]["arguments"] = "".join(parts)
+        message.setdefault("tool_calls", []).append(call)
     tokens = [token for entry in entries if entry["logprobs"] for token in entry["logprobs"]["content"]]
     logprobs = {"content": tokens, "refusal": None} if has_logprobs else None
     last = entries[-1]

@@ -2,12 +2,34 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from proxy.api.bodies import NO_PARAMETERS, checked_tool_choice, convert, decoded, invalid, unique_tools
-from proxy.api.chat.body import AllowedTools, Body, ChatMessage, FunctionCall, NamedTool, Part
+from proxy.api.bodies import (
+    NO_PARAMETERS,
+    ONLY_AN_ID,
+    checked_tool_choice,
+    convert,
+    decoded,
+    invalid,
+    unique_tools,
+    unknown_part,
+)
+from proxy.api.chat.body import (
+    AllowedTool,
+    AllowedTools,
+    Body,
+    ChatMessage,
+    ChatTool,
+    FunctionCall,
+    FunctionDefinition,
+    NamedCustomTool,
+    NamedTool,
+    Part,
+    ToolCall,
+)
+from proxy.api.free_text import arguments_for, free_text_tool
 from proxy.core.errors import RequestError
 from proxy.core.sampling import Sampling
 from proxy.core.turn import (
@@ -39,7 +61,13 @@ _NO_DEFAULTS = (
     *("messages", "model", "stream", "stream_options", "n", "logprobs", "top_logprobs", "n_probs", "reasoning_format"),
     *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format", "json_schema"),
 )
-_MEDIA = ("image_url", "input_audio", "audio_url", "video_url", "input_video", "file")
+
+PART_TYPES: dict[str, Literal["text", "reasoning", "media"]] = {
+    **dict.fromkeys(("text", "input_text", "output_text", "refusal"), "text"),
+    **dict.fromkeys(("thinking", "reasoning"), "reasoning"),
+    **dict.fromkeys(("image_url", "input_audio", "audio_url", "video_url", "input_video", "file"), "media"),
+}
+"""What each type of content part holds: OpenAI's types, and those that other servers have added."""
 
 
 class SpeechRequestError(RequestError):
@@ -57,6 +85,8 @@ class ChatRequest:
     reasoning_format: ReasoningFormat | None
     has_functions: bool
     """Whether the request uses the fields that came before `tools`, and wants its answer in them."""
+    custom_tools: frozenset[str]
+    """The names of the tools that take free text."""
 
 
 def read_request(body: bytes) -> ChatRequest:
@@ -98,6 +128,7 @@ def _read(fields: Json) -> ChatRequest:
     turn = Turn(
         messages=tuple(_message(message, given, index) for index, (message, given) in messages),
         tools=tools,
+        hosted_tools=(Tool("web_search", path="web_search_options"),) if "web_search_options" in fields else (),
         tool_choice=choice,
         answer=_answer(request),
         thinking=_thinking(request, variables),
@@ -116,6 +147,7 @@ def _read(fields: Json) -> ChatRequest:
         include_usage=bool(request.stream_options and request.stream_options.include_usage),
         reasoning_format="inline" if request.reasoning_format == "none" else None,  # llama.cpp's word for unparsed
         has_functions=bool(request.functions and not request.tools),
+        custom_tools=frozenset(tool.custom.name for tool in request.tools if tool.type == "custom" and tool.custom),
     )
 
 
@@ -129,11 +161,13 @@ def _message(message: ChatMessage, given: Json, index: int) -> Message:
     reasoning = message.reasoning_content or message.reasoning or ""
     content, media = message.content or "", tuple[Media, ...]()
     if isinstance(content, list):
-        thoughts = [part.thinking or part.text or "" for part in content if part.type in ("thinking", "reasoning")]
+        thoughts = [part.thinking or part.text or "" for part in content if PART_TYPES.get(part.type) == "reasoning"]
         reasoning = reasoning or "\n".join(thoughts)
         parts = (_part(part, given["content"][at], f"{path}.content[{at}]") for at, part in enumerate(content))
         content, media = text_and_media(part for part in parts if part is not None)
-    calls = tuple(_call(call.id or "", call.function) for call in message.tool_calls or ())
+    if isinstance(message.refusal, str) and message.refusal not in content:
+        content = f"{content}\n{message.refusal}" if content else message.refusal
+    calls = tuple(map(_tool_call, message.tool_calls or ()))
     # The old fields have no ids: a result answers the message before it.
     if message.function_call and role == "assistant" and not calls:
         calls = (_call(f"call{index:05}", message.function_call),)
@@ -142,32 +176,51 @@ def _message(message: ChatMessage, given: Json, index: int) -> Message:
 
 
 def _part(part: Part, given: Json, path: str) -> str | Media | None:
-    if part.type in ("thinking", "reasoning"):
+    if (kind := PART_TYPES.get(part.type)) is None:
+        return unknown_part(part.type, f"{path}.type")
+    if kind == "reasoning":
         return None
-    if part.type in _MEDIA:
-        if not given.get(part.type):
+    if kind == "media":
+        if not (held := given.get(part.type)):
             raise invalid(f"{path}.{part.type}", "Required, but missing")
-        return Media(0, given, f"{path}.type")
-    if part.type not in ("text", "input_text", "output_text", "refusal"):
-        raise invalid(f"{path}.type", f"Expected text or one of {', '.join(_MEDIA)}")
+        has_only_an_id = isinstance(held, dict) and held.get("file_id") and not held.get("file_data")
+        return Media(0, given, f"{path}.type", ONLY_AN_ID if has_only_an_id else "")
     if (text := part.refusal if part.type == "refusal" else part.text) is None:
         raise invalid(f"{path}.text", "Required, but missing")
     return text
 
 
+def _tool_call(call: ToolCall) -> Call:
+    if call.custom:
+        return Call(call.id or "", call.custom.name or "", arguments_for(call.custom.input or ""))
+    return _call(call.id or "", call.function or FunctionCall())
+
+
 def _call(call_id: str, called: FunctionCall) -> Call:
     arguments = called.arguments
     text = json.dumps(arguments, ensure_ascii=False) if isinstance(arguments, dict) else arguments or ""
-    return Call(call_id, called.name, text)
+    return Call(call_id, called.name or "", text)
 
 
 def _tools(request: Body) -> tuple[Tool, ...]:
-    functions = [(f"tools[{index}].function", tool.function) for index, tool in enumerate(request.tools)]
-    functions = functions or [(f"functions[{index}]", each) for index, each in enumerate(request.functions)]
-    return unique_tools(
-        Tool(one.name, one.description or "", one.parameters or NO_PARAMETERS, bool(one.strict), f"{at}.parameters")
-        for at, one in functions
-    )
+    if request.tools:
+        return unique_tools(_tool(tool, f"tools[{index}].{tool.type}") for index, tool in enumerate(request.tools))
+    return unique_tools(_function(each, f"functions[{index}]") for index, each in enumerate(request.functions))
+
+
+def _tool(tool: ChatTool, path: str) -> Tool:
+    if tool.type == "function" and tool.function:
+        return _function(tool.function, path)
+    if tool.type == "custom" and (custom := tool.custom):
+        grammar = custom.format.grammar if custom.format else None
+        syntax, definition = (grammar.syntax, grammar.definition) if grammar else ("", "")
+        return free_text_tool(custom.name, custom.description or "", syntax, definition, f"{path}.format")
+    raise invalid(path, "Required, but missing")
+
+
+def _function(given: FunctionDefinition, path: str) -> Tool:
+    parameters = given.parameters or NO_PARAMETERS
+    return Tool(given.name, given.description or "", parameters, bool(given.strict), f"{path}.parameters")
 
 
 def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
@@ -176,10 +229,10 @@ def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
         request.parallel_tool_calls = False
         asked = request.function_call if isinstance(request.function_call, str) else NamedTool(request.function_call)
     match asked:
-        case NamedTool(function):  # exactly one call
-            choice = ToolChoice(True, frozenset([function.name]), parallel=False)
+        case NamedTool(named) | NamedCustomTool(named):  # exactly one call
+            choice = ToolChoice(True, frozenset([named.name]), parallel=False)
         case AllowedTools(allowed):
-            names = frozenset(tool.function.name for tool in allowed.tools)
+            names = frozenset(_name_in(tool, index) for index, tool in enumerate(allowed.tools))
             choice = ToolChoice(allowed.mode == "required", names, request.parallel_tool_calls)
         case mode:
             choice = ToolChoice(
@@ -188,17 +241,25 @@ def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
     return checked_tool_choice(choice, tools)
 
 
+def _name_in(tool: AllowedTool, index: int) -> str:
+    if not (named := tool.function or tool.custom):
+        raise invalid(f"tool_choice.allowed_tools.tools[{index}].function", "Required, but missing")
+    return named.name
+
+
 def _answer(request: Body) -> AnswerSchema | None:
     asked = request.response_format
     if asked.type == "text":
         return None if request.json_schema is None else AnswerSchema(request.json_schema, False, "json_schema")
-    if (named := asked.json_schema) and named.schema is not None:
-        path = "response_format.json_schema.schema"
+    named, path = asked.json_schema, "response_format.json_schema.schema"
+    if named and named.schema is not None:
         return AnswerSchema(named.schema, bool(named.strict), path, named.name or "answer", named.description or "")
     if asked.schema is not None:
         return AnswerSchema(asked.schema, False, "response_format.schema")
+    if named and named.name and named.description:  # the spec allows a format that is given in words alone
+        return AnswerSchema({"type": "object"}, False, path, named.name, named.description)
     if asked.type == "json_schema":
-        raise invalid("response_format.json_schema.schema", "Required, but missing")
+        raise invalid(path, "Required, but missing")
     return AnswerSchema({"type": "object"}, False, "response_format")
 
 

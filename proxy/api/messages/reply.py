@@ -1,13 +1,14 @@
 """Events, turned into a reply of Anthropic's Messages API."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import msgspec
 
 from proxy.api.blocks import TEXT, OutputBlock, OutputBlocks, Step, encode, named_frame
 from proxy.api.errors import anthropic_envelope
 from proxy.api.messages.request import MessagesRequest
+from proxy.api.messages.signatures import signature_for
 from proxy.api.replies import new_id
 from proxy.core.errors import GatewayError
 from proxy.core.events import Event, Usage
@@ -20,6 +21,7 @@ _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
     "call": ("input_json_delta", "partial_json"),
 }
+_UNSENT = b"%.0b"  # the template that makes nothing of a piece of text
 
 
 class MessagesReply:
@@ -35,7 +37,7 @@ class MessagesReply:
         self._head |= own_fields or {}
         self._blocks = OutputBlocks(reasoning_format != "none")
         self._begun = False
-        self._template = b""
+        self._template = _UNSENT
 
     def frames(self, index: int, events: list[Event]) -> bytes:
         if text := self._blocks.extend(events):
@@ -53,11 +55,9 @@ class MessagesReply:
         for step, block in self._blocks.steps(events):
             if step == "add":
                 frames.append(self._template % encode(block.last[0]))
-                continue
-            frames += (named_frame(event | {"index": block.index}) for event in self._events(step, block))
-            kind, field = _DELTAS[block.kind]
-            delta = {"type": "content_block_delta", "delta": {"type": kind, field: TEXT}, "index": block.index}
-            self._template = named_frame(delta)
+            elif self._request.purpose == "answer":
+                frames += (named_frame(event | {"index": block.index}) for event in self._events(step, block))
+                self._template = self._template_for(block)
         return b"".join(frames)
 
     def keep_alive(self) -> bytes:
@@ -65,8 +65,9 @@ class MessagesReply:
 
     def end(self) -> bytes:
         ending, usage = self._ending()
-        last = named_frame({"type": "message_delta", "delta": ending, "usage": usage})
-        return last + named_frame({"type": "message_stop"})
+        events = _compaction_events(self._compaction()) if self._request.purpose == "compaction" else []
+        events += {"type": "message_delta", "delta": ending, "usage": usage}, {"type": "message_stop"}
+        return b"".join(map(named_frame, events))
 
     def failure(self, error: GatewayError) -> bytes:
         return named_frame(anthropic_envelope(error))
@@ -78,45 +79,73 @@ class MessagesReply:
 
     def result(self) -> Json:
         """Return the message, once the last event has been seen."""
-        whole = (block for block in self._blocks.all if not (block.kind == "call" and block.is_cut))
-        content = [self._content(block, block.text) for block in whole]
+        if self._request.purpose == "answer":
+            content = [self._content(block, block.text) for block in self._blocks.all if not _is_cut_call(block)]
+        else:
+            content = [self._compaction()] if self._request.purpose == "compaction" else []
         ending, usage = self._ending()
         return self._head | {"content": content} | ending | {"usage": usage}
 
     def _ending(self) -> tuple[Json, Json]:
         finished = self._blocks.finished
         assert finished
-        stop = finished.stop if finished.reason == "stop" else None
+        stop, usage = finished.stop if finished.reason == "stop" else None, finished.usage
         reason = "stop_sequence" if stop else _REASONS[finished.reason]
-        return {"stop_reason": reason, "stop_sequence": stop}, _usage(finished.usage)
+        if self._request.purpose == "warm_up":
+            reason, stop, usage = "max_tokens", None, replace(usage, completion=0)
+        elif self._request.purpose == "compaction" and reason == "end_turn":
+            reason = "compaction"
+        return {"stop_reason": reason, "stop_sequence": stop}, _usage(usage)
+
+    def _compaction(self) -> Json:
+        """Return the model's text as a compaction block. Half a summary would lose the rest, so it counts as none."""
+        is_whole = self._blocks.finished and self._blocks.finished.reason == "stop"
+        summary = "".join(block.text for block in self._blocks.all if is_whole and block.kind == "text").strip()
+        changes = {"tool_changes": self._request.tool_changes} if self._request.tool_changes else {}
+        return {"type": "compaction", "content": summary or None, "encrypted_content": None} | changes
+
+    def _template_for(self, block: OutputBlock) -> bytes:
+        if block.kind == "reasoning" and not self._request.shows_thinking:
+            return _UNSENT
+        kind, field = _DELTAS[block.kind]
+        return named_frame({"type": "content_block_delta", "delta": {"type": kind, field: TEXT}, "index": block.index})
 
     def _events(self, step: Step, block: OutputBlock) -> Iterator[Json]:
         if step == "open":
             yield {"type": "content_block_start", "content_block": self._content(block, "")}
             return
         if block.kind == "reasoning":
-            delta = {"type": "signature_delta", "signature": _signature(block.text)}
+            delta = {"type": "signature_delta", "signature": signature_for(block.text, self._request.shows_thinking)}
             yield {"type": "content_block_delta", "delta": delta}
-        yield {"type": "content_block_stop"}
+        # The SDK deletes an incomplete block, which would shift the index of any that followed.
+        is_incomplete = _is_cut_call(block) and self._blocks.finished
+        yield {"type": "content_block_stop"} | ({"incomplete": True} if is_incomplete else {})
 
     def _content(self, block: OutputBlock, text: str) -> Json:
         if block.kind == "reasoning":
-            return {"type": "thinking", "thinking": text, "signature": text and _signature(text)}
+            is_shown = self._request.shows_thinking
+            signature = text and signature_for(text, is_shown)
+            return {"type": "thinking", "thinking": text if is_shown else "", "signature": signature}
         if block.kind == "text":
             return {"type": "text", "text": text}
         if block.index not in self._ids:
             self._ids[block.index] = new_id("toolu_")
             self.call_ids.append(self._ids[block.index])
         call = {"id": self._ids[block.index], "name": block.name, "input": msgspec.Raw(text or "{}")}
-        return {"type": "tool_use"} | call
+        return {"type": "tool_use"} | call | self._request.members.get(block.name, {})
 
 
-def _signature(text: str) -> str:
-    """Return a signature for a thinking block.
+def _is_cut_call(block: OutputBlock) -> bool:
+    return block.kind == "call" and block.is_cut
 
-    Nothing checks it, but pydantic-ai sends thinking that has no signature back as a user's message.
-    """
-    return hashlib.sha256(text.encode()).hexdigest()
+
+def _compaction_events(block: Json) -> list[Json]:
+    delta = {"type": "compaction_delta", "content": block["content"], "encrypted_content": None}
+    return [
+        {"type": "content_block_start", "index": 0, "content_block": block | {"content": None}},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+    ]
 
 
 def _usage(usage: Usage) -> Json:

@@ -1,231 +1,111 @@
-"""A request of Anthropic's Messages API, turned into a Turn. Unknown fields are ignored at every level."""
+"""A request of Anthropic's Messages API, turned into a Turn."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-import msgspec
-from msgspec import Meta, Struct
-
-from proxy.api.bodies import (
-    NO_PARAMETERS,
-    ToolName,
-    checked_tool_choice,
-    convert,
-    decoded,
-    invalid,
-    unique_tools,
-    warn_left_out,
-)
+from proxy.api.bodies import checked_tool_choice, convert, decoded, invalid
 from proxy.api.chat.request import shared_fields
-from proxy.core.turn import AnswerSchema, Call, Json, Media, Message, Thinking, Tool, ToolChoice, Turn, text_and_media
+from proxy.api.messages.body import MessagesBody
+from proxy.api.messages.content import parts_in
+from proxy.api.messages.history import read_history
+from proxy.api.messages.tools import ToolCatalog
+from proxy.core.turn import AnswerSchema, Json, Media, Message, Thinking, ToolChoice, Turn
+
+Purpose = Literal["answer", "compaction", "warm_up"]
+
+THINKING_TYPES = {"enabled": True, "adaptive": True, "disabled": False, "between_tools": False}
+"""Whether each type switches thinking on. Anthropic's SDK also falls back from `between_tools` to none."""
+
+DISPLAYS = {"summarized": True, "omitted": False, "updates": False, "titles": False}
+"""Whether each `thinking.display` shows the reasoning. A local model writes no updates or titles to show instead."""
 
 # Claude Code begins its system text with this line, which changes with each request and so spoils the prompt cache.
 _BILLING = "x-anthropic-billing-header:"
-
-
-class _Source(Struct):
-    type: str
-    media_type: str = ""
-    data: str = ""
-    url: str = ""
-    content: "str | list[_Block]" = ""
-
-
-class _Block(Struct):
-    type: str
-    text: str | None = None
-    thinking: str = ""
-    source: _Source | str | None = None
-    title: str | None = None
-    id: str = ""
-    name: str = ""
-    input: Any = None
-    tool_use_id: str = ""
-    tool_name: str = ""
-    content: Any = None
-    is_error: bool | None = None
-
-
-class _Message(Struct):
-    role: Literal["user", "assistant", "system"]
-    content: str | list[_Block]
-
-
-class _Tool(Struct):
-    name: ToolName = ""
-    type: str | None = None
-    description: str | None = None
-    input_schema: Json | None = None
-    strict: bool | None = None
-
-
-class _Choice(Struct):
-    type: Literal["auto", "any", "tool", "none"] = "auto"
-    name: str = ""
-    disable_parallel_tool_use: bool | None = None
-
-
-class _Thinking(Struct):
-    type: str
-    budget_tokens: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
-
-
-class _Format(Struct):
-    type: Literal["json_schema"]
-    schema: Json | bool
-
-
-class _Output(Struct):
-    effort: str | None = None
-    format: _Format | None = None
-
-
-class _Body(Struct):
-    messages: Annotated[list[_Message], Meta(min_length=1)]
-    model: str = ""
-    system: str | list[_Block] = ""
-    max_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
-    stream: bool = False
-    stop_sequences: list[str] = []
-    tools: list[_Tool] = []
-    tool_choice: _Choice = msgspec.field(default_factory=_Choice)
-    thinking: _Thinking | None = None
-    output_config: _Output = msgspec.field(default_factory=_Output)
-    output_format: _Format | None = None  # from when it was a beta
+_SUMMARIZE = (
+    "Write a summary of this conversation. It will replace the conversation, so keep all that is needed to carry on:"
+    " the task, what has been found and done, exact names and numbers, and what is left to do. Write only the summary."
+)
 
 
 @dataclass(frozen=True, slots=True)
 class MessagesRequest:
-    """A Messages request: its turn, the model that it names, and whether to stream."""
+    """A Messages request: its turn, and what the reply needs to know of it."""
 
     turn: Turn
     model: str
     stream: bool
+    purpose: Purpose
+    """What the client wants: an answer, a summary of the conversation, or only to fill the backend's prompt cache."""
+    shows_thinking: bool
+    members: dict[str, Json]
+    """The fields by which a `tool_use` block names each member of a toolset."""
+    tool_changes: list[Json]
+    """What the history has done to the tools, which a summary has to carry on."""
 
 
 def read_request(body: bytes) -> MessagesRequest:
     """Parse a Messages body, or raise a `RequestError` that names the faulty field."""
     fields = decoded(body)
-    request, shared = convert(fields, _Body), shared_fields(fields)
-    tools = unique_tools(_tools(request))
-    choice = checked_tool_choice(_tool_choice(request.tool_choice), tools)
-    messages = [Message("system", text) for text in _system(request)]
-    for index, message in enumerate(request.messages):
-        messages += _messages(message, f"messages[{index}].content")
+    request, shared = convert(fields, MessagesBody), shared_fields(fields)
+    tools = ToolCatalog(request)
+    messages = (*_system(request), *read_history(request.messages, tools))
+    choice = _tool_choice(request, tools)
     turn = replace(
         shared,
-        messages=tuple(messages),
-        tools=tools,
-        tool_choice=choice,
+        messages=messages or (Message("user"),),
+        tools=tools.offered,
+        hosted_tools=tools.hosted,
+        tool_choice=checked_tool_choice(choice, tools.offered),
         answer=_answer(request),
         thinking=_thinking(request, shared.thinking),
         max_tokens=request.max_tokens,
         stop=tuple(filter(None, request.stop_sequences)),
         names_stop=True,
     )
-    return MessagesRequest(turn, request.model, request.stream)
+    purpose: Purpose = "answer"
+    if request.max_tokens == 0:  # backends disagree on what 0 means, so one token is written and thrown away
+        purpose, turn = "warm_up", replace(turn, max_tokens=1)
+    elif request.compaction:
+        purpose, turn = "compaction", _asking_for_summary(turn, request.compaction.instructions or "")
+    shows_thinking = DISPLAYS.get((request.thinking and request.thinking.display) or "", True)
+    return MessagesRequest(turn, request.model, request.stream, purpose, shows_thinking, tools.members, tools.changes)
 
 
-def _system(request: _Body) -> Iterator[str]:
-    for part in _parts(request.system, "system"):
+def _system(request: MessagesBody) -> Iterator[Message]:
+    for part in parts_in(request.system, "system"):
         if isinstance(part, Media):
             raise invalid(part.path, "Expected text")
         if text := part.partition("\n")[2] if part.startswith(_BILLING) else part:
-            yield text
+            yield Message("system", text)
 
 
-def _messages(message: _Message, path: str) -> Iterator[Message]:
-    blocks = [] if isinstance(message.content, str) else list(enumerate(message.content))
-    results = [(f"{path}[{index}].content", block) for index, block in blocks if block.type == "tool_result"]
-    for place, block in results:
-        parts = list(_parts(convert(block.content or "", _Content, place), place))
-        if block.is_error and not (parts and isinstance(parts[0], str) and "error" in parts[0][:40].lower()):
-            parts.insert(0, "Error:")  # no template has a place for the flag
-        text, media = text_and_media(parts)
-        yield Message("tool", text, call_id=block.tool_use_id, media=media)
-
-    text, media = text_and_media(_parts(message.content, path))
-    reasoning = "\n".join(block.thinking for _, block in blocks if block.type == "thinking")
-    calls = tuple(_call(block, f"{path}[{index}]") for index, block in blocks if block.type == "tool_use")
-    if calls and message.role != "assistant":
-        raise invalid(path, "Only the assistant makes calls")
-    if text or media or not results:
-        yield Message(message.role, text, reasoning, calls, media=media)
-
-
-_Content: Any = str | list[_Block]
-
-
-def _call(block: _Block, path: str) -> Call:
-    if not block.name:
-        raise invalid(f"{path}.name", "Required, but missing")
-    return Call(block.id, block.name, json.dumps({} if block.input is None else block.input, ensure_ascii=False))
-
-
-def _parts(content: str | list[_Block], path: str) -> Iterator[str | Media]:
-    if isinstance(content, str):
-        yield content
-        return
-    for index, block in enumerate(content):
-        place = f"{path}[{index}]"
-        if block.type == "text":
-            if block.text is None:
-                raise invalid(f"{place}.text", "Required, but missing")
-            yield block.text
-        elif block.type in ("image", "document"):
-            yield from _sourced(block, place)
-        elif block.type == "search_result":
-            yield f"{block.title or ''} ({block.source})"
-            yield from _parts(convert(block.content, _Content, f"{place}.content"), f"{place}.content")
-        elif block.type == "tool_reference":
-            yield block.tool_name
-        elif not block.type.endswith(("thinking", "tool_use", "tool_result")):  # hosted tools have such blocks too
-            raise invalid(f"{place}.type", "Expected text, image, document, thinking, tool_use or tool_result")
-
-
-def _sourced(block: _Block, path: str) -> Iterator[str | Media]:
-    source = block.source
-    if not isinstance(source, _Source) or source.type not in ("base64", "url", "text", "content"):
-        raise invalid(f"{path}.source", "Expected its data or its URL, since the gateway stores no files")
-    if block.title:
-        yield block.title
-    if source.type in ("text", "content"):
-        yield from _parts(source.data or source.content, f"{path}.source.content")
-        return
-    url = source.url or f"data:{source.media_type};base64,{source.data}"
-    part = {"image_url": {"url": url}} if block.type == "image" else {"file": {"file_data": url}}
-    yield Media(0, {"type": next(iter(part))} | part, f"{path}.type")
-
-
-def _tools(request: _Body) -> Iterator[Tool]:
-    for index, tool in enumerate(request.tools):
-        if tool.type not in (None, "custom"):
-            warn_left_out(tool.type)
-        elif not tool.name:
-            raise invalid(f"tools[{index}].name", "Required, but missing")
-        else:
-            parameters, path = tool.input_schema or NO_PARAMETERS, f"tools[{index}].input_schema"
-            yield Tool(tool.name, tool.description or "", parameters, bool(tool.strict), path)
-
-
-def _tool_choice(choice: _Choice) -> ToolChoice:
+def _tool_choice(request: MessagesBody, tools: ToolCatalog) -> ToolChoice:
+    choice = request.tool_choice
     if choice.type == "tool":
-        return ToolChoice(True, frozenset([choice.name]), parallel=False)
+        return ToolChoice(True, tools.chosen(choice.name), parallel=False)
+    if choice.type == "any" and not tools.offered:
+        tools.load_all()
     names = frozenset[str]() if choice.type == "none" else None
     return ToolChoice(choice.type == "any", names, not choice.disable_parallel_tool_use)
 
 
-def _answer(request: _Body) -> AnswerSchema | None:
+def _answer(request: MessagesBody) -> AnswerSchema | None:
     path = "output_config.format" if request.output_config.format else "output_format"
     asked = request.output_config.format or request.output_format
     return AnswerSchema(asked.schema, False, f"{path}.schema") if asked else None
 
 
-def _thinking(request: _Body, by_template_variable: Thinking) -> Thinking:
+def _thinking(request: MessagesBody, by_template_variable: Thinking) -> Thinking:
+    """Return the thinking options. The latest system message that has an effort overrides the request's."""
     asked, enabled = request.thinking, by_template_variable.enabled
     if asked and enabled is None:
-        enabled = asked.type != "disabled"
-    effort = None if enabled is False else request.output_config.effort
-    return Thinking(enabled, effort, asked.budget_tokens if asked else None)
+        enabled = THINKING_TYPES.get(asked.type, True)
+    configs = request.output_config, *(message.output_config for message in request.messages)
+    effort = next((config.effort for config in reversed(configs) if config and config.effort), None)
+    return Thinking(enabled, None if enabled is False else effort, asked.budget_tokens if asked else None)
+
+
+def _asking_for_summary(turn: Turn, instructions: str) -> Turn:
+    messages = *turn.messages, Message("user", instructions.strip() or _SUMMARIZE)
+    return replace(turn, messages=messages, tool_choice=ToolChoice(names=frozenset()), answer=None, stop=())
