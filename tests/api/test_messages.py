@@ -4,11 +4,14 @@ import asyncio
 
 import anthropic
 import pytest
+from anthropic.types import Message, ModelInfo, RawMessageStreamEvent
+from anthropic.types.beta import BetaMessage, BetaRawMessageStreamEvent
 from pydantic import BaseModel
 
 from tests.support.agents import IMAGE, WEATHER, served
-from tests.support.canned import Reply, call, calling, chunk, frame, stream, whole
+from tests.support.canned import Reply, call, calling, chunk, frame, stream, thought, whole
 from tests.support.chat import user
+from tests.support.sdk_types import validated
 
 TOOL = {"name": "weather", "input_schema": WEATHER}
 OFF = {"thinking": {"type": "disabled"}}
@@ -25,7 +28,7 @@ def server(request, tmp_path_factory):
         served(tmp_path_factory.mktemp("messages"), request.param) as running,
         anthropic.Anthropic(base_url=running.url, api_key="unused", max_retries=0) as client,
     ):
-        running.messages = client.messages
+        running.sdk, running.messages = client, client.messages
         yield running
 
 
@@ -39,6 +42,8 @@ def both(server, messages, **fields):
     messages = user(messages) if isinstance(messages, str) else messages
     request = {"model": "any", "max_tokens": 900, "messages": messages, "extra_body": {"temperature": 0}} | fields
     message = server.messages.parse(**request)
+    for shape in (Message, BetaMessage):
+        validated(shape, message.to_dict(warnings=False))
     with server.messages.stream(**request) as events:
         streamed = events.get_final_message()
     assert (summary(streamed), streamed.stop_sequence) == (summary(message), message.stop_sequence)
@@ -56,7 +61,8 @@ def test_the_events_are_in_order_and_of_their_types(server):
     events = list(server.messages.create(**request, tools=[TOOL], stream=True))
     steps = []
     for event in events:
-        type(event).model_validate(event.to_dict())
+        validated(RawMessageStreamEvent, event.to_dict())
+        validated(BetaRawMessageStreamEvent, event.to_dict())
         if (step := (event.type, getattr(event, "index", None))) not in steps[-1:]:
             steps.append(step)
     blocks = [(f"content_block_{step}", index) for index in range(3) for step in ("start", "delta", "stop")]
@@ -93,6 +99,62 @@ def test_why_it_stopped(server):
     assert summary(both(server, server.cues["bare"], max_tokens=1, **OFF)) == (["At "], "max_tokens")
 
 
+def test_omitted_thinking_is_not_shown_and_still_comes_back(server):
+    hidden = {"thinking": {"type": "adaptive", "display": "omitted"}, "tools": [TOOL]}
+    first = both(server, server.cues["calls"], **hidden)
+    assert summary(first) == (["", {"city": "Oslo"}, {"city": "Rome"}], "tool_use")
+
+    def size(*blocks):
+        call = {"type": "tool_use", "id": "1", "name": "weather", "input": {}}
+        history = [*user("Hi"), {"role": "assistant", "content": [*blocks, call]}]
+        history += user([{"type": "tool_result", "tool_use_id": "1"}])
+        return server.messages.count_tokens(model="any", messages=history, **hidden).input_tokens
+
+    assert size(first.content[0]) == size({"type": "thinking", "thinking": "Both.", "signature": "s"}) > size()
+
+
+def test_no_tokens_are_asked_for_to_fill_the_cache(server):
+    asked = {"system": "Keep this in mind. " * 9, "messages": user(server.cues["text"])}
+    message = both(server, max_tokens=0, **asked)
+    assert (summary(message), message.usage.output_tokens) == (([], "max_tokens"), 0)
+    assert message.usage.input_tokens + message.usage.cache_read_input_tokens > 170
+    if server.path == "raw":
+        assert both(server, **asked).usage.input_tokens == 1
+
+
+def test_a_conversation_is_compacted(server):
+    added = {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": TOOL}}
+    history = [*user("Hi"), {"role": "system", "content": [added]}, {"role": "assistant", "content": "Hey"}]
+    request = HI | {"messages": history, "extra_body": {"temperature": 0}}
+    request["compaction"] = {"type": "summarize", "instructions": server.cues["thanks"]}
+    for limit, content, reason in ((99, "Sunny.", "compaction"), (5, None, "max_tokens")):
+        request["max_tokens"] = limit
+        with server.sdk.beta.messages.stream(**request) as events:
+            messages = events.get_final_message(), server.sdk.beta.messages.create(**request)
+        for message in messages:
+            (block,) = message.content
+            assert (block.type, block.content, message.stop_reason) == ("compaction", content, reason)
+            assert block.to_dict()["tool_changes"] == [added]
+        for event in server.sdk.beta.messages.create(**request, stream=True):
+            validated(BetaRawMessageStreamEvent, event.to_dict())
+
+
+def test_models_have_anthropics_fields_beside_the_others(server):
+    page = server.sdk.models.with_raw_response.list().json()
+    (listed,), (plain,) = page["data"], server.json("/v1/models")["data"]
+    assert (page["has_more"], page["first_id"], page["last_id"]) == (False, plain["id"], plain["id"])
+    assert listed.keys() - plain.keys() == {"type", "display_name", "created_at", "lifecycle"}
+    for model in (listed, server.sdk.models.with_raw_response.retrieve(plain["id"]).json()):
+        assert validated(ModelInfo, model).display_name == plain["id"]
+
+
+def test_the_sdk_finds_the_requests_id(server):
+    with pytest.raises(anthropic.BadRequestError) as error:
+        server.messages.create(**HI | {"messages": []}, extra_headers={"X-Request-Id": "mine"})
+    assert error.value.request_id == "mine"
+    assert server.messages.create(**HI)._request_id in server.log
+
+
 def test_a_prompt_that_is_too_long(server):
     with pytest.raises(anthropic.BadRequestError, match="prompt is too long"):
         server.messages.create(**HI | {"messages": user("x" * 20000)}, stream=True)
@@ -102,7 +164,8 @@ def test_a_prompt_that_is_too_long(server):
 def connect(canned):
     async def build(*replies, **settings):
         client = await canned(*replies, **settings)
-        client.sdk = anthropic.AsyncAnthropic(base_url=str(client.make_url("")), api_key="k", max_retries=0).messages
+        sdk = anthropic.AsyncAnthropic(base_url=str(client.make_url("")), api_key="k", max_retries=0)
+        client.sdk, client.beta = sdk.messages, sdk.beta.messages
         return client
 
     return build
@@ -175,6 +238,24 @@ async def test_a_call_that_the_limit_cuts_is_never_closed_as_if_whole(connect):
     assert summary(message) == (["So"], "max_tokens")
 
 
+async def test_a_stream_marks_a_last_call_that_is_cut(connect):
+    begun = [calling(call("weather", text, 0, "1")) for text in ('{"city": "', "Os")]
+    client = await connect(stream("So", *begun, finish="length"), call_hold_bytes=11)
+    async with client.beta.stream(**HI, tools=[TOOL]) as events:
+        assert [event.type async for event in events].count("content_block_start") == 2
+        assert summary(await events.get_final_message()) == (["So"], "max_tokens")
+
+
+async def test_a_toolsets_member_is_called_in_its_own_shape(connect):
+    going = calling(call("browser__navigate", '{"url": "back"}', 0, "1"))
+    client = await connect(stream(thought("Hm."), going, finish="tool_calls"))
+    request = HI | {"tools": [{"type": "browser_toolset_20260801"}]}
+    async with client.beta.stream(**request) as events:
+        messages = await events.get_final_message(), await client.beta.create(**request)
+    for block in (message.content[-1] for message in messages):
+        assert (block.toolset_name, block.name, block.to_dict()["input"]) == ("browser", "navigate", {"url": "back"})
+
+
 async def test_pings_and_an_error_in_the_stream(connect):
     go_on = asyncio.Event()
     client = await connect(Reply((go_on, frame(chunk("Half")))), keep_alive=0.02)
@@ -189,7 +270,7 @@ async def test_pings_and_an_error_in_the_stream(connect):
     ("fields", "settings", "status", "kind", "beginning"),
     [
         ({"messages": None}, {}, 400, "invalid_request_error", "messages: "),
-        ({"messages": user([{"type": "smell"}])}, {}, 400, "invalid_request_error", "messages[0].content[0].type: "),
+        ({"messages": user([{"type": "text"}])}, {}, 400, "invalid_request_error", "messages[0].content[0].text: "),
         ({"messages": user([{"type": "image"}])}, {}, 400, "invalid_request_error", "messages[0].content[0].source: "),
         ({"tools": [{}]}, {}, 400, "invalid_request_error", "tools[0].name: "),
         ({"tool_choice": {"type": "tool", "name": "f"}}, {}, 400, "invalid_request_error", "tool_choice: "),
