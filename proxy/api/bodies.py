@@ -22,7 +22,7 @@ T = TypeVar("T")
 ToolName = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00-\x20<][^\x00-\x1f]*\Z")]
 
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
-ONLY_AN_ID = "only its id is given, and the gateway stores no files"
+ONLY_AN_ID = "Only its id is given, and the gateway stores no files"
 DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
 _LARGE = 1 << 20  # bytes
@@ -130,7 +130,7 @@ def unreadable(path: str, obstacle: str, kind: str = "file") -> Media:
 
 def unknown_part(part_type: str, path: str) -> Media:
     """Return the stand-in for a part of a type that no spec has. Refusing it would fail every later turn too."""
-    return unreadable(path, f"its type, {part_type[:64]!r}, is unknown")
+    return unreadable(path, f"The type {part_type[:64]!r} is unknown")
 
 
 def warn_left_out(tool_type: str) -> None:

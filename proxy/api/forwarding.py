@@ -70,7 +70,7 @@ class Forwarding:
         listing = await self._listing(request)
         if _speaks_anthropic(request):
             models = list(map(_with_anthropic_fields, listing["data"]))
-            first, last = (models[0].get("id"), models[-1].get("id")) if models else (None, None)
+            first, last = (models[0]["id"], models[-1]["id"]) if models else (None, None)
             listing = {"has_more": False, "first_id": first, "last_id": last} | listing | {"data": models}
         return json_response(listing)
 
@@ -86,7 +86,7 @@ class Forwarding:
         if _speaks_anthropic(request):
             with suppress(BackendError):
                 for model in (await self._listing(request))["data"]:
-                    if model.get("id") == name:
+                    if model["id"] == name:
                         return _model_response(request, model)
         return await pass_through(request, backend)
 
@@ -102,8 +102,9 @@ class Forwarding:
                 if not services.listed:
                     raise
         listing = {"object": "list"} | (theirs or {})
-        models = [model for model in listing.get("data") or () if isinstance(model, dict)]
-        known = {str(model.get("id")) for model in models}
+        # LocalAI leaves out fields that OpenAI's spec requires.
+        models = [_described("") | model for model in listing.get("data") or () if isinstance(model, dict)]
+        known = {str(model["id"]) for model in models}
         return listing | {"data": [_described(name) for name in services.listed if name not in known] + models}
 
 
@@ -123,9 +124,9 @@ def _with_anthropic_fields(model: Json) -> Json:
     """Return a model with the fields that Anthropic's API requires, beside those that it has."""
     try:
         created = datetime.fromtimestamp(model["created"], UTC)
-    except (KeyError, TypeError, ValueError, OverflowError, OSError):
+    except (TypeError, ValueError, OverflowError, OSError):
         created = datetime.fromtimestamp(0, UTC)  # Anthropic's own sign of an unknown date
-    return {"type": "model", "display_name": model.get("id"), "created_at": created, "lifecycle": "active"} | model
+    return {"type": "model", "display_name": model["id"], "created_at": created, "lifecycle": "active"} | model
 
 
 def _described(name: str) -> Json:

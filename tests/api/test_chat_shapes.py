@@ -107,8 +107,8 @@ def test_an_assistants_message_is_read_back(given, read):
     ("part", "obstacle"),
     [
         ({"type": "file", "file": {"filename": "a.txt", "file_data": "data:text/plain;base64,QQ=="}}, ""),
-        ({"type": "file", "file": {"file_id": "file-1"}}, "only its id is given, and the gateway stores no files"),
-        ({"type": "smell"}, "its type, 'smell', is unknown"),
+        ({"type": "file", "file": {"file_id": "file-1"}}, "Only its id is given, and the gateway stores no files"),
+        ({"type": "smell"}, "The type 'smell' is unknown"),
     ],
 )
 def test_a_file_or_an_unknown_part_becomes_media(part, obstacle):

@@ -6,6 +6,7 @@ import anthropic
 import pytest
 from anthropic.types import Message, ModelInfo, RawMessageStreamEvent
 from anthropic.types.beta import BetaMessage, BetaRawMessageStreamEvent
+from openai.types import Model
 from pydantic import BaseModel
 
 from tests.support.agents import IMAGE, WEATHER, served
@@ -254,6 +255,17 @@ async def test_a_toolsets_member_is_called_in_its_own_shape(connect):
         messages = await events.get_final_message(), await client.beta.create(**request)
     for block in (message.content[-1] for message in messages):
         assert (block.toolset_name, block.name, block.to_dict()["input"]) == ("browser", "navigate", {"url": "back"})
+
+
+@pytest.mark.parametrize(("created", "date"), [(86400, "1970-01-02"), (None, "1970-01-01"), (1e30, "1970-01-01")])
+async def test_a_model_among_several_is_described_from_the_list(canned, created, date):
+    client = await canned(routes={"/v1/models": {"data": [{"id": "a"}, {"id": "b", "created": created}]}})
+    models = anthropic.AsyncAnthropic(base_url=str(client.make_url("")), api_key="k", max_retries=0).models
+    assert [model.id async for model in models.list()] == ["a", "b"]
+    assert str((await models.retrieve("b")).created_at.date()) == date
+    with pytest.raises(anthropic.NotFoundError):
+        await models.retrieve("c")
+    validated(Model, (await (await client.get("/v1/models")).json())["data"][0])
 
 
 async def test_pings_and_an_error_in_the_stream(connect):

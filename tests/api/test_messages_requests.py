@@ -11,6 +11,7 @@ from proxy.api.messages.client_tools import CLIENT_TOOLS, TOOLSETS
 from proxy.api.messages.content import READABLE_BLOCKS
 from proxy.api.messages.history import MESSAGE_BLOCKS
 from proxy.api.messages.request import DISPLAYS, THINKING_TYPES, read_request
+from proxy.api.messages.signatures import signature_for
 from proxy.api.messages.tools import HOSTED_TOOLS, SEARCH_TOOLS
 from proxy.core.errors import RequestError
 from proxy.core.turn import Call, Message, Thinking
@@ -276,16 +277,16 @@ def test_the_words_around_documents_and_search_results_reach_the_model():
     ("block", "kind", "obstacle"),
     [
         ({"type": "image", "source": {"type": "url", "url": "https://tides.example/a.png"}}, "image_url", ""),
-        ({"type": "image", "source": {"type": "file", "file_id": "f"}}, "image_url", "only its id"),
+        ({"type": "image", "source": {"type": "file", "file_id": "f"}}, "image_url", "Only its id"),
         (
             {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AA=="}},
             "file",
             "",
         ),
-        ({"type": "document", "source": {"type": "url", "url": "https://tides.example/a.pdf"}}, "file", "only its URL"),
-        ({"type": "document", "source": {"type": "file", "file_id": "f"}}, "file", "only its id"),
-        ({"type": "container_upload", "file_id": "f"}, "file", "only its id"),
-        ({"type": "smell"}, "file", "its type, 'smell', is unknown"),
+        ({"type": "document", "source": {"type": "url", "url": "https://tides.example/a.pdf"}}, "file", "Only its URL"),
+        ({"type": "document", "source": {"type": "file", "file_id": "f"}}, "file", "Only its id"),
+        ({"type": "container_upload", "file_id": "f"}, "file", "Only its id"),
+        ({"type": "smell"}, "file", "The type 'smell' is unknown"),
     ],
 )
 def test_what_is_not_text_becomes_media(block, kind, obstacle):
@@ -346,13 +347,17 @@ def test_what_the_model_cannot_use_is_left_out_of_its_own_turn():
 
 def test_a_request_as_claude_code_sends_it():
     cached = {"cache_control": {"type": "ephemeral"}}
+    hidden = {"type": "thinking", "thinking": "", "signature": signature_for("I need a tool.", is_shown=False)}
+    found = result([{"type": "tool_reference", "tool_name": "Count"}], is_error=False)
     turn = turn_of(
         [
             *user([text("A reminder."), text("Count.")]),
             *system(text("Where you are.") | cached, output_config={"effort": "medium"}),
+            *assistant(hidden, use("Search")),
+            *user([found, text("It is loaded.") | cached]),
         ],
         system=[text("x-anthropic-billing-header: cc_version=1;"), text("Be useful.") | cached],
-        tools=[own("Read"), own("ToolSearch"), own("Placeholder", defer_loading=True)],
+        tools=[own("Count", defer_loading=True), own("Search"), own("Placeholder", defer_loading=True)],
         thinking={"type": "adaptive", "display": "omitted"},
         context_management={"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
         metadata={"user_id": "{}"},
@@ -361,8 +366,11 @@ def test_a_request_as_claude_code_sends_it():
         Message("system", "Be useful."),
         Message("user", "A reminder.\nCount."),
         Message("system", "Where you are."),
+        Message("assistant", reasoning="I need a tool.", calls=(Call("1", "Search", "{}"),)),
+        Message("tool", "Found the tool Count.", call_id="1"),
+        Message("user", "It is loaded."),
     )
-    assert ([tool.name for tool in turn.tools], turn.thinking) == (["Read", "ToolSearch"], Thinking(True, "medium"))
+    assert ([tool.name for tool in turn.tools], turn.thinking) == (["Search", "Count"], Thinking(True, "medium"))
 
 
 @pytest.mark.parametrize(

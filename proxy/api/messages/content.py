@@ -62,7 +62,7 @@ def _document(block: ContentBlock, path: str) -> Parts:
     elif source.type == "base64":
         yield Media(0, {"type": "file", "file": {"file_data": _data_url(source)}}, f"{path}.type")
     elif source.type == "url":
-        yield unreadable(f"{path}.source", "only its URL is given, and the gateway fetches nothing")
+        yield unreadable(f"{path}.source", "Only its URL is given, and the gateway fetches nothing")
     else:
         yield unreadable(f"{path}.source", ONLY_AN_ID)
 
