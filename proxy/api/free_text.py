@@ -2,6 +2,7 @@
 
 import json
 
+from proxy.core.reading import without_lone_surrogates
 from proxy.core.turn import Json, Tool
 
 _ARGUMENT = "input"
@@ -26,5 +27,5 @@ def arguments_for(text: str) -> str:
 
 def free_text_in(arguments: str) -> str:
     """Return the text in the arguments of a complete call, which the tool's strict schema has been checked on."""
-    text: str = json.loads(arguments)[_ARGUMENT]
+    text: str = json.loads(without_lone_surrogates(arguments.encode()))[_ARGUMENT]  # which UTF-8 cannot carry
     return text

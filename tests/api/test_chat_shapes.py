@@ -1,17 +1,23 @@
 """The less common shapes of Chat Completions, and the fields that its replies must have."""
 
 import json
+from random import Random
 
 import openai
 import pytest
-from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.chat import (
+    ChatCompletion,
+    ChatCompletionChunk,
+    ChatCompletionMessageParam,
+    ChatCompletionToolUnionParam,
+)
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
 from proxy.api.chat.request import PART_TYPES, read_request
 from proxy.core.turn import Call, Message
 from tests.support.canned import CHAT, call, calling, counts, stream, thought, whole
 from tests.support.chat import chunks_in, request_for, tool, user
-from tests.support.sdk_types import validated, values_at
+from tests.support.sdk_types import example_of, validated, values_at
 
 GRAMMAR = {"type": "grammar", "grammar": {"syntax": "regex", "definition": "SELECT .+"}}
 SQL = {"type": "custom", "custom": {"name": "sql", "description": "Ask the database.", "format": GRAMMAR}}
@@ -41,6 +47,16 @@ def in_pieces(name, arguments, index=0):
 )
 def test_every_type_in_the_sdk_has_been_decided_on(path, decided):
     assert values_at(CompletionCreateParamsBase, path=path) - set(decided) == set()
+
+
+def test_whatever_the_sdk_allows_in_a_history_or_among_the_tools_is_taken():
+    random = Random(1)
+    for _ in range(200):
+        message, given = (
+            example_of(shape, random) for shape in (ChatCompletionMessageParam, ChatCompletionToolUnionParam)
+        )
+        turn = turn_of([message], tools=[given])
+        assert (len(turn.messages), [each.name for each in turn.tools]) == (1, ["word"])
 
 
 async def test_a_custom_tool_is_offered_called_and_read_back(canned):
@@ -79,6 +95,18 @@ async def test_a_custom_call_that_the_limit_cuts_is_not_sent(canned, streamed):
     body = await (await client.post(CHAT, json=request_for("Hi", tools=[SQL], stream=streamed))).text()
     assert '"finish_reason":"length"' in body
     assert "tool_calls" not in body
+
+
+@pytest.mark.parametrize("arguments", ['{"input": 5}', "{}"])
+async def test_a_custom_call_without_text_is_an_error(canned, arguments):
+    client = await canned(stream(*in_pieces("sql", [arguments]), finish="tool_calls"), probe=False, retries=0)
+    assert (await client.post(CHAT, json=request_for("Hi", tools=[SQL]))).status == 422
+
+
+async def test_half_a_character_in_a_custom_call_is_replaced(canned):
+    client = await canned(stream(*in_pieces("sql", ['{"input": "a\\ud800"}']), finish="tool_calls"), probe=False)
+    reply = await (await client.post(CHAT, json=request_for("Hi", tools=[SQL]))).json()
+    assert reply["choices"][0]["message"]["tool_calls"][0]["custom"]["input"] == "a\ufffd"
 
 
 def test_tool_choice_names_a_custom_tool():

@@ -1,6 +1,7 @@
 """What each block and tool of the Messages API becomes in a Turn."""
 
 import json
+from random import Random
 
 import jsonschema
 import pytest
@@ -16,7 +17,7 @@ from proxy.api.messages.tools import HOSTED_TOOLS, SEARCH_TOOLS
 from proxy.core.errors import RequestError
 from proxy.core.turn import Call, Message, Thinking
 from tests.support.chat import user
-from tests.support.sdk_types import shapes_at, values_at
+from tests.support.sdk_types import example_of, shapes_at, values_at
 
 REQUESTS = message_create_params.MessageCreateParamsBase, beta_params.MessageCreateParamsBase
 HI = user("Hi")
@@ -90,6 +91,17 @@ def test_every_type_in_the_sdk_has_been_decided_on(path, decided):
 def test_every_block_that_a_result_may_hold_is_readable():
     shape = beta.BetaToolResultBlockParam
     assert values_at(shape, path="content.type") - READABLE_BLOCKS.keys() == set()
+
+
+def test_whatever_the_sdk_allows_in_a_history_or_among_the_tools_is_taken():
+    random, seen = Random(1), set()
+    for _ in range(400):
+        message = example_of(beta.BetaMessageParam, random)
+        kinds = {block["type"] for block in message.get("content", "") if isinstance(block, dict)}
+        turn = turn_of([message, *HI], tools=[example_of(beta.BetaToolUnionParam, random)])
+        assert turn.messages[-1] == Message("user", "Hi")
+        seen |= kinds
+    assert seen == values_at(*REQUESTS, path="messages.content.type")
 
 
 # Tools
@@ -345,6 +357,17 @@ def test_what_the_model_cannot_use_is_left_out_of_its_own_turn():
     assert turn.messages == (Message("assistant", "Hey", calls=(Call("1", "", "{}"),)),)
 
 
+def test_a_call_in_a_users_message_is_text():
+    assert said(user([use("f")])) == [("user", "f({})")]
+
+
+def test_an_option_of_the_wrong_type_is_ignored():
+    tools = [own("f", defer_loading="no", input_examples=3), {"type": "computer_toolset_20260801", "configs": []}]
+    messages = [HI[0] | {"clear_at": 3, "output_config": "high"}]
+    turn = turn_of(messages, tools=tools, mcp_servers={}, compaction=True, thinking={"type": "adaptive", "display": []})
+    assert (turn.messages, turn.tools[0].name, turn.hosted_tools) == ((Message("user", "Hi"),), "f", ())
+
+
 def test_a_request_as_claude_code_sends_it():
     cached = {"cache_control": {"type": "ephemeral"}}
     hidden = {"type": "thinking", "thinking": "", "signature": signature_for("I need a tool.", is_shown=False)}
@@ -377,7 +400,6 @@ def test_a_request_as_claude_code_sends_it():
     ("fields", "param"),
     [
         ({"messages": [{"role": "user"}]}, "messages[0].content"),
-        ({"messages": user([use("f")])}, "messages[0].content"),
         ({"messages": user([result([{"type": "text"}])])}, "messages[0].content[0].content[0].text"),
         ({"messages": system({"type": "tool_addition"})}, "messages[0].content[0].tool"),
         ({"messages": system(defining({}))}, "messages[0].content[0].tool.definition.name"),

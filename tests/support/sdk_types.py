@@ -1,7 +1,9 @@
 """What the installed SDKs allow and require, read from their own types."""
 
 import json
-from typing import Literal, get_args, get_origin
+from functools import cache
+from types import UnionType
+from typing import Literal, Union, get_args, get_origin
 
 from pydantic import TypeAdapter
 from typing_extensions import get_type_hints, is_typeddict
@@ -33,3 +35,28 @@ def values_at(*roots, path):
 def validated(shape, body):
     """`body` as `shape`, with nothing coerced. The SDKs themselves check nothing."""
     return TypeAdapter(shape).validate_json(json.dumps(body), strict=True)
+
+
+_PLAIN = {str: "word", int: 7, float: 0.5, bool: True, object: {"key": 1}, type(None): None}
+_hints_of = cache(get_type_hints)
+
+
+def example_of(hint, random):
+    """A value of a request type, with its alternatives and optional fields chosen at random."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    if is_typeddict(hint):
+        required = {
+            name for name, each in _hints_of(hint, include_extras=True).items() if "Required[" in str(each)[:30]
+        }
+        fields = {name: each for name, each in _hints_of(hint).items() if name in required or random.random() < 0.5}
+        return {name: example_of(each, random) for name, each in fields.items()}
+    if origin is Literal:
+        return random.choice(arguments)
+    if origin in (Union, UnionType):
+        choices = [each for each in arguments if each in _PLAIN or is_typeddict(each) or get_origin(each)]
+        return example_of(random.choice(choices), random)
+    if origin is dict:
+        return {"key": example_of(arguments[1], random)}
+    if origin and arguments[0] is not bytes:
+        return [example_of(arguments[0], random) for _ in range(2)]
+    return _PLAIN.get(hint, "word")

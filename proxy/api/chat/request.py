@@ -15,6 +15,7 @@ from proxy.api.bodies import (
     invalid,
     unique_tools,
     unknown_part,
+    unreadable,
 )
 from proxy.api.chat.body import (
     AllowedTool,
@@ -181,7 +182,9 @@ def _part(part: Part, given: Json, path: str) -> str | Media | None:
     if kind == "reasoning":
         return None
     if kind == "media":
-        if not (held := given.get(part.type)):
+        if (held := given.get(part.type)) == {} and part.type == "file":  # the spec requires none of its fields
+            return unreadable(f"{path}.file", "It has no data")
+        if not held:
             raise invalid(f"{path}.{part.type}", "Required, but missing")
         has_only_an_id = isinstance(held, dict) and held.get("file_id") and not held.get("file_data")
         return Media(0, given, f"{path}.type", ONLY_AN_ID if has_only_an_id else "")

@@ -1,12 +1,26 @@
-"""The shape of a Messages request. Unknown fields are ignored at every level."""
+"""The shape of a Messages request. Unknown fields are ignored at every level.
 
-from typing import Annotated, Any, Literal
+An option that only refines a request is ignored too if it has the wrong type. It is declared as `Any` here, and
+read with `option`.
+"""
+
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
 
 from proxy.api.bodies import ToolName
 from proxy.core.turn import Json
+
+T = TypeVar("T")
+
+
+def option(value: Any, shape: type[T], default: T) -> T:
+    """Return an option's value as `shape`, or `default` if it is absent or of another shape."""
+    try:
+        return default if value is None else msgspec.convert(value, shape)
+    except msgspec.ValidationError:
+        return default
 
 
 class BlockSource(Struct):
@@ -31,7 +45,7 @@ class ContentBlock(Struct):
     context: Any = None
     id: str = ""
     name: str | None = None
-    toolset_name: str | None = None
+    toolset_name: Any = None
     input: Any = None
     tool_use_id: str = ""
     tool_name: str = ""
@@ -39,7 +53,7 @@ class ContentBlock(Struct):
     is_error: bool | None = None
     status: Any = None
     tool: Any = None
-    tool_changes: "list[ContentBlock] | None" = None
+    tool_changes: Any = None
     tabs: Any = None
     state_changes: Any = None
 
@@ -49,7 +63,9 @@ class _Format(Struct):
     schema: Json | bool
 
 
-class _Output(Struct):
+class OutputConfig(Struct):
+    """The `output_config` of a request or of a system message."""
+
     effort: str | None = None
     format: _Format | None = None
 
@@ -59,13 +75,8 @@ class InputMessage(Struct):
 
     role: Literal["user", "assistant", "system"]
     content: str | list[ContentBlock] | None = None
-    clear_at: str | None = None
-    output_config: _Output | None = None
-
-
-class _MemberConfig(Struct):
-    enabled: bool | None = None
-    defer_loading: bool | None = None
+    clear_at: Any = None
+    output_config: Any = None
 
 
 class ToolDefinition(Struct):
@@ -75,20 +86,16 @@ class ToolDefinition(Struct):
     type: str | None = None
     description: str | None = None
     input_schema: Json | None = None
-    input_examples: list[Any] | None = None
+    input_examples: Any = None
     strict: bool | None = None
-    defer_loading: bool | None = None
-    configs: dict[str, _MemberConfig | None] | None = None
-    mcp_server_name: str | None = None
-    display_width_px: int | float | None = None
-    display_height_px: int | float | None = None
-    enable_zoom: bool | None = None
-    max_characters: int | float | None = None
-    max_wait_seconds: int | float | None = None
-
-
-class _McpServer(Struct):
-    name: str = "mcp"
+    defer_loading: Any = None
+    configs: Any = None
+    mcp_server_name: Any = None
+    display_width_px: Any = None
+    display_height_px: Any = None
+    enable_zoom: Any = None
+    max_characters: Any = None
+    max_wait_seconds: Any = None
 
 
 class _Choice(Struct):
@@ -100,11 +107,7 @@ class _Choice(Struct):
 class _Thinking(Struct):
     type: str
     budget_tokens: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
-    display: str | None = None
-
-
-class _Compaction(Struct):
-    instructions: str | None = None
+    display: Any = None
 
 
 class MessagesBody(Struct):
@@ -117,9 +120,9 @@ class MessagesBody(Struct):
     stream: bool = False
     stop_sequences: list[str] = []
     tools: list[ToolDefinition] = []
-    mcp_servers: list[_McpServer] = []
+    mcp_servers: Any = None
     tool_choice: _Choice = msgspec.field(default_factory=_Choice)
     thinking: _Thinking | None = None
-    output_config: _Output = msgspec.field(default_factory=_Output)
+    output_config: OutputConfig = msgspec.field(default_factory=OutputConfig)
     output_format: _Format | None = None  # from when it was a beta
-    compaction: _Compaction | None = None
+    compaction: Any = None

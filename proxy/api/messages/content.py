@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from proxy.api.bodies import ONLY_AN_ID, convert, invalid, unknown_part, unreadable
-from proxy.api.messages.body import BlockSource, ContentBlock
+from proxy.api.messages.body import BlockSource, ContentBlock, option
 from proxy.core.turn import Media
 
 Parts = Iterator[str | Media]
@@ -56,7 +56,7 @@ def _image(block: ContentBlock, path: str) -> Parts:
 
 def _document(block: ContentBlock, path: str) -> Parts:
     source = _source(block, path)
-    yield from (words for words in (block.title, block.context) if words and isinstance(words, str))
+    yield from filter(None, (block.title, option(block.context, str, "")))
     if source.type in ("text", "content"):
         yield from parts_in(source.data or source.content, f"{path}.source.content")
     elif source.type == "base64":

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from proxy.api.bodies import invalid
-from proxy.api.messages.body import ContentBlock, InputMessage
+from proxy.api.messages.body import ContentBlock, InputMessage, option
 from proxy.api.messages.content import READABLE_BLOCKS, Parts, as_json, blocks_in, parts_in, parts_of
 from proxy.api.messages.signatures import reasoning_in
 from proxy.api.messages.tools import ToolCatalog, member_name
@@ -98,9 +98,10 @@ class _Reader:
         self._thoughts.append(block.thinking or reasoning_in(block.signature))
 
     def call(self, block: ContentBlock, path: str) -> None:
-        if self._role != "assistant":
-            raise invalid(path.rpartition("[")[0], "Only the assistant makes calls")
         call = _call(block)
+        if self._role != "assistant":  # no template has a place for anyone else's call
+            self._parts.append(f"{call.name}({call.arguments})")
+            return
         self._calls.append(call)
         self._names[call.id] = call.name
         self._running.discard(call.id)
@@ -129,7 +130,7 @@ class _Reader:
 
     def compaction(self, block: ContentBlock, path: str) -> None:
         """Put a summary in the place of all that came before it. A compaction that failed has none."""
-        for index, change in enumerate(block.tool_changes or ()):
+        for index, change in enumerate(option(block.tool_changes, list[ContentBlock], [])):
             self._tools.change(change, f"{path}.tool_changes[{index}]")
         if block.content:
             text, _ = text_and_media(parts_in(block.content, f"{path}.content"))
@@ -157,7 +158,7 @@ MESSAGE_BLOCKS: dict[str, Callable[[_Reader, ContentBlock, str], None]] = {
 
 
 def _call(block: ContentBlock) -> Call:
-    name = member_name(block.toolset_name, block.name) if block.name else ""
+    name = member_name(option(block.toolset_name, str, ""), block.name) if block.name else ""
     return Call(block.id, name, as_json({} if block.input is None else block.input))
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from proxy.api.bodies import checked_tool_choice, convert, decoded, invalid
 from proxy.api.chat.request import shared_fields
-from proxy.api.messages.body import MessagesBody
+from proxy.api.messages.body import MessagesBody, OutputConfig, option
 from proxy.api.messages.content import parts_in
 from proxy.api.messages.history import read_history
 from proxy.api.messages.tools import ToolCatalog
@@ -66,9 +66,9 @@ def read_request(body: bytes) -> MessagesRequest:
     purpose: Purpose = "answer"
     if request.max_tokens == 0:  # backends disagree on what 0 means, so one token is written and thrown away
         purpose, turn = "warm_up", replace(turn, max_tokens=1)
-    elif request.compaction:
-        purpose, turn = "compaction", _asking_for_summary(turn, request.compaction.instructions or "")
-    shows_thinking = DISPLAYS.get((request.thinking and request.thinking.display) or "", True)
+    elif compaction := option(request.compaction, Json, {}):
+        purpose, turn = "compaction", _asking_for_summary(turn, option(compaction.get("instructions"), str, ""))
+    shows_thinking = not request.thinking or DISPLAYS.get(option(request.thinking.display, str, ""), True)
     return MessagesRequest(turn, request.model, request.stream, purpose, shows_thinking, tools.members, tools.changes)
 
 
@@ -101,8 +101,11 @@ def _thinking(request: MessagesBody, by_template_variable: Thinking) -> Thinking
     asked, enabled = request.thinking, by_template_variable.enabled
     if asked and enabled is None:
         enabled = THINKING_TYPES.get(asked.type, True)
-    configs = request.output_config, *(message.output_config for message in request.messages)
-    effort = next((config.effort for config in reversed(configs) if config and config.effort), None)
+    configs = (
+        request.output_config,
+        *(option(each.output_config, OutputConfig, OutputConfig()) for each in request.messages if each.output_config),
+    )
+    effort = next((config.effort for config in reversed(configs) if config.effort), None)
     return Thinking(enabled, None if enabled is False else effort, asked.budget_tokens if asked else None)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from msgspec import Struct
 
 from proxy.api.bodies import NO_PARAMETERS, convert, invalid, warn_left_out
-from proxy.api.messages.body import ContentBlock, MessagesBody, ToolDefinition
+from proxy.api.messages.body import ContentBlock, MessagesBody, ToolDefinition, option
 from proxy.api.messages.client_tools import CLIENT_TOOLS, TOOLSETS
 from proxy.core.turn import Json, Tool
 
@@ -33,7 +33,12 @@ class _Change(Struct):
     definition: ToolDefinition | None = None
 
 
-def member_name(toolset: str | None, name: str) -> str:
+class _MemberConfig(Struct):
+    enabled: bool | None = None
+    defer_loading: bool | None = None
+
+
+def member_name(toolset: str, name: str) -> str:
     """Return the name under which the model sees a tool, since two toolsets may have members of one name."""
     return f"{toolset}__{name}" if toolset else name
 
@@ -57,8 +62,10 @@ class ToolCatalog:
         self._defers = True
 
         own = _own_names(request.tools)
-        for index, server in enumerate(request.mcp_servers):
-            self._declare(ToolDefinition(type="mcp_toolset", mcp_server_name=server.name), f"mcp_servers[{index}]", own)
+        for index, server in enumerate(option(request.mcp_servers, list[Json], [])):
+            self._declare(
+                ToolDefinition(type="mcp_toolset", mcp_server_name=server.get("name")), f"mcp_servers[{index}]", own
+            )
         for index, given in enumerate(request.tools):
             self._declare(given, f"tools[{index}]", () if _is_own(given) else own)
 
@@ -108,7 +115,7 @@ class ToolCatalog:
 
     def _declare(self, given: ToolDefinition, path: str, taken: Container[str] = ()) -> None:
         """Declare a tool or toolset, in place of any earlier one of its name, unless that name is `taken`."""
-        kind = given.type or "custom"
+        kind = "custom" if given.type is None else given.type
         if kind in SEARCH_TOOLS:
             self._defers = False
             self.load_all()
@@ -117,7 +124,7 @@ class ToolCatalog:
         elif kind == "custom" or kind in CLIENT_TOOLS:
             if (tool := _described(given, path)).name not in taken:
                 self._add(tool, given.defer_loading)
-        elif (name := given.name or given.mcp_server_name or kind) not in taken:
+        elif (name := given.name or option(given.mcp_server_name, str, "") or kind) not in taken:
             if kind not in HOSTED_TOOLS:
                 warn_left_out(kind)
             self._add(Tool(name, path=f"{path}.type"), given.defer_loading)
@@ -125,22 +132,22 @@ class ToolCatalog:
 
     def _declare_toolset(self, given: ToolDefinition, path: str, taken: Container[str]) -> None:
         toolset, actions = TOOLSETS[given.type or ""]
-        tools = []
+        tools, configs = [], option(given.configs, Json, {})
         for member, action in actions.items():
-            name, config = member_name(toolset, member), (given.configs or {}).get(member)
-            is_enabled = config.enabled if config and config.enabled is not None else action.is_enabled
+            name, config = member_name(toolset, member), option(configs.get(member), _MemberConfig, _MemberConfig())
+            is_enabled = action.is_enabled if config.enabled is None else config.enabled
             if is_enabled and name not in taken:
                 tools.append(Tool(name, action.description, action.schema, path=f"{path}.type"))
-                self._add(tools[-1], config.defer_loading if config else None)
+                self._add(tools[-1], config.defer_loading)
                 self.members[name] = {"name": member, "toolset_name": toolset}
         if toolset not in taken:
             self._declared[toolset] = tools
 
-    def _add(self, tool: Tool, is_deferred: bool | None) -> None:
+    def _add(self, tool: Tool, defer_loading: object) -> None:
         self._declared[tool.name] = [tool]
         self._hosted.discard(tool.name)
         self._deferred.pop(tool.name, None)
-        waits = is_deferred and self._defers and tool.name not in self._present
+        waits = defer_loading is True and self._defers and tool.name not in self._present
         (self._deferred if waits else self._present)[tool.name] = tool
 
 
@@ -167,7 +174,8 @@ def _described(given: ToolDefinition, path: str) -> Tool:
     else:
         raise invalid(f"{path}.name", "Required, but missing")
     examples = [
-        f"Example of the arguments: {json.dumps(each, ensure_ascii=False)}" for each in given.input_examples or ()
+        f"Example of the arguments: {json.dumps(each, ensure_ascii=False)}"
+        for each in option(given.input_examples, list[Json], [])
     ]
     description = "\n".join(filter(None, [tool.description, *examples]))
     return replace(tool, name=given.name or tool.name, description=description, strict=bool(given.strict))
