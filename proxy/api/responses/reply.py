@@ -1,42 +1,30 @@
 """Events, turned into a reply of the Responses API. A whole reply is the response of the stream's last event."""
 
-import json
 import time
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import count
 
 from proxy.api.blocks import NUMBER, TEXT, OutputBlock, OutputBlocks, Step, encode, named_frame
 from proxy.api.errors import envelope
 from proxy.api.replies import new_id
-from proxy.api.responses.items import FREE_TEXT, encode_reasoning
+from proxy.api.responses.encrypted import encode_text
+from proxy.api.responses.output import NamedEvent, OutputItem, item_for
 from proxy.api.responses.request import ResponsesRequest
-from proxy.core.errors import GatewayError
+from proxy.core.errors import GatewayError, ModelOutputError
 from proxy.core.events import Event, Usage
 from proxy.core.turn import Json
 from proxy.settings import ReasoningFormat
 
 OUR_IDS = "resp_unstored"
 
-_ECHOED: Json = {
-    **dict.fromkeys(("instructions", "max_output_tokens", "reasoning", "temperature", "top_p", "user")),
-    "metadata": {},
-    "parallel_tool_calls": True,
-    "tool_choice": "auto",
-    "tools": [],
-    "truncation": "disabled",
-}
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
-# For each type of item: the prefix of its id, the stem of its events, and the field of the last of them.
-_ITEMS = {
-    "message": ("msg_", "output_text", "text"),
-    "reasoning": ("rs_", "reasoning_text", "text"),
-    "function_call": ("fc_", "function_call_arguments", "arguments"),
-    "custom_tool_call": ("ctc_", "custom_tool_call_input", "input"),
-}
 
 
 class ResponsesReply:
     """The writer of one Responses reply, streamed or whole. `own_fields`, such as `id`, replace the usual ones."""
+
+    _item: OutputItem  # the latest
 
     def __init__(
         self, request: ResponsesRequest, reasoning_format: ReasoningFormat, model: str, own_fields: Json | None = None
@@ -47,13 +35,9 @@ class ResponsesReply:
         self._numbers = count()
         self._begun = False
         self._template = b""
-        self._output: list[Json] = []
+        self._output: list[Json] = []  # the items that have ended
         self._head: Json = {"id": new_id(OUR_IDS), "object": "response", "created_at": int(time.time()), "model": model}
-        self._head |= {name: request.fields.get(name, usual) for name, usual in _ECHOED.items()}
-        # LangChain reads the format from the response.
-        text = request.fields.get("text", {})
-        self._head |= {"text": text | {"format": text.get("format") or {"type": "text"}}, "store": False}
-        self._head |= own_fields or {}
+        self._head |= request.echoed | (own_fields or {})
 
     def frames(self, index: int, events: list[Event]) -> bytes:
         if text := self._blocks.extend(events):
@@ -81,103 +65,73 @@ class ResponsesReply:
 
     def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
         for _, events in batches:
-            for step, block in self._blocks.steps(events):
-                if step != "add":
-                    list(self._step(step, block))
+            for _ in self._events(events, has_deltas=False):
+                pass
         return self.result()
 
-    def _framed(self, events: Iterable[tuple[str, Json]]) -> bytes:
-        return b"".join(
-            named_frame({"type": f"response.{name}", "sequence_number": next(self._numbers), **fields})
-            for name, fields in events
-        )
+    def result(self) -> Json:
+        """Return the response, once the last event has been seen.
 
-    def _events(self, events: list[Event]) -> Iterator[tuple[str, Json]]:
+        Raises `ModelOutputError` if a summary is empty or cut off, since the client would give up its history for it.
+        """
+        if self._request.compacts and not self._output:
+            raise ModelOutputError("the model did not finish a summary of the conversation", code="no_summary")
+        return dict(self._result)
+
+    @cached_property
+    def _result(self) -> Json:
+        finished = self._blocks.finished
+        assert finished
+        usage = {"usage": _usage(finished.usage)}
+        if reason := _INCOMPLETE.get(finished.reason):
+            return self._response("incomplete") | usage | {"incomplete_details": {"reason": reason}}
+        return self._response("completed") | usage | {"completed_at": int(time.time())}
+
+    def _response(self, status: str) -> Json:
+        unknown = dict.fromkeys(("completed_at", "error", "incomplete_details", "usage"))
+        return self._head | {"status": status, "output": self._output} | unknown
+
+    def _framed(self, events: Iterable[NamedEvent]) -> bytes:
+        return b"".join(_frame(event, next(self._numbers)) for event in events)
+
+    def _events(self, events: list[Event], has_deltas: bool = True) -> Iterator[NamedEvent]:
         if not self._begun:
             self._begun = True
             yield from ((name, {"response": self._response("in_progress")}) for name in ("created", "in_progress"))
         for step, block in self._blocks.steps(events):
-            yield from self._step(step, block)
+            if not self._request.compacts and (has_deltas or step != "add"):
+                yield from self._step(step, block)
+        if self._request.compacts and not self._output:
+            yield from self._compaction()
 
-    def _step(self, step: Step, block: OutputBlock) -> Iterator[tuple[str, Json]]:
-        """Yield the API's events for one step of a block.
-
-        Each event is encoded before the next is made, so the item can be filled in as it goes.
-        """
-        if step == "open":
-            self._output.append(self._item(block))
-        item = self._output[-1]
-        _, stem, field = _ITEMS[item["type"]]
-        place: Json = {"item_id": item["id"], "output_index": block.index}
-        if block.kind != "call":
-            place["content_index"] = 0
-
+    def _step(self, step: Step, block: OutputBlock) -> Iterator[NamedEvent]:
         if step == "add":
-            if field != "input":  # free text is known only when its JSON is complete
-                yield f"{stem}.delta", place | _delta(block, *block.last)
+            if delta := self._item.delta(*block.last):
+                yield delta
         elif step == "open":
-            head = {"type": f"response.{stem}.delta", "sequence_number": NUMBER}
-            self._template = b"" if field == "input" else named_frame(head | place | _delta(block, TEXT, ()))
-            yield "output_item.added", {"output_index": block.index, "item": item}
-            if block.kind != "call":
-                yield "content_part.added", place | {"part": _part(block)}
+            self._item = item_for(block, self._request)
+            if block.kind == "call":
+                self.call_ids.append(self._item.fields["call_id"])
+            delta = self._item.delta(TEXT, ())
+            self._template = _frame(delta, NUMBER) if delta else b""
+            yield from self._item.begin()
         else:
-            item["status"] = "incomplete" if block.is_cut else "completed"
-            yield from self._ending(block, item, place)
-            yield "output_item.done", {"output_index": block.index, "item": item}
+            yield from self._item.end(block)
+            self._output.append(self._item.fields)
 
-    def _ending(self, block: OutputBlock, item: Json, place: Json) -> Iterator[tuple[str, Json]]:
-        _, stem, field = _ITEMS[item["type"]]
-        if block.kind == "call":
-            item[field] = block.text
-            if field == "input":
-                item[field] = "" if block.is_cut else json.loads(block.text)[FREE_TEXT]
-                yield f"{stem}.delta", place | {"delta": item[field]}
-            yield f"{stem}.done", place | {"name": item["name"], field: item[field]}
+    def _compaction(self) -> Iterator[NamedEvent]:
+        """Yield the events of the one item that holds the summary, once that is complete."""
+        if not (finished := self._blocks.finished) or finished.reason in _INCOMPLETE:
             return
-        part = _part(block)
-        item["content"] = [part]
-        if block.kind == "reasoning" and self._request.encodes_reasoning:
-            item["encrypted_content"] = encode_reasoning(part["text"])
-        yield f"{stem}.done", place | {name: part[name] for name in ("text", "logprobs") if name in part}
-        yield "content_part.done", place | {"part": part}
-
-    def _item(self, block: OutputBlock) -> Json:
-        item: Json
-        if block.kind == "call":
-            tool = self._request.declared[block.name]
-            item = {"type": "custom_tool_call" if tool.is_custom else "function_call", "call_id": new_id("call_")}
-            self.call_ids.append(item["call_id"])
-            item |= {"name": tool.name, _ITEMS[item["type"]][2]: ""}
-            item |= {"namespace": tool.namespace} if tool.namespace else {}
-        elif block.kind == "text":
-            item = {"type": "message", "role": "assistant", "content": []}
-        else:
-            item = {"type": "reasoning", "summary": [], "content": []}
-        return {"id": new_id(_ITEMS[item["type"]][0]), "status": "in_progress"} | item
-
-    def _response(self, status: str) -> Json:
-        output = [item for item in self._output if item["status"] != "in_progress"]
-        unknown = dict.fromkeys(("error", "incomplete_details", "usage"))
-        return self._head | {"status": status, "output": output} | unknown
-
-    def result(self) -> Json:
-        """Return the response, once the last event has been seen."""
-        finished = self._blocks.finished
-        assert finished
-        reason = _INCOMPLETE.get(finished.reason)
-        details = {"incomplete_details": reason and {"reason": reason}, "usage": _usage(finished.usage)}
-        return self._response("incomplete" if reason else "completed") | details
+        if summary := "".join(block.text for block in self._blocks.all if block.kind == "text").strip():
+            item = {"id": new_id("cmp_"), "type": "compaction", "encrypted_content": encode_text(summary)}
+            self._output.append(item)
+            yield from ((f"output_item.{stage}", {"output_index": 0, "item": item}) for stage in ("added", "done"))
 
 
-def _delta(block: OutputBlock, text: object, logprobs: tuple[Json, ...]) -> Json:
-    return {"delta": text} | ({"logprobs": logprobs} if block.kind == "text" else {})
-
-
-def _part(block: OutputBlock) -> Json:
-    if block.kind == "reasoning":
-        return {"type": "reasoning_text", "text": block.text}
-    return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": block.logprobs}
+def _frame(event: NamedEvent, number: object) -> bytes:
+    name, fields = event
+    return named_frame({"type": f"response.{name}", "sequence_number": number, **fields})
 
 
 def _usage(usage: Usage) -> Json:

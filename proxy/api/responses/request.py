@@ -1,40 +1,25 @@
 """A request of the Responses API, turned into a Turn. Unknown fields are ignored at every level."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
-from proxy.api.bodies import NO_PARAMETERS, ToolName, checked_tool_choice, convert, invalid, unique_tools, warn_left_out
+from proxy.api.bodies import checked_tool_choice, convert, invalid
 from proxy.api.chat.request import shared_fields
-from proxy.api.responses.items import FREE_TEXT, flat_name, messages_in
-from proxy.core.turn import AnswerSchema, Json, Message, Tool, ToolChoice, Turn
+from proxy.api.responses.echo import echoed_fields
+from proxy.api.responses.items import TRIGGER, InputItems
+from proxy.api.responses.summary import asking_for_summary
+from proxy.api.responses.tools import DeclaredTool, Toolbox, ToolReference
+from proxy.core.turn import AnswerSchema, Json, Message, ToolChoice, Turn
 
-_ONE_STRING = {"type": "object", "properties": {FREE_TEXT: {"type": "string"}}, "required": [FREE_TEXT]}
-
-
-class _Grammar(Struct):
-    syntax: str = ""
-    definition: str = ""
+_Mode = Literal["none", "auto", "required"]
 
 
-class _Tool(Struct):
-    name: ToolName
-    description: str | None = None
-    parameters: Json | None = None
-    strict: bool | None = None
-    format: _Grammar | None = None
-    tools: list[Json] = []
-
-
-class _Choice(Struct):
-    type: str
-    name: str = ""
-    namespace: str | None = None
-    mode: Literal["auto", "required"] = "auto"
-    tools: "list[_Choice]" = []
+class _Choice(ToolReference):
+    mode: _Mode = "auto"
+    tools: list[ToolReference] = []
 
 
 class _Format(Struct):
@@ -55,21 +40,12 @@ class _Body(Struct):
     instructions: str = ""
     stream: bool = False
     tools: list[Json] = []
-    tool_choice: Literal["none", "auto", "required"] | _Choice = "auto"
+    tool_choice: _Mode | _Choice = "auto"
     parallel_tool_calls: bool = True
     text: _Text = msgspec.field(default_factory=_Text)
     max_output_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     top_logprobs: Annotated[int, Meta(ge=0, le=100)] = 0
     include: list[str] = []
-
-
-@dataclass(frozen=True, slots=True)
-class DeclaredTool:
-    """A tool as the client knows it."""
-
-    name: str
-    namespace: str | None
-    is_custom: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,11 +55,15 @@ class ResponsesRequest:
     turn: Turn
     model: str
     stream: bool
-    fields: Json
-    """The request's fields as they were given, less `input`. The response repeats several."""
+    echoed: Json
+    """The fields of the response that repeat the request."""
     declared: dict[str, DeclaredTool]
     """The tools, by the names that the model knows them by."""
     encodes_reasoning: bool
+    summarizes_reasoning: bool
+    """Whether the client asks for a summary of the reasoning, which is all that some clients show."""
+    compacts: bool
+    """Whether the answer is a summary of the conversation, for a `compaction` item."""
 
 
 def stored_state_in(fields: Json) -> str | None:
@@ -100,66 +80,60 @@ def stored_state_in(fields: Json) -> str | None:
 def read_request(fields: Json) -> ResponsesRequest:
     """Parse the fields of a Responses request, or raise a `RequestError` that names the faulty one."""
     request = convert(fields, _Body)
+    given = [{"role": "user", "content": request.input}] if isinstance(request.input, str) else request.input
+    toolbox = Toolbox(request.tools)
+    items = InputItems(given, toolbox)
     messages = [Message("system", request.instructions)] if request.instructions else []
-    messages += [Message("user", request.input)] if isinstance(request.input, str) else messages_in(request.input)
-    if not messages:
+    if not (messages := messages + items.messages):
         raise invalid("input", "Required, but missing")
-    found = list(_tools(request.tools, "tools", None))
-    tools = unique_tools(tool for tool, _ in found)
-    choice = checked_tool_choice(_tool_choice(request), tools)
+    choice = _tool_choice(request, toolbox)
+    declared = toolbox.offered()
+    tools = tuple(tool.function for tool in declared.values())
+    text, text_path = items.text or (fields.get("text", {}), "text")
+    updated = {"reasoning_effort": items.effort} if items.effort else {}
     turn = replace(
-        shared_fields(fields, "reasoning", "metadata", "user"),
+        shared_fields(fields | updated, "reasoning", "metadata", "user", *updated),
         messages=tuple(messages),
         tools=tools,
-        tool_choice=choice,
-        answer=_answer(request.text.format or _Format()),
+        tool_choice=checked_tool_choice(choice, tools),
+        hosted_tools=toolbox.hosted(),
+        answer=_answer(convert(text, _Text, text_path).format or _Format(), f"{text_path}.format"),
         max_tokens=request.max_output_tokens,
+        may_truncate=fields.get("truncation") == "auto",
         top_logprobs=request.top_logprobs if "message.output_text.logprobs" in request.include else None,
     )
-    declared = {tool.name: each for tool, each in found}
-    encodes = "reasoning.encrypted_content" in request.include
-    echoed = {name: value for name, value in fields.items() if name != "input"}
-    return ResponsesRequest(turn, request.model, request.stream, echoed, declared, encodes)
+    reasoning = fields.get("reasoning", {})
+    compacts = bool(given) and given[-1].get("type") == TRIGGER
+    return ResponsesRequest(
+        asking_for_summary(turn) if compacts else turn,
+        request.model,
+        request.stream,
+        echoed_fields(fields),
+        declared,
+        encodes_reasoning="reasoning.encrypted_content" in request.include,
+        summarizes_reasoning=(reasoning.get("summary") or reasoning.get("generate_summary") or "none") != "none",
+        compacts=compacts,
+    )
 
 
-def _tools(given: list[Json], path: str, namespace: str | None) -> Iterator[tuple[Tool, DeclaredTool]]:
-    for index, fields in enumerate(given):
-        kind: Any = fields.get("type", "function")
-        if kind not in ("function", "custom", "namespace"):
-            warn_left_out(str(kind))
-            continue
-        place = f"{path}[{index}]"
-        tool = convert(fields, _Tool, place)
-        if kind == "namespace":
-            yield from _tools(tool.tools, f"{place}.tools", tool.name)
-            continue
-        name, description = flat_name(namespace, tool.name), tool.description or ""
-        if is_custom := kind == "custom":
-            if tool.format and tool.format.definition:
-                description += f"\n\n`{FREE_TEXT}` follows this {tool.format.syntax} grammar:\n{tool.format.definition}"
-            tool.parameters, tool.strict = _ONE_STRING, True
-        ours = Tool(name, description, tool.parameters or NO_PARAMETERS, bool(tool.strict), f"{place}.parameters")
-        yield ours, DeclaredTool(tool.name, namespace, is_custom)
-
-
-def _tool_choice(request: _Body) -> ToolChoice:
+def _tool_choice(request: _Body, toolbox: Toolbox) -> ToolChoice:
     asked, parallel = request.tool_choice, request.parallel_tool_calls
     if isinstance(asked, str):
         return ToolChoice(asked == "required", frozenset() if asked == "none" else None, parallel)
     if asked.type == "allowed_tools":
-        names = (flat_name(each.namespace, each.name) for each in asked.tools if each.type in ("function", "custom"))
-        return ToolChoice(asked.mode == "required", frozenset(names), parallel)
-    if asked.type not in ("function", "custom"):
-        raise invalid("tool_choice.type", "A local model cannot run a hosted tool")
-    return ToolChoice(True, frozenset([flat_name(asked.namespace, asked.name)]), parallel=False)
+        names = toolbox.chosen([] if asked.mode == "none" else asked.tools)
+        return ToolChoice(asked.mode == "required", names, parallel)
+    if not (names := toolbox.chosen([asked])):
+        raise invalid("tool_choice.type", "Expected a tool that is declared, and that the client runs")
+    return ToolChoice(True, names, parallel=False)
 
 
-def _answer(asked: _Format) -> AnswerSchema | None:
+def _answer(asked: _Format, path: str) -> AnswerSchema | None:
     if asked.type == "json_object":
-        return AnswerSchema({"type": "object"}, False, "text.format")
+        return AnswerSchema({"type": "object"}, False, path)
     if asked.type == "text":
         return None
+    path += ".schema"
     if asked.schema is None:
-        raise invalid("text.format.schema", "Required, but missing")
-    path = "text.format.schema"
+        raise invalid(path, "Required, but missing")
     return AnswerSchema(asked.schema, bool(asked.strict), path, asked.name or "answer", asked.description or "")

@@ -1,0 +1,33 @@
+"""The summary in a `compaction` item: how the model is asked for it, and how it is shown to the model later."""
+
+from dataclasses import replace
+
+from proxy.api.responses.encrypted import readable_text
+from proxy.core.turn import Message, ToolChoice, Turn
+
+_REQUEST = (
+    "Stop here, and write a summary of the conversation above. It will replace your earlier answers and all tool "
+    "results, so the work must be able to go on from it alone. Say what the user wants, what has been done, what was "
+    "found, and what is left to do. Copy names, paths, numbers and error messages exactly. Write only the summary."
+)
+_PREFACE = "The conversation up to here has been shortened. This is your own summary of it. Go on from there."
+
+
+def asking_for_summary(turn: Turn) -> Turn:
+    """Return the turn that asks for a summary of `turn`.
+
+    The request comes last and the tools stay, so the backend's prompt cache holds. A conversation is compacted
+    when it no longer fits, so its oldest messages may be dropped.
+    """
+    return replace(
+        turn,
+        messages=(*turn.messages, Message("user", _REQUEST)),
+        tool_choice=ToolChoice(names=frozenset()),
+        answer=None,
+        may_truncate=True,
+    )
+
+
+def summary_message(encrypted: str) -> Message:
+    """Return the message that gives the model the summary in a `compaction` item."""
+    return Message("user", f"{_PREFACE}\n\n{readable_text(encrypted)}")
