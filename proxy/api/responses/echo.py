@@ -4,7 +4,7 @@ from proxy.core.turn import Json
 
 _USUAL: Json = {
     **dict.fromkeys(("instructions", "max_output_tokens", "max_tool_calls", "previous_response_id")),
-    **dict.fromkeys(("prompt_cache_key", "safety_identifier", "user")),
+    **dict.fromkeys(("prompt_cache_key", "safety_identifier")),
     # Open Responses wants numbers here. These are the API's defaults, since the backend does not tell its own.
     "temperature": 1.0,
     "top_p": 1.0,
@@ -27,7 +27,9 @@ _CREDENTIALS = ("authorization", "headers")  # of an MCP server; a response may 
 def echoed_fields(fields: Json) -> Json:
     """Return what a response repeats of a request that has been found valid."""
     choice, text = fields.get("tool_choice", "auto"), fields.get("text", {})
-    return {name: fields.get(name, usual) for name, usual in _USUAL.items()} | {
+    return {
+        **{name: fields.get(name, usual) for name, usual in _USUAL.items()},
+        **({"user": fields["user"]} if "user" in fields else {}),  # it may not be null
         "tools": [_completed(tool, "function") for tool in fields.get("tools", ())],
         "tool_choice": _completed(choice, "function") if isinstance(choice, dict) else choice,
         "text": text | {"format": _completed(text.get("format") or {}, "text")},  # LangChain reads this

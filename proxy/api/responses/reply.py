@@ -88,7 +88,8 @@ class ResponsesReply:
         return self._response("completed") | usage | {"completed_at": int(time.time())}
 
     def _response(self, status: str) -> Json:
-        unknown = dict.fromkeys(("completed_at", "error", "incomplete_details", "usage"))
+        # Open Responses requires `usage` from the start, and OpenAI's schema does not let it be null.
+        unknown = dict.fromkeys(("completed_at", "error", "incomplete_details")) | {"usage": _usage(Usage())}
         return self._head | {"status": status, "output": self._output} | unknown
 
     def _framed(self, events: Iterable[NamedEvent]) -> bytes:

@@ -18,13 +18,13 @@ STABLE, BETA = TypeAdapter(ResponseStreamEvent), TypeAdapter(BetaResponseStreamE
 STOP, LENGTH = Finished("stop", Usage(5, 0, 3)), Finished("length", Usage(5, 0, 3))
 USER = {"role": "user", "content": "Hi"}
 NULLABLE = {
-    *("completed_at", "incomplete_details", "previous_response_id", "instructions", "error", "reasoning", "usage"),
+    *("completed_at", "incomplete_details", "previous_response_id", "instructions", "error", "reasoning"),
     *("max_output_tokens", "max_tool_calls", "safety_identifier", "prompt_cache_key"),
 }
 NOT_NULL = {
     *("id", "object", "created_at", "status", "model", "output", "tools", "tool_choice", "truncation", "text", "top_p"),
     *("parallel_tool_calls", "presence_penalty", "frequency_penalty", "top_logprobs", "temperature", "store"),
-    *("background", "service_tier", "metadata"),
+    *("background", "service_tier", "metadata", "usage"),
 }
 CLICK = {"type": "click", "button": "left", "x": 1, "y": 2}
 PREVIEW = {"type": "computer_use_preview", "display_width": 8, "display_height": 6, "environment": "linux"}
@@ -52,6 +52,7 @@ def answered(events, types=STABLE, **fields):
         assert types.validate_json(json.dumps(event), strict=True).sequence_number == number
         if response := event.get("response"):
             assert response.keys() >= NULLABLE
+            assert response.get("user", "") is not None
             assert {name for name, value in response.items() if value is not None} >= NOT_NULL
     output = found[-1]["response"]["output"]
     assert [event["item"] for event in found if event["type"] == "response.output_item.done"] == output
