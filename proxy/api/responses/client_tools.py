@@ -1,6 +1,7 @@
 """The tools that OpenAI defines and the client runs.
 
 OpenAI's models are trained on these, so a request gives only their type. Any other model needs each as a function.
+The descriptions have examples because a small model gets the form wrong without them.
 """
 
 from collections.abc import Callable
@@ -86,7 +87,7 @@ SHELL = ClientTool(
     "sh_",
     "Run shell commands on the user's machine, one after another. You get the output and the exit code of each.",
     _object(
-        {"commands": _list(_TEXT, "Whole command lines, as they would be typed.")},
+        {"commands": _list(_TEXT, 'Whole command lines, each with its arguments, such as ["wc -l notes.txt"].')},
         timeout_ms=_TIMEOUT,
         max_output_length=_of("integer", "The most characters of output to return."),
     ),
@@ -110,13 +111,17 @@ APPLY_PATCH = ClientTool(
     "apply_patch",
     "apc_",
     "Create, change or delete one file.\n"
-    "For create_file, `diff` is the whole file, with + before every line.\n"
+    "For create_file, `diff` is the whole file, with + before every line. For example:\n"
+    "+first line\n+second line\n"
     "For update_file, `diff` has a hunk for each change. A hunk begins with the line @@, without line numbers. Each "
     "further line begins with a space if it stays, - if it goes, or + if it is new. Copy enough lines around the "
     "change, exactly, to show where it is. For example:\n"
     "@@\n def area(r):\n-    return 3 * r * r\n+    return pi * r * r\n"
     "For delete_file, give no `diff`.",
-    _object({"type": _one_of("create_file", "update_file", "delete_file"), "path": _TEXT}, diff=_TEXT),
+    _object(
+        {"type": _one_of("create_file", "update_file", "delete_file"), "path": _TEXT},
+        diff=_of("string", "Every line begins with +, -, a space or @@."),
+    ),
     "operation",
     defaults={"diff": ""},
 )

@@ -5,10 +5,10 @@ from dataclasses import replace
 from proxy.api.responses.encrypted import readable_text
 from proxy.core.turn import Message, ToolChoice, Turn
 
+# In the first person, and without the word "tool", on which a small model recites its tools in place of a summary.
 _REQUEST = (
-    "Stop here, and write a summary of the conversation above. It will replace your earlier answers and all tool "
-    "results, so the work must be able to go on from it alone. Say what the user wants, what has been done, what was "
-    "found, and what is left to do. Copy names, paths, numbers and error messages exactly. Write only the summary."
+    "Summarize our conversation so far. Say what I asked for, what you did, what you found, and what is left to do. "
+    "Copy names, paths, numbers and error messages exactly, since only the summary will be kept."
 )
 _PREFACE = "The conversation up to here has been shortened. This is your own summary of it. Go on from there."
 
