@@ -16,15 +16,15 @@ _PREFACE = "The conversation up to here has been shortened. This is your own sum
 def asking_for_summary(turn: Turn) -> Turn:
     """Return the turn that asks for a summary of `turn`.
 
-    The request comes last and the tools stay, so the backend's prompt cache holds. A conversation is compacted
-    when it no longer fits, so its oldest messages may be dropped.
+    The request comes last and the tools stay, so the backend's prompt cache holds. No message may be dropped,
+    since the client takes the summary for one of them all.
     """
     return replace(
         turn,
         messages=(*turn.messages, Message("user", _REQUEST)),
         tool_choice=ToolChoice(names=frozenset()),
         answer=None,
-        may_truncate=True,
+        may_truncate=False,
     )
 
 

@@ -146,9 +146,11 @@ def test_a_trigger_is_answered_with_one_compaction_item():
 def test_a_compacted_conversation_keeps_what_was_said_to_the_model():
     tools = {"type": "additional_tools", "role": "developer", "tools": [{"type": "apply_patch"}]}
     past = [{"role": "assistant", "content": "Hello"}, {"type": "function_call_output", "call_id": "c", "output": "7"}]
-    asked = read_compaction({"input": [tools, {"role": "developer", "content": "Be brief."}, USER, *past]})
+    asked = read_compaction(
+        {"input": [tools, {"role": "developer", "content": "Be brief."}, USER, *past], "truncation": "auto"}
+    )
     turn = asked.turn
-    assert (len(turn.tools), turn.offered_tools, turn.may_truncate) == (1, (), True)
+    assert (len(turn.tools), turn.offered_tools, turn.may_truncate) == (1, (), False)
     assert [message.role for message in turn.messages] == ["system", "user", "assistant", "tool", "user"]
 
     body = CompactionReply(asked, "m").whole([(0, [Content("It was 7."), STOP])])
