@@ -17,6 +17,7 @@ from proxy.api.messages import request as messages_request
 from proxy.api.messages.reply import MessagesReply
 from proxy.api.replies import R, send
 from proxy.api.responses import request as responses_request
+from proxy.api.responses.compaction import CompactionReply, CompactionRequest, read_compaction
 from proxy.api.responses.reply import ResponsesReply
 from proxy.api.stored.reasoning import with_reasoning_restored
 from proxy.api.stored.responses import ResponseState
@@ -31,7 +32,9 @@ from proxy.settings import Settings
 from proxy.store import Entries
 
 T = TypeVar("T")
-_Asked = chat_request.ChatRequest | messages_request.MessagesRequest | responses_request.ResponsesRequest
+_Asked = (
+    chat_request.ChatRequest | messages_request.MessagesRequest | responses_request.ResponsesRequest | CompactionRequest
+)
 
 
 class _NoStoreError(RequestError):
@@ -92,6 +95,17 @@ class Answers:
         del body, given, fields
         reply = partial(ResponsesReply, asked, self._settings.reasoning_format, own_fields=state.own_fields)
         return await self._answer(request, asked, state, reply)
+
+    async def compact(self, request: web.Request) -> web.StreamResponse:
+        """Answer a request to compact a conversation of the Responses API."""
+        body = await read_request_body(request)
+        state = ResponseState(self._entries_of(request), {"store": False})
+        fields = await state.expand(await read_with(decoded, body, request), request.client_max_size)
+        if state.refusal:
+            return await self._forwarding.to_store(request, body, state.refusal)
+        with state.in_clients_terms():
+            asked = await pacing.in_thread_if_slow(partial(read_compaction, fields))
+        return await self._answer(request, asked, state, partial(CompactionReply, asked))
 
     async def count_for_messages(self, request: web.Request) -> web.Response:
         """Count the tokens of a Messages request."""

@@ -59,6 +59,7 @@ def create_app(
             add("responses", "POST", f"{prefix}/responses{end}", answers.responses, forwarding.other)  # a WebSocket
         add("messages", "POST", f"{prefix}/messages/count_tokens", answers.count_for_messages)
         add("responses", "POST", f"{prefix}/responses/input_tokens", answers.count_for_responses)
+        add("responses", "POST", f"{prefix}/responses/compact", answers.compact)
         for path, operations in ROUTES.items():
             handler = partial(stored.handle, operations)
             add("responses", "POST", prefix + path, handler, handler)

@@ -8,13 +8,14 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from proxy.api.bodies import convert, invalid
+from proxy.api.free_text import arguments_for
 from proxy.api.responses import client_tools
 from proxy.api.responses.client_tools import ClientTool
 from proxy.api.responses.encrypted import decode_text
 from proxy.api.responses.parts import ContentPart, read_content
 from proxy.api.responses.results import RESULTS, as_text
 from proxy.api.responses.summary import summary_message
-from proxy.api.responses.tools import FREE_TEXT, Toolbox, ToolKey, ToolUpdate, client_key, function_key
+from proxy.api.responses.tools import Toolbox, ToolKey, ToolUpdate, client_key, function_key
 from proxy.core.turn import Call, Json, Message
 
 TRIGGER = "compaction_trigger"
@@ -167,7 +168,7 @@ def _named_call(item: Json, path: str, items: InputItems) -> Message:
     called = convert(item, _CallItem, path)
     name = items.toolbox.name_of(function_key(called.name, called.namespace)) if called.name else ""
     is_custom = item["type"] == "custom_tool_call"
-    return _calling(item, name, {FREE_TEXT: as_text(item.get("input"))} if is_custom else item.get("arguments") or "")
+    return _calling(item, name, arguments_for(as_text(item.get("input"))) if is_custom else item.get("arguments") or "")
 
 
 def _client_call(tool: ClientTool, item: Json, _: str, items: InputItems) -> Message | None:

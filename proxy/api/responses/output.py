@@ -9,11 +9,12 @@ from contextlib import suppress
 import msgspec
 
 from proxy.api.blocks import OutputBlock
+from proxy.api.free_text import free_text_in
 from proxy.api.replies import new_id
 from proxy.api.responses.client_tools import SHELL, ClientTool
 from proxy.api.responses.encrypted import encode_text
 from proxy.api.responses.request import ResponsesRequest
-from proxy.api.responses.tools import FREE_TEXT, ToolKey, function_key
+from proxy.api.responses.tools import ToolKey, function_key
 from proxy.core.turn import Json
 
 NamedEvent = tuple[str, Json]
@@ -125,7 +126,7 @@ class _CustomCall(OutputItem):
         super().__init__(index, "ctc_", {"type": "custom_tool_call", "call_id": call_id, **_named(key), "input": ""})
 
     def _filled(self, block: OutputBlock) -> Iterator[NamedEvent]:
-        text = self.fields["input"] = (_arguments(block) or {}).get(FREE_TEXT, "")
+        text = self.fields["input"] = "" if block.is_cut else free_text_in(block.text)
         yield "custom_tool_call_input.delta", self._place | {"delta": text}
         yield "custom_tool_call_input.done", self._place | {"name": self.fields["name"], "input": text}
 

@@ -66,17 +66,6 @@ class ResponsesRequest:
     """Whether the answer is a summary of the conversation, for a `compaction` item."""
 
 
-def stored_state_in(fields: Json) -> str | None:
-    """Return the path of a field that refers to what only a server that stores responses has, or None."""
-    if name := next(filter(fields.get, ("previous_response_id", "conversation", "background", "prompt")), None):
-        return name
-    items = fields["input"] if isinstance(fields.get("input"), list) else ()
-    for index, item in enumerate(items):
-        if isinstance(item, dict) and (item.get("type") == "item_reference" or item.keys() == {"id"}):
-            return f"input[{index}]"
-    return None
-
-
 def read_request(fields: Json) -> ResponsesRequest:
     """Parse the fields of a Responses request, or raise a `RequestError` that names the faulty one."""
     request = convert(fields, _Body)

@@ -11,15 +11,12 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from proxy.api.bodies import NO_PARAMETERS, ToolName, convert, invalid, warn_left_out
+from proxy.api.free_text import free_text_tool
 from proxy.api.responses import client_tools
 from proxy.api.responses.client_tools import ClientTool
 from proxy.core.errors import RequestError
 from proxy.core.turn import Json, Tool
 
-FREE_TEXT = "input"
-"""The name of the one argument of a custom tool. Models know only tools that take an object."""
-
-_ONE_STRING = {"type": "object", "properties": {FREE_TEXT: {"type": "string"}}, "required": [FREE_TEXT]}
 _State = Literal["on", "deferred", "off"]
 
 
@@ -243,12 +240,13 @@ class Toolbox:
 
 def _named(tool: _Tool, is_custom: bool, path: str, namespace: str) -> DeclaredTool:
     key, description = function_key(tool.name, namespace), tool.description or ""
+    path += ".parameters"
     if is_custom:
-        if tool.format and tool.format.definition:
-            description += f"\n\n`{FREE_TEXT}` follows this {tool.format.syntax} grammar:\n{tool.format.definition}"
-        tool.parameters, tool.strict = _ONE_STRING, True
-    function = Tool(tool.name, description, tool.parameters or NO_PARAMETERS, bool(tool.strict), f"{path}.parameters")
-    return DeclaredTool(key, function, "custom" if is_custom else "function")
+        grammar = tool.format or _Grammar()
+        return DeclaredTool(
+            key, free_text_tool(tool.name, description, grammar.syntax, grammar.definition, path), "custom"
+        )
+    return DeclaredTool(key, Tool(tool.name, description, tool.parameters or NO_PARAMETERS, bool(tool.strict), path))
 
 
 def _hosted_key(kind: str, server_label: object) -> ToolKey:
