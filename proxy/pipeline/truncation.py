@@ -40,21 +40,23 @@ class Truncation:
 
 
 def _exchanges(turn: Turn) -> list[list[int]]:
-    """Return the indices of the messages that can go only together, the oldest first.
+    """Return the indices of the messages that can go only together, in the order in which they go.
 
-    An earlier question goes with all that answered it. After the last question, a call goes with its results, and
-    the newest of those stays.
+    A call goes with its results, and a question with the last step that answered it. The newest of these stays.
     """
-    roles = [message.role for message in turn.messages[: len(turn.messages) - turn.has_prefill]]
-    question = max((index for index, role in enumerate(roles) if role == "user"), default=-1)
     exchanges: list[list[int]] = []
-    for index, role in enumerate(roles):
-        if role == "system" or index == question:
-            continue
-        if not exchanges or role == ("user" if index < question else "assistant"):
-            exchanges.append([])
-        exchanges[-1].append(index)
-    return exchanges[:-1] if exchanges and exchanges[-1][-1] > question else exchanges
+    question: list[int] = []
+    step: list[int] = []
+    for index, message in enumerate(turn.messages[: len(turn.messages) - turn.has_prefill]):
+        if message.role == "user":
+            exchanges.append(question + step)
+            question, step = [index], []
+        elif message.role == "assistant":
+            exchanges.append(step)
+            step = [index]
+        elif message.role == "tool":
+            step.append(index)
+    return list(filter(None, exchanges))
 
 
 def _size(message: Message) -> int:

@@ -16,7 +16,7 @@ from proxy.pipeline.truncation import Truncation
 from tests.support import tools
 from tests.support.canned import CHAT, Reply, call, calling, outcome, stream, whole
 from tests.support.chat import request_for, tool, user
-from tests.support.servers import gateway_for, scripted
+from tests.support.servers import backend, gateway, scripted
 from tests.support.vision import disc
 
 LOOK = [tool("look", place={"type": "string"})]
@@ -55,7 +55,11 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="module", params=[("b9222", "auto"), ("b9222", "always"), ("b6441", "never")], ids="-".join)
 def server(request, model):
     """A model that is blind, and whose template refuses a history without a question."""
-    with gateway_for(model[0], request.param[0], "--relay", request.param[1]) as server:
+    build, relay = request.param
+    with (
+        backend(model[0], "-c", "2048", build=build) as behind,
+        gateway("--backend", behind.url, "--relay", relay) as server,
+    ):
         server.cue = model[1]
         yield server
 
@@ -116,7 +120,7 @@ def test_an_overflow_has_the_words_that_clients_look_for(server):
 
 
 def test_truncation_drops_the_oldest_turns_only_when_asked_to(server):
-    items = [each for number in range(30) for each in (*user(f"{number} " + "pebble " * 150), NOTED)]
+    items = [each for number in range(30) for each in (*user(f"{number} " + "pebble " * 20), NOTED)]
     request = {"model": "m", "input": items + user(server.cue), "max_output_tokens": 20}
     assert server.call("/v1/responses", request)[0] == 400
     assert repairs_for(server, "/v1/responses", request | {"truncation": "auto"}) == {"dropped_messages": 1}
@@ -236,6 +240,11 @@ def test_truncation_always_gains_and_keeps_what_the_model_needs(shape):
             each.call_id for each in after if each.call_id
         ]
     assert len(stages[-1]) == 2 + 2 * bool(shape[-1][1])
+
+
+def test_an_earlier_task_goes_step_by_step_and_its_question_last():
+    first = next(truncations(conversation([(10, [500] * 8), (10, [])])))
+    assert (first[1].content[0], first[2].calls[0].id, first[-2].call_id) == ("0", "0.3", "0.7")
 
 
 def test_a_growing_conversation_is_seldom_cut_at_a_new_place():
