@@ -61,7 +61,7 @@ class Access:
             response.headers.add("Vary", "Origin")
         if self._allows(request):
             response.headers["Access-Control-Allow-Origin"] = "*" if "*" in self._origins else request.headers["Origin"]
-            response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Retry-After"
+            response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Request-Id, Retry-After"
 
     def _allows(self, request: web.Request) -> bool:
         origin = request.headers.get("Origin")

@@ -1,7 +1,9 @@
-"""The default model's real weights, through the `openai` client."""
+"""The default model's real weights, through the `openai` client and its Agents SDK."""
 
 import json
 
+import agents
+import openai
 import pytest
 from pydantic import BaseModel
 
@@ -57,3 +59,29 @@ def test_a_schema_is_filled_in_and_not_copied(server):
     question = user("Extract the book: Dune by Frank Herbert.")
     reply = server.client.chat.completions.parse(messages=question, response_format=Book, **SETTINGS)
     assert reply.choices[0].message.parsed == Book(title="Dune", author="Frank Herbert")
+
+
+async def test_an_agent_finishes_a_task_of_two_steps_from_stored_responses(server):
+    steps = []
+
+    def find_order(customer: str) -> str:
+        """Find the number of a customer's order."""
+        steps.append(customer)
+        return "The order number is 5817."
+
+    def get_status(order_number: int) -> str:
+        """Get the status of an order by its number."""
+        steps.append(order_number)
+        return "It was shipped on Tuesday."
+
+    agents.set_tracing_disabled(True)
+    async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
+        agent = agents.Agent(
+            "clerk",
+            model=agents.OpenAIResponsesModel("any", client),
+            model_settings=agents.ModelSettings(temperature=0, max_tokens=80, extra_body=SETTINGS["extra_body"]),
+            tools=list(map(agents.function_tool, (find_order, get_status))),
+        )
+        first = await agents.Runner.run(agent, "Find the order of the customer Acme.", auto_previous_response_id=True)
+        result = await agents.Runner.run(agent, "Get its status.", previous_response_id=first.last_response_id)
+    assert (steps, "Tuesday" in result.final_output) == (["Acme", 5817], True)

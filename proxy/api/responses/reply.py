@@ -16,7 +16,8 @@ from proxy.core.events import Event, Usage
 from proxy.core.turn import Json
 from proxy.settings import ReasoningFormat
 
-OUR_IDS = "resp_unstored"
+UNSTORED = "resp_unstored"
+"""The beginning of the id of a response that is not stored."""
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
@@ -36,7 +37,12 @@ class ResponsesReply:
         self._begun = False
         self._template = b""
         self._output: list[Json] = []  # the items that have ended
-        self._head: Json = {"id": new_id(OUR_IDS), "object": "response", "created_at": int(time.time()), "model": model}
+        self._head: Json = {
+            "id": new_id(UNSTORED),
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": model,
+        }
         self._head |= request.echoed | (own_fields or {})
 
     def frames(self, index: int, events: list[Event]) -> bytes:

@@ -4,11 +4,9 @@ import re
 import time
 
 from proxy.api.replies import new_id
+from proxy.api.responses.reply import UNSTORED
 from proxy.core.errors import NotFoundError
 from proxy.store import Entries
-
-UNSTORED = "resp_unstored"
-"""The beginning of the id of a response that was never stored."""
 
 _STORED = re.compile(r"[a-z]+_ts(?P<time>[0-9a-f]{8})[0-9a-f]{24}")
 _OF_AN_ITEM = re.compile(r"[a-z_]+_[0-9a-f]{24}")  # LocalAI's have a UUID

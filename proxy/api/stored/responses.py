@@ -8,9 +8,9 @@ from msgspec import Raw, Struct
 
 from proxy.api.bodies import convert, invalid
 from proxy.api.replies import new_id
-from proxy.api.responses.reply import ResponsesReply
+from proxy.api.responses.reply import UNSTORED, ResponsesReply
 from proxy.api.stored.conversations import add_items, load_conversation
-from proxy.api.stored.ids import UNSTORED, is_ours, missing, stored_id
+from proxy.api.stored.ids import is_ours, missing, stored_id
 from proxy.api.stored.items import StoredItem, forget_listed, identified, page_of, resolved, store_items
 from proxy.api.stored.reasoning import CallReasoning
 from proxy.api.stored.state import StoredState, as_raw, from_raw
