@@ -22,7 +22,6 @@ T = TypeVar("T")
 ToolName = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00-\x20<][^\x00-\x1f]*\Z")]
 
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
-ONLY_AN_ID = "Only its id is given, and the gateway stores no files"
 DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
 _LARGE = 1 << 20  # bytes

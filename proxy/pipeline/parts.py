@@ -62,7 +62,9 @@ def without_refused_parts(turn: Turn, sent: Turn, refusal: GatewayError) -> Turn
         return _with_each_part(turn, mark)
     if suspects and isinstance(refusal, RequestError) and not named:
         media = min((media for _, media in suspects), key=lambda media: _KINDS.index(_kind_of(media)))
-        what = "file, which is not text in UTF-8" if _kind_of(media) == "file" else _kind_of(media)
+        what = (
+            "file, which the request does not hold as text in UTF-8" if _kind_of(media) == "file" else _kind_of(media)
+        )
         raise RequestError(f"{media.path}: The model cannot take this {what}: {refusal}", param=media.path)
     return None
 
@@ -105,6 +107,8 @@ def _text_of(media: Media) -> str | None:
     header, payload = ";base64", data  # of bare data
     if data.startswith("data:") and (comma := data.find(",", 0, _LONGEST_HEADER)) > 0:
         header, payload = data[:comma], data[comma + 1 :]
+    elif ":" in data[:_LONGEST_HEADER]:  # any other URL is for the backend to fetch
+        return None
     try:
         content = base64.b64decode(payload) if header.endswith(";base64") else unquote_to_bytes(payload)
         text = content.decode("utf-8-sig")

@@ -135,7 +135,7 @@ def test_an_assistants_message_is_read_back(given, read):
     ("part", "obstacle"),
     [
         ({"type": "file", "file": {"filename": "a.txt", "file_data": "data:text/plain;base64,QQ=="}}, ""),
-        ({"type": "file", "file": {"file_id": "file-1"}}, "Only its id is given, and the gateway stores no files"),
+        ({"type": "file", "file": {"file_id": "file-1"}}, ""),
         ({"type": "smell"}, "The type 'smell' is unknown"),
     ],
 )

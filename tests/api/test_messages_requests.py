@@ -295,7 +295,7 @@ def test_the_words_around_documents_and_search_results_reach_the_model():
             "file",
             "",
         ),
-        ({"type": "document", "source": {"type": "url", "url": "https://tides.example/a.pdf"}}, "file", "Only its URL"),
+        ({"type": "document", "source": {"type": "url", "url": "https://tides.example/a.pdf"}}, "file", ""),
         ({"type": "document", "source": {"type": "file", "file_id": "f"}}, "file", "Only its id"),
         ({"type": "container_upload", "file_id": "f"}, "file", "Only its id"),
         ({"type": "smell"}, "file", "The type 'smell' is unknown"),

@@ -137,6 +137,13 @@ async def test_only_the_kind_of_part_that_was_refused_is_dropped(canned):
     assert "file plan.pdf" in json.dumps(client.received[-1])
 
 
+@pytest.mark.parametrize("held", [{"file_id": "file-1"}, {"file_data": "https://tides.example/a.pdf"}])
+async def test_a_file_that_only_the_backend_can_find_goes_to_it(canned, held):
+    client, part = await canned(whole(content="A")), {"type": "file", "file": held}
+    await outcome(client, user([part]), streamed=False)
+    assert client.received[0]["messages"][0]["content"] == [part]
+
+
 @pytest.mark.parametrize(("message", "status"), [("temperature is too high", 400), ("image: no key", 401)])
 async def test_another_refusal_drops_nothing(canned, message, status):
     client = await canned(refusing(message, status))

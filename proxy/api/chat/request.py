@@ -8,7 +8,6 @@ import msgspec
 
 from proxy.api.bodies import (
     NO_PARAMETERS,
-    ONLY_AN_ID,
     checked_tool_choice,
     convert,
     decoded,
@@ -186,8 +185,7 @@ def _part(part: Part, given: Json, path: str) -> str | Media | None:
             return unreadable(f"{path}.file", "It has no data")
         if not held:
             raise invalid(f"{path}.{part.type}", "Required, but missing")
-        has_only_an_id = isinstance(held, dict) and held.get("file_id") and not held.get("file_data")
-        return Media(0, given, f"{path}.type", ONLY_AN_ID if has_only_an_id else "")
+        return Media(0, given, f"{path}.type")
     if (text := part.refusal if part.type == "refusal" else part.text) is None:
         raise invalid(f"{path}.text", "Required, but missing")
     return text

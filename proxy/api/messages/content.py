@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from proxy.api.bodies import ONLY_AN_ID, convert, invalid, unknown_part, unreadable
+from proxy.api.bodies import convert, invalid, unknown_part, unreadable
 from proxy.api.messages.body import BlockSource, ContentBlock, option
 from proxy.core.turn import Media
 
 Parts = Iterator[str | Media]
 
 _Content: Any = str | list[ContentBlock]
+_ONLY_AN_ID = "Only its id is given, and the gateway stores no files"
 
 
 def blocks_in(content: Any, path: str) -> list[tuple[ContentBlock, str]]:
@@ -49,9 +50,9 @@ def _text(block: ContentBlock, path: str) -> Parts:
 def _image(block: ContentBlock, path: str) -> Parts:
     source = _source(block, path)
     if source.type in ("base64", "url"):  # llama-server and others fetch an image's URL themselves
-        yield Media(0, {"type": "image_url", "image_url": {"url": source.url or _data_url(source)}}, f"{path}.type")
+        yield Media(0, {"type": "image_url", "image_url": {"url": _url(source)}}, f"{path}.type")
     else:
-        yield unreadable(f"{path}.source", ONLY_AN_ID, "image_url")
+        yield unreadable(f"{path}.source", _ONLY_AN_ID, "image_url")
 
 
 def _document(block: ContentBlock, path: str) -> Parts:
@@ -59,12 +60,10 @@ def _document(block: ContentBlock, path: str) -> Parts:
     yield from filter(None, (block.title, option(block.context, str, "")))
     if source.type in ("text", "content"):
         yield from parts_in(source.data or source.content, f"{path}.source.content")
-    elif source.type == "base64":
-        yield Media(0, {"type": "file", "file": {"file_data": _data_url(source)}}, f"{path}.type")
-    elif source.type == "url":
-        yield unreadable(f"{path}.source", "Only its URL is given, and the gateway fetches nothing")
+    elif source.type in ("base64", "url"):
+        yield Media(0, {"type": "file", "file": {"file_data": _url(source)}}, f"{path}.type")
     else:
-        yield unreadable(f"{path}.source", ONLY_AN_ID)
+        yield unreadable(f"{path}.source", _ONLY_AN_ID)
 
 
 def _source(block: ContentBlock, path: str) -> BlockSource:
@@ -73,8 +72,8 @@ def _source(block: ContentBlock, path: str) -> BlockSource:
     return block.source
 
 
-def _data_url(source: BlockSource) -> str:
-    return f"data:{source.media_type};base64,{source.data}"
+def _url(source: BlockSource) -> str:
+    return source.url or f"data:{source.media_type};base64,{source.data}"
 
 
 def _search_result(block: ContentBlock, path: str) -> Parts:
@@ -93,7 +92,7 @@ def _browser_state(block: ContentBlock, _: str) -> Parts:
 
 
 def _container_upload(_: ContentBlock, path: str) -> Parts:
-    yield unreadable(f"{path}.file_id", ONLY_AN_ID)
+    yield unreadable(f"{path}.file_id", _ONLY_AN_ID)
 
 
 READABLE_BLOCKS: dict[str, Callable[[ContentBlock, str], Parts]] = {
