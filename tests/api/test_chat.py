@@ -209,7 +209,7 @@ def test_the_budget_at_its_edges(server):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_prompt_that_is_too_long_is_a_400(server, stream):
-    with pytest.raises(openai.BadRequestError, match="the context holds 16384") as error:
+    with pytest.raises(openai.BadRequestError, match="maximum context length is 16384 tokens") as error:
         server.client.chat.completions.create(**request_for("x" * 20000), stream=stream)
     assert error.value.code == "context_length_exceeded"
 

@@ -169,8 +169,8 @@ BOTH = called(GET_OSLO, GET_ROME)
         None,
         calls_stream(call("rm", "{}", 0, "a")),
         TOOLS,
-        Answer('{"name": "rm", "arguments": {}}'),
-        "finish_reason undeclared_call",
+        called(("rm", {})),
+        "",
     ),
     (
         "a cut call",

@@ -34,7 +34,8 @@ def test_how_reasoning_goes_out(qwen, setting, message):
         reply = server.json("/v1/chat/completions", request_for(cue))
         deltas = [chunk["choices"][0]["delta"] for chunk in chunks(server, request_for(cue))]
     folded = {key: "".join(delta.get(key, "") for delta in deltas) for delta in deltas for key in delta}
-    assert reply["choices"][0]["message"] == folded == {"role": "assistant"} | message
+    assert folded == {"role": "assistant"} | message
+    assert reply["choices"][0]["message"] == folded | {"refusal": None}
 
 
 @pytest.mark.parametrize("steering", ["--grammar", "--no-grammar"])

@@ -70,7 +70,7 @@ def test_the_engine_starts_with_its_settings_on_a_private_port(model, engine):
     with managed(model, engine, "--context-size", "512", "--slots", "2", "--engine-args", "--threads 1") as server:
         assert ask(server, CUE).content == "Hi " + "x" * 40
         assert [listed.id for listed in server.client.models.list()] == ["tiny $(model)"]
-        with pytest.raises(openai.BadRequestError, match="the context holds 512"):
+        with pytest.raises(openai.BadRequestError, match="maximum context length is 512 tokens"):
             server.client.chat.completions.create(**request_for("x" * 600))
         assert ask(server, CUE, **ENDLESS).finish == "length"
 

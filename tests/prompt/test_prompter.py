@@ -172,8 +172,9 @@ def test_a_users_text_and_variables_stay_data():
 
 
 def test_a_template_that_refuses_gives_its_own_reason():
-    with pytest.raises(RequestError, match="No user query found"):
-        prompt_for(tools.QWEN35, [system("only")])
+    picky = "{% if messages[-1].content == 'Bye' %}{{ raise_exception('Stay a while') }}{% endif %}" + CHATML
+    with pytest.raises(RequestError, match="Stay a while"):
+        prompt_for(picky, user("Bye"))
 
 
 def test_a_schema_that_trips_the_template_is_shown_in_words():
