@@ -1,7 +1,8 @@
 """One attempt at an answer, on the raw path or on the relay path."""
 
 from proxy.attempts.attempt import Attempt
-from proxy.attempts.raw import RawAttempt, raw_prompt
+from proxy.attempts.raw import RawAttempt
 from proxy.attempts.relay import RelayAttempt
+from proxy.attempts.turn_text import raw_prompt
 
 __all__ = ["Attempt", "RawAttempt", "RelayAttempt", "raw_prompt"]

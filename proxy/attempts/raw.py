@@ -8,13 +8,7 @@ from functools import partial
 
 from proxy.attempts.answer import Answer
 from proxy.attempts.recovery import StallWatch, may_recover
-from proxy.attempts.steering import (
-    fitted_to_own_grammar,
-    may_steer,
-    progress_fields,
-    wants_progress,
-    with_tool_choice_in_words,
-)
+from proxy.attempts.steering import may_steer, progress_fields, wants_progress
 from proxy.attempts.turn_text import TurnText
 from proxy.backends import Piece, RawRequest, RawRoute, Spelled
 from proxy.core.errors import GatewayError
@@ -24,20 +18,11 @@ from proxy.dialects import Start
 from proxy.offload import pacing
 from proxy.parse import Parser
 from proxy.prompt import Prompt
-from proxy.prompt.control_text import MARK
-from proxy.prompt.rendering import render
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
 from proxy.transport.server import BackendClient
 
 log = logging.getLogger(__name__)
-
-
-async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
-    """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
-    marked = await pacing.in_thread_if_slow(lambda: route.control_text.marked(with_tool_choice_in_words(turn), MARK))
-    prompt = fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
-    return prompt, await route.spell(client, prompt.text, MARK) if MARK in prompt.text else prompt.text
 
 
 class RawAttempt:
@@ -73,7 +58,7 @@ class RawAttempt:
         self._new_parser = partial(Parser, prompt.dialect, tools=tools, hold=limit_of(settings.call_hold_bytes))
         self._parser = self._new_parser(prompt.start)
         self._parsed_from = 0  # the characters written before this parser's first
-        self._text = TurnText(prompt, sent)  # kept up only under a budget or a watch
+        self._text = TurnText(turn, prompt, sent)  # kept up only under a budget or a watch
 
         budget = -1 if turn.thinking.budget is None else turn.thinking.budget
         # A second request would restart a grammar of the client's.
@@ -112,7 +97,6 @@ class RawAttempt:
             while not self._is_finished:
                 closings, handle = self._text.closings, partial(self._handle, sink)
                 batches = self._route.complete(self._client, await self._request(), handle)
-                self._release_if_unneeded()
                 async with aclosing(batches):
                     async for events in batches:
                         yield first + events
@@ -237,10 +221,7 @@ class RawAttempt:
 
     def _end_watch(self) -> None:
         self._watch = None
-        self._release_if_unneeded()
-
-    def _release_if_unneeded(self) -> None:
-        if not self._watch and self._budget is None:
+        if self._budget is None:
             self._text.release()
 
     # How to close it

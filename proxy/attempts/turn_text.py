@@ -1,24 +1,39 @@
-"""The text from which a further request goes on, once the gateway has closed the model's reasoning."""
+"""The text that the backend is to continue: the prompt, and for a further request what the model has written."""
 
 import re
 from dataclasses import replace
 
+from proxy.attempts.steering import fitted_to_own_grammar, with_tool_choice_in_words
 from proxy.backends import RawRoute, Spelled
 from proxy.core.buffers import text_buffer
+from proxy.core.turn import Turn
 from proxy.dialects import Start
 from proxy.offload import pacing
 from proxy.prompt import Prompt
 from proxy.prompt.control_text import MARK, ControlText
+from proxy.prompt.rendering import render
 from proxy.transport.server import BackendClient
 
 _ENDING = 256  # characters that tell how the reasoning is to be closed
 _MOST_CLOSINGS = 2
 
 
-class TurnText:
-    """The prompt and all that has been written after it. `prompt` and `sent` are those of `raw_prompt`."""
+async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
+    """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
+    marked = await pacing.in_thread_if_slow(lambda: route.control_text.marked(with_tool_choice_in_words(turn), MARK))
+    prompt = fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
+    return prompt, await route.spell(client, prompt.text, MARK) if MARK in prompt.text else prompt.text
 
-    def __init__(self, prompt: Prompt, sent: str | Spelled) -> None:
+
+class TurnText:
+    """The prompt and all that has been written after it. `prompt` and `sent` are those of `raw_prompt`.
+
+    Few turns need a further request, so a prompt is rendered again for it and not kept, which would double the memory
+    of an open stream. One that the backend had to spell is kept.
+    """
+
+    def __init__(self, turn: Turn, prompt: Prompt, sent: str | Spelled) -> None:
+        self._turn = turn
         self._prompt = replace(prompt, text=prompt.text[-_ENDING:])
         self._sent = sent
         self._text = text_buffer()
@@ -34,10 +49,13 @@ class TurnText:
 
     async def as_prompt(self, route: RawRoute, client: BackendClient) -> str | Spelled:
         """Return the prompt of the next request. Raises GatewayError."""
+        sent = self._sent or (await raw_prompt(route, client, self._turn))[1]
+        if isinstance(sent, str):
+            self._sent = ""
         if not self.closings:
-            return self._sent
+            return sent
         text = await pacing.in_thread_if_slow(lambda: self._marked(route.control_text))
-        return _joined(self._sent, await route.spell(client, text, MARK) if MARK in text else [text])
+        return _joined(sent, await route.spell(client, text, MARK) if MARK in text else [text])
 
     def _marked(self, control_text: ControlText) -> str:
         """Return the text with a mark in each token that is not the dialect's: the model has only quoted those."""
