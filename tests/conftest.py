@@ -1,7 +1,9 @@
 import gc
 import subprocess
 import sys
+from functools import cache
 
+import jinja2
 import pytest
 from hypothesis import is_hypothesis_test, settings
 
@@ -15,6 +17,8 @@ from tests.support.canned import CHAT, PLAIN, Canned, localai_routes, whole  # n
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
+
+jinja2.Environment.compile = cache(jinja2.Environment.compile)  # many tests start a gateway with the same template
 
 
 def pytest_addoption(parser):
