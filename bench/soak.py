@@ -7,17 +7,20 @@ It fails if, after the first round has warmed the gateway up, its sockets or tas
 
 import asyncio
 import sys
+import time
 
 import aiohttp
 import click
 import psutil
 
+from proxy.transport.reuse import IDLE
 from tests.support import tools
 from tests.support.chat import user
 from tests.support.servers import Server, gateway, serving, wait_until
 
 ROUNDS, AT_ONCE = 10, 48
 MOST_GROWTH = 2e6  # bytes
+STORED = 500_000  # bytes, which the first round fills
 
 
 async def one(http: aiohttp.ClientSession, number: int) -> None:
@@ -47,6 +50,7 @@ async def load(server: Server, numbers: range) -> None:
 def at_rest(server: Server, replay: Server) -> tuple[int, int, int]:
     """The least of some readings, since a health check may be under way."""
     wait_until(lambda: not (server.metric("truestream_requests_in_flight") or replay.json("/open")))
+    time.sleep(2 * IDLE)  # for the connections that are kept open to the backend
     process = psutil.Process(server.process.pid)
     readings = [(int(server.metric("truestream_tasks")), process.num_fds()) for _ in range(20)]
     return process.memory_info().rss, min(files for _, files in readings), min(tasks for tasks, _ in readings)
@@ -58,7 +62,7 @@ def main(requests: int) -> None:
     size, rows = requests // ROUNDS, []
     with (
         serving([sys.executable, "-m", "tests.support.replay"], cwd=tools.ROOT) as replay,
-        gateway("--backend", replay.url, "--max-in-flight", AT_ONCE * 2 // 3) as server,
+        gateway("--backend", replay.url, "--max-in-flight", AT_ONCE * 2 // 3, "--store-max-bytes", STORED) as server,
     ):
         print("requests  memory (MB)  files  tasks")
         for done in range(size, requests + 1, size):
