@@ -97,6 +97,7 @@ class RawAttempt:
             while not self._is_finished:
                 closings, handle = self._text.closings, partial(self._handle, sink)
                 batches = self._route.complete(self._client, await self._request(), handle)
+                self._release_if_unneeded()
                 async with aclosing(batches):
                     async for events in batches:
                         yield first + events
@@ -221,7 +222,10 @@ class RawAttempt:
 
     def _end_watch(self) -> None:
         self._watch = None
-        if self._budget is None:
+        self._release_if_unneeded()
+
+    def _release_if_unneeded(self) -> None:
+        if not self._watch and self._budget is None:
             self._text.release()
 
     # How to close it
