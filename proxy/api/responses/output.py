@@ -3,6 +3,7 @@
 An event is encoded before the next is made, so an item can be filled in as it goes.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -21,7 +22,7 @@ NamedEvent = tuple[str, Json]
 """An event's type, less its prefix `response.`, and its fields."""
 
 
-class OutputItem:
+class OutputItem(ABC):
     """The writer of one item, which is `fields`."""
 
     def __init__(self, index: int, id_prefix: str, fields: Json) -> None:
@@ -43,8 +44,9 @@ class OutputItem:
         self.fields["status"] = "incomplete" if block.is_cut else "completed"
         yield self._announced("done")
 
+    @abstractmethod
     def _filled(self, block: OutputBlock) -> Iterator[NamedEvent]:
-        raise NotImplementedError
+        """Put the block's text into the item, and yield the events that say so."""
 
     def _announced(self, stage: str) -> NamedEvent:
         return f"output_item.{stage}", {"output_index": self._index, "item": self.fields}

@@ -112,13 +112,13 @@ def test_words_for_the_model_reach_it():
     turn = turn_of(
         {"role": "assistant", "content": [{"type": "refusal", "refusal": "I will not."}]},
         {"type": "current_time_reminder", "id": "t", "current_time": "2026-01-02T03:04:05Z"},
-        {"type": "agent_message", "author": "/root", "recipient": "/root/post", "content": parts},
+        {"type": "agent_message", "author": "/main", "recipient": "/main/post", "content": parts},
         text={"format": {"type": "json_schema", "name": "n", "description": "A tally.", "schema": {}}},
     )
     assert turn.messages[1:] == (
         Message("assistant", "I will not."),
         Message("system", "The time is now 2026-01-02T03:04:05Z."),
-        Message("user", "Task:\nSort the post.\n[Another service encrypted this, so it cannot be read.]", name="/root"),
+        Message("user", "Task:\nSort the post.\n[Another service encrypted this, so it cannot be read.]", name="/main"),
     )
     assert turn.answer.description == "A tally."
 
