@@ -1,10 +1,17 @@
-"""What a tool's schema says of the type of a value. In tags, `2` and `"2"` are written alike."""
+"""What a tool's schema says of the type of a value. In tags, `2` and `"2"` are written alike.
+
+The schema is the client's, unchecked, and is read on the event loop. So the work for one call has a budget, and
+what is sloppy in a schema, or would take longer to read, says nothing.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-from urllib.parse import unquote
+from functools import cached_property
+from typing import Any, TypeVar
 
 from proxy.core.turn import Json
+from proxy.shapes import Budget, OverBudgetError, References, Schemas, Shape, ShapeResolver, ecma
+
+T = TypeVar("T")
 
 Types = frozenset[str] | None
 """JSON types, with integers counted as numbers, and `=text` for each string that is listed by value.
@@ -12,101 +19,131 @@ Types = frozenset[str] | None
 None where the schema does not say.
 """
 
-_Reading = Callable[[Any, int], Types]
-"""A function that gives the types which a schema allows, given how deeply that schema is nested."""
+_Path = tuple[str | int, ...]
 
 _TYPE_OF = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
-_NAMES = {name: name for name in (*_TYPE_OF.values(), "null")} | {"integer": "number"}
-_IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
-_DEEPEST = 64
+_STEPS_FOR_A_CALL = 20_000
+_STEPS_FOR_A_VALUE = 300  # so that a long call does not run out
+_STEPS_FOR_IDS = 3_000
 
 
 class Parameters:
-    """The schema of one tool's arguments. Whatever is sloppy or cyclic in it says nothing."""
+    """The schema of one tool's arguments, as the parser reads it for one call."""
 
     def __init__(self, schema: Json) -> None:
         self._root = schema
+        self._budget = Budget(_STEPS_FOR_A_CALL)
+        references = References(schema, str(schema.get("$schema", ""))[:100], most_steps=_STEPS_FOR_IDS)
+        self._resolver = ShapeResolver(references, budget=self._budget)
+        self._shapes: dict[_Path, list[Shape]] = {}
+        self._types: dict[int, tuple[Shape, frozenset[str]]] = {}  # by the id of the shape
 
     def required(self) -> set[str]:
         """Return the keys that every call must have."""
-        schemas = (self._root, self._target(self._root.get("$ref")))
-        lists = (schema.get("required") for schema in schemas if isinstance(schema, dict))
-        return {key for keys in lists if isinstance(keys, list) for key in keys if isinstance(key, str)}
+        return self._required
+
+    @cached_property
+    def _required(self) -> set[str]:
+        return self._read(lambda: set.intersection(*map(self._required_in, self._at(())))) or set()
 
     def sole_key(self) -> str | None:
         """Return the key of the one argument that a call needs, if that is a string, or else None."""
-        listed = self._root.get("properties")
-        keys = list(self.required() or (listed if isinstance(listed, dict) else ()))
+        keys = list(self.required() or self._read(lambda: set(self._listed_keys())) or ())
         return keys[0] if len(keys) == 1 and "string" in (self.types_at(keys) or ("string",)) else None
 
     def types_at(self, path: Sequence[str | int]) -> Types:
         """Return the types allowed at `path`, which holds keys of objects and positions in arrays."""
-        reading = self._folded(lambda schema, _: _own_types(schema), is_last=True)
-        for step in reversed(path):
-            reading = self._stepping(step, reading)
-        return reading(self._root, 0)
+        return self._read(lambda: frozenset[str]().union(*map(self._types_in, self._at(tuple(path))))) or None
 
-    def _stepping(self, step: str | int, onward: _Reading) -> _Reading:
-        """Return a reading that goes down one `step`. What is listed for it outranks what is said of all the others."""
-        listed = self._folded(lambda schema, depth: onward(_listed(schema, step), depth))
-        others = "items" if isinstance(step, int) else "additionalProperties"
-        unlisted = self._folded(lambda schema, depth: onward(schema.get(others), depth))
-        return lambda schema, depth: listed(schema, depth) or unlisted(schema, depth)
-
-    def _folded(self, own: _Reading, is_last: bool = False) -> _Reading:
-        """Combine what `own` says of a schema and of the schemas that it refers to."""
-        seen: dict[int, Types] = {}
-
-        def each(schemas: Any, depth: int) -> Iterator[frozenset[str]]:
-            return filter(None, (fold(part, depth + 1) for part in (schemas if isinstance(schemas, list) else ())))
-
-        def fold(schema: Any, depth: int) -> Types:
-            if not isinstance(schema, dict) or depth > _DEEPEST:
-                return None
-            if id(schema) not in seen:
-                seen[id(schema)] = None
-                parts = [
-                    own(schema, depth + 1),
-                    *(frozenset[str]().union(*each(schema.get(keyword), depth)) for keyword in ("anyOf", "oneOf")),
-                    *each(schema.get("allOf"), depth),
-                    fold(self._target(schema.get("$ref")), depth + 1),
-                ]
-                if known := [part for part in parts if part]:
-                    nullable = {"null"} if is_last and schema.get("nullable") is True else set()
-                    seen[id(schema)] = frozenset.intersection(*known) | nullable or None
-            return seen[id(schema)]
-
-        return fold
-
-    def _target(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-            return None
-        target: Any = self._root
+    def _read(self, reading: Callable[[], T]) -> T | None:
+        self._budget.steps = min(self._budget.steps + _STEPS_FOR_A_VALUE, _STEPS_FOR_A_CALL)
         try:
-            for step in unquote(reference).split("/")[1:]:
-                key = step.replace("~1", "/").replace("~0", "~")
-                target = target[int(key)] if isinstance(target, list) else target[key]
-        except (LookupError, TypeError, ValueError):
+            return reading()
+        except (OverBudgetError, RecursionError, AttributeError, LookupError, TypeError, ValueError):
             return None
-        return target
+
+    def _pay_for(self, shape: Shape, *keywords: str) -> None:
+        """Spend what it costs to go through the values that `keywords` have in a shape."""
+        self._budget.spend(1 + len(shape.parts) * len(keywords))
+        self._budget.spend(sum(len(each) for k in keywords for each in shape.each(k) if isinstance(each, list | dict)))
+
+    def _required_in(self, shape: Shape) -> set[str]:
+        self._pay_for(shape, "required")
+        return set(shape.required())
+
+    def _listed_keys(self) -> Iterator[str]:
+        for shape in self._at(()):
+            self._pay_for(shape, "properties")
+            yield from (key for listing in shape.each("properties") for key in listing)
+
+    def _at(self, path: _Path) -> list[Shape]:
+        """Return the shapes that the value at `path` may have."""
+        if path not in self._shapes:
+            self._shapes[path] = []  # should reading them fail, it is not tried again
+            options = self._inside(self._at(path[:-1]), path[-1]) if path else [[self._root]]
+            self._shapes[path] = [shape for schemas in options for shape in self._of(schemas)]
+        return self._shapes[path]
+
+    def _of(self, schemas: Schemas) -> list[Shape]:
+        """Return the shapes of `schemas`. A member that is forbidden was written anyway, so `false` does not count."""
+        shapes = self._resolver.of([schema for schema in schemas if isinstance(schema, dict)])
+        self._budget.spend(len(shapes))
+        return shapes
+
+    def _inside(self, shapes: list[Shape], step: str | int) -> Iterator[Schemas]:
+        """Yield the schemas of a member or an item, for each way in which its container may be read."""
+        for shape in shapes:
+            if isinstance(step, int):
+                for _ in shape.parts:  # the longest tuple is laid out for each
+                    self._pay_for(shape, "prefixItems", "items")
+                leading, others = shape.items()
+                yield leading[step] if step < len(leading) else others
+            else:
+                yield from self._member(shape, step)
+
+    def _member(self, shape: Shape, key: str) -> Iterator[Schemas]:
+        """Yield the schemas of a member. Where no keyword is known to apply to it, each that may is one more way."""
+        self._pay_for(shape, "patternProperties", "dependentSchemas", "dependencies")
+        patterns = [pair for each in shape.each("patternProperties") for pair in each.items()]
+        verdicts = {pattern: self._matches(pattern, key) for pattern, _ in patterns}
+        yield (schemas := shape.member(key, verdicts.get))
+        if not any(key in listing for listing in shape.each("properties")):
+            yield from ([schema] for pattern, schema in patterns if verdicts[pattern] is None)
+        if not any(isinstance(schema, dict) and schema for schema in schemas):
+            yield shape.each("unevaluatedProperties")
+            for conditional in shape.conditional():
+                yield from (option.member(key) for option in self._of([conditional]))
+
+    def _matches(self, pattern: str, key: str) -> bool | None:
+        """Return whether a pattern matches a key, or None if that cannot be told quickly."""
+        self._budget.spend(5 + min(len(pattern), 200))
+        if (steps := ecma.most_steps(pattern, key)) is None:
+            return None
+        self._budget.spend(steps // 200)
+        return ecma.matches(pattern, key)
+
+    def _types_in(self, shape: Shape) -> frozenset[str]:
+        """Return the types of a shape, or none if it leaves them open and a string will do."""
+        self._budget.spend(1)
+        if id(shape) not in self._types:
+            self._pay_for(shape, "type", "enum", "const", "not")
+            for negated in shape.each("not"):
+                self._pay_for(Shape((negated,) if isinstance(negated, dict) else ()), "type", "enum")
+            sizes = [sum(map(_weight, values)) for values in shape.listings()] or [0]
+            self._budget.spend(sizes[0] * sum(sizes[1:]) // 50)  # each of the first values is sought among the others
+            if (values := shape.values()) is not None:
+                names = [*map(type_of, values), *(f"={value}" for value in values if isinstance(value, str))]
+            else:
+                names = shape.types() if shape.is_typed or "string" not in shape.types() else []
+            nullable = ["null"] if names and True in shape.each("nullable") else []
+            types = frozenset("number" if name == "integer" else name for name in names + nullable)
+            self._types[id(shape)] = shape, types
+        return self._types[id(shape)][1]
 
 
-def _listed(schema: Json, step: str | int) -> Any:
-    if isinstance(step, int):
-        leading = schema.get("prefixItems", schema.get("items"))
-        return leading[step] if isinstance(leading, list) and step < len(leading) else None
-    members = schema.get("properties")
-    return members.get(step) if isinstance(members, dict) else None
-
-
-def _own_types(schema: Json) -> Types:
-    values = [schema["const"]] if "const" in schema else schema.get("enum")
-    if isinstance(values, list):
-        return frozenset([*map(type_of, values), *(f"={value}" for value in values if isinstance(value, str))])
-    if stated := schema.get("type"):
-        names = stated if isinstance(stated, list) else [stated]
-        return frozenset(_NAMES[name] for name in names if isinstance(name, str) and name in _NAMES)
-    return frozenset(name for keyword, name in _IMPLIED.items() if keyword in schema)
+def _weight(value: Any) -> int:
+    """Return what comparing a value may cost, where that of a scalar is 1."""
+    return 200 if isinstance(value, dict | list) else 1
 
 
 def type_of(value: Any) -> str:

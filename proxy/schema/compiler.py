@@ -12,8 +12,8 @@ from proxy.schema.json_rules import JsonRules
 from proxy.schema.literal_rules import LiteralRules
 from proxy.schema.markup_rules import ElementRules, TagRules
 from proxy.schema.outline import outline
-from proxy.schema.shapes import TYPES, Shape, ShapeResolver
 from proxy.schema.validation import validator_for
+from proxy.shapes import TYPES, Shape, ShapeResolver
 
 
 def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
@@ -33,7 +33,7 @@ def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
 
 
 def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) -> CompiledSchema:
-    shapes = ShapeResolver(document, syntax_only=source.is_arguments and not source.strict)
+    shapes = ShapeResolver(document.references, syntax_only=source.is_arguments and not source.strict)
     syntax = source.syntax
     if syntax and syntax.literals:
         json: JsonRules = LiteralRules(rules, shapes, syntax.literals)

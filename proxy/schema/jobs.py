@@ -8,7 +8,7 @@ from typing import Any
 
 from proxy.dialects.blocks import Calls
 from proxy.offload import workers
-from proxy.schema.shapes import types_of
+from proxy.shapes import types_of
 
 workers.preload("proxy.schema.compiler")
 

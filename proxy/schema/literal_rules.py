@@ -9,7 +9,7 @@ from proxy.dialects.blocks import Literals
 from proxy.schema.automata import as_text, free_text, merged, single, without
 from proxy.schema.gbnf import Inexpressible, Ranges, Rules, literal
 from proxy.schema.json_rules import COMMA, JsonRules, Punctuation
-from proxy.schema.shapes import ExtraMembers, Shape, ShapeResolver
+from proxy.shapes import ExtraMembers, Shape, ShapeResolver
 
 _BARE_KEY = re.compile(r"""[^:=,(){}\[\]"'<\s]([^:=,(){}\[\]"'<\n]*[^:=,(){}\[\]"'<\s])?""")
 _ANY_BARE_KEY = r"""[^:=,(){}\x5B\x5D"'<\x00-\x20] [^:=,(){}\x5B\x5D"'<\x00-\x1F]{0,99}"""

@@ -11,7 +11,7 @@ from proxy.schema import members
 from proxy.schema.automata import as_text, free_text, single, without
 from proxy.schema.gbnf import NOTHING, Inexpressible, Ranges, Rules, literal
 from proxy.schema.json_rules import MOST_VALUES, JsonRules, relaxed_if_large
-from proxy.schema.shapes import TYPES, Schemas, Shape, ShapeResolver, types_of
+from proxy.shapes import TYPES, Schemas, Shape, ShapeResolver, types_of
 
 USUAL_GAPS = ("", "\n", " ", "\n\n")
 

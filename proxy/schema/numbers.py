@@ -7,22 +7,17 @@ from typing import NamedTuple
 
 from proxy.schema.automata import Automaton, single
 from proxy.schema.gbnf import Inexpressible, Ranges, Rules
+from proxy.shapes import Bound
 
 _MOST_DIGITS = 40
 
 
-class Bound(NamedTuple):
-    """A lower or upper limit on a number."""
-
-    value: Decimal
-    exclusive: bool = False
-
-    def digits(self) -> tuple[str, str]:
-        """Return the digits before and after the point. Raises `Inexpressible` if there are too many."""
-        whole, _, fraction = f"{self.value.copy_abs():f}".partition(".")
-        if len(whole + fraction) > _MOST_DIGITS:
-            raise Inexpressible
-        return whole, fraction.rstrip("0")
+def _digits(bound: Bound) -> tuple[str, str]:
+    """Return the digits before and after the point. Raises `Inexpressible` if there are too many."""
+    whole, _, fraction = f"{bound.value.copy_abs():f}".partition(".")
+    if len(whole + fraction) > _MOST_DIGITS:
+        raise Inexpressible
+    return whole, fraction.rstrip("0")
 
 
 class _State(NamedTuple):
@@ -58,7 +53,7 @@ def _negated(bound: Bound | None) -> Bound | None:
 
 def _magnitudes(least: Bound, most: Bound | None, integers: bool) -> Automaton[_State]:
     bounds = [(least, 1), (most, -1)] if most else [(least, 1)]
-    wholes, fractions = zip(*(bound.digits() for bound, _ in bounds), strict=True)
+    wholes, fractions = zip(*(_digits(bound) for bound, _ in bounds), strict=True)
     exponent = "" if integers else "exponent?"
 
     def against_wholes(state: _State) -> tuple[int, ...]:

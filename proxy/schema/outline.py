@@ -11,7 +11,7 @@ from typing import NamedTuple
 from proxy.parse.json_text import encode
 from proxy.schema.document import Document
 from proxy.schema.formats import FORMATS
-from proxy.schema.shapes import TYPES, Schemas, Shape, ShapeResolver
+from proxy.shapes import TYPES, Schemas, Shape, ShapeResolver
 
 # The keywords that the outline says in its own way, or that tell a model nothing. Any other is quoted.
 _UNQUOTED = frozenset(
@@ -57,7 +57,7 @@ class _Outliner:
     def __init__(self, document: Document, room: int) -> None:
         self.advice = ""
         """The sentence on what to do about a value that is not known. Without it, a small model makes one up."""
-        self._shapes = ShapeResolver(document, syntax_only=False)
+        self._shapes = ShapeResolver(document.references)
         self._room = room
         self._open: dict[tuple[int, ...], str] = {}  # the containers that are being described, with their labels
 

@@ -18,10 +18,10 @@ import msgspec
 
 from proxy.core.reading import refuse_constant, without_lone_surrogates
 from proxy.core.turn import Json
-from proxy.schema.ecma import compile_pattern
 from proxy.schema.formats import FORMATS
 from proxy.schema.jobs import SchemaError
 from proxy.schema.rewriting import OWN_PATTERN, escape_uris, take_over_patterns, upgrade_draft_4
+from proxy.shapes.ecma import compile_pattern
 
 
 class Draft(NamedTuple):
