@@ -23,6 +23,7 @@ class Repair(StrEnum):
     CUT_OFF_CALL = "cut_off_call"
     DOUBLED_OPENER = "doubled_opener"
     ENCODED_ARGUMENTS = "encoded_arguments"
+    FENCED_CALL = "fenced_call"
     HISTORY_ARGUMENTS = "history_arguments"
     HISTORY_ID = "history_id"
     HISTORY_NAME = "history_name"
@@ -30,14 +31,19 @@ class Repair(StrEnum):
     LONE_SURROGATE = "lone_surrogate"
     MISSING_CLOSER = "missing_closer"
     MISSING_OPENER = "missing_opener"
+    MISSPELT_MARKUP = "misspelt_markup"
     NOISY_HEADER = "noisy_header"
     OTHER_SYNTAX = "other_syntax"
+    QUALIFIED_NAME = "qualified_name"
+    REPEATED_ARGUMENT = "repeated_argument"
+    REQUOTED_VALUE = "requoted_value"
     STRAY_CLOSER = "stray_closer"
     SURPLUS_CALL = "surplus_call"
     TEXT_AFTER_CALLS = "text_after_calls"
     TEXT_AROUND_JSON = "text_around_json"
     UNESCAPED_CONTROL = "unescaped_control"
     WITHHELD_CALL = "withheld_call"
+    WRAPPED_ARGUMENTS = "wrapped_arguments"
 
     CONTROL_TEXT = "control_text"  # docs/llama-server.md
 

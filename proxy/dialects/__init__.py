@@ -51,10 +51,14 @@ def catalog(folder: Path | None) -> dict[str, Dialect]:
 
 
 def detect(template: str, among: Mapping[str, Dialect] | None = None) -> Dialect:
-    """Return the dialect of a chat template. In a tie an operator's own wins, and `plain` matches every template."""
+    """Return the dialect of a chat template, which is `plain` if no other matches.
 
-    def precedence(dialect: Dialect) -> tuple[int, bool]:
-        return dialect.detect.rank, dialect is not shipped().get(dialect.name)
+    In a tie an operator's own wins, and then the shipped one that asks most of the template.
+    """
+
+    def precedence(dialect: Dialect) -> tuple[int, bool, int]:
+        is_own = dialect is not shipped().get(dialect.name)
+        return dialect.detect.rank, is_own, 0 if is_own else len(dialect.detect.all)
 
     matching = (dialect for dialect in (among or shipped()).values() if dialect.detect.matches(template))
     return max(matching, key=precedence, default=shipped()["plain"])

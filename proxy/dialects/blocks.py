@@ -137,6 +137,8 @@ class Calls(Block, frozen=True):
     The body is a JSON object of arguments, unless a block says otherwise.
     """
 
+    bare: bool = False
+    """Whether the opener is ordinary text, such as a bracket, so that it announces no call by itself."""
     section: Section = Section()
     open: Pattern = _NOTHING
     members: Members | None = None
@@ -156,12 +158,16 @@ class Calls(Block, frozen=True):
         bodies = [body for body in (self.members, self.elements, self.tags or self.literals) if body]
         if len(bodies) > 1:
             raise ValueError("members, elements and tags or literals exclude each other")
-        if not ((self.section.open or self.open).head or self.is_bare):
+        if not ((self.section.open or self.open).head or self._is_lone_object):
             raise ValueError("calls must begin with fixed text, in section.open or open")
 
     @property
     def is_bare(self) -> bool:
-        """Whether a call is JSON with nothing before it."""
+        """Whether no markup comes before a call, so that it looks like prose or code."""
+        return self.bare or self._is_lone_object
+
+    @property
+    def _is_lone_object(self) -> bool:
         return bool(self.members) and not (self.section.open or self.open)
 
     @property
@@ -178,7 +184,7 @@ class Calls(Block, frozen=True):
     def trigger(self) -> Marker:
         """The marker that announces, in the middle of free text, that a call may follow."""
         if self.is_bare:
-            return Marker.after_newline(self.opening)
+            return Marker.after_newline(self.opening[:1])
         return Marker((self.section.open or self.open).lead + self.opening[0])
 
 

@@ -10,3 +10,4 @@ content:
   always: true
 calls: command-r7b
 siblings: [hermes]
+end: "<|END_OF_TURN_TOKEN|>"

@@ -19,3 +19,4 @@ calls:
     arguments: [parameters, arguments]
     id: tool_call_id
 siblings: [hermes]
+end: "<|END_OF_TURN_TOKEN|>"

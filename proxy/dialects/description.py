@@ -113,7 +113,7 @@ class Dialect(Block, frozen=True):
     def closing_tags(self) -> tuple[str, ...]:
         """The tags that close calls, in any of the syntaxes."""
         closers = (closer for syntax in self.syntaxes for closer in (syntax.close, syntax.section.close))
-        return tuple({word for closer in closers if all(w[0] == "<" for w in closer.words) for word in closer.words})
+        return tuple({word for closer in closers if all(tag[0] == "<" for tag in closer.tags) for word in closer.tags})
 
     @cached_property
     def trailers(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 detect:
   all: ["<|tool_call>"]
 reasoning:
-  open: ["<|channel>thought\n", "<|channel><|channel>thought"]
+  open: ["<|channel>thought\n", "<|channel><|channel>thought", "<|channel>"]
   close: "\n<channel|>"
 calls:
   open: "<|tool_call>call:{name}"

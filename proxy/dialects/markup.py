@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 _FIELD = re.compile(r"\{(\w+)\}")
 _WORD_END = re.compile(r"\s+|(?<=>)(?!>)|(?<=[\]`])(?=<[\w/|｜]|\[)")
@@ -66,6 +67,19 @@ class Pattern:
     def __bool__(self) -> bool:
         return bool(self.parts)
 
+    @cached_property
+    def tags(self) -> tuple[str, ...]:
+        """The words, with those that only make a tag together as one."""
+        tags: list[str] = []
+        for word in self.words:
+            if tags and tags[-1].count("<") > tags[-1].count(">"):
+                tags[-1] += f" {word}"
+            elif tags and tags[-1].endswith(">") and not word.startswith("<"):
+                tags[-1] += word
+            else:
+                tags.append(word)
+        return tuple(tags)
+
 
 def fill(text: str, **values: str) -> str:
     """Return `text` with `values` in place of its fields. A field that has no value is left out."""
@@ -75,6 +89,11 @@ def fill(text: str, **values: str) -> str:
 def is_markup(word: str) -> bool:
     """Return whether `word` is a tag or the like, as against `Action:`, `>>>` or a bracket, which prose has too."""
     return len(word) > 3 and word[0] in "<[]"
+
+
+def is_control_token(word: str) -> bool:
+    """Return whether `word` is spelt as only control tokens are, with bars or in a namespace of brackets."""
+    return is_markup(word) and any(mark in word for mark in ("|", "｜", "]<"))
 
 
 def tokens_in(text: str) -> list[str]:

@@ -7,13 +7,16 @@ from proxy.core.events import CallBroken, Repair
 from proxy.core.turn import Json
 from proxy.dialects import Calls, Dialect
 from proxy.dialects.markup import Pattern, is_markup
+from proxy.parse.arguments import Signature
+from proxy.parse.closers import CloserMatcher
 from proxy.parse.elements import ElementReader
 from proxy.parse.headers import Header, HeaderMatcher
 from proxy.parse.json_text import decode, escape, read_arguments, read_members
+from proxy.parse.leaks import has_leaked
 from proxy.parse.literals import LiteralReader
 from proxy.parse.output import CallDraft, Output
 from proxy.parse.parameters import Parameters
-from proxy.parse.reader import CutOff, Malformed, Reader, Step
+from proxy.parse.reader import CutOff, Found, Malformed, Reader, Step
 from proxy.parse.tags import TagReader
 
 Tools = Mapping[str, Json]
@@ -38,6 +41,7 @@ class CallReader:
         self._headers = HeaderMatcher(reader, dialect, tools)
         self._draft: CallDraft | None = None
         self._is_marked = True
+        self._in_section = False
         self._done: list[CallDraft] = []
 
     @property
@@ -83,68 +87,93 @@ class CallReader:
         return True
 
     def _body(self, name: str, repairs: set[Repair]) -> Step[None]:
-        draft = self._draft = CallDraft(self._output, self._hold, repairs)
+        draft = self._draft = CallDraft(self._output, self._hold, repairs, self._may_be_wrapped)
         draft.named(name)
         yield from read_arguments(self._reader, draft)
         self._end(draft)
+        if end := (yield from self._reader.look_past(("}",))):
+            self._reader.consume(end)
+            self._output.repaired(Repair.STRAY_CLOSER)
 
     def _run(self, header: Header | None) -> Step[None]:
         reader = self._reader
         while header:
-            yield from self._call(header)
+            self._in_section |= Repair.MISSING_OPENER not in header.repairs and not self._done
+            closers = CloserMatcher(reader, self._headers, header.syntax, self._in_section)
+            yield from self._call(header, closers)
             syntax, section = header.syntax, header.syntax.section
             if (header := (yield from self._headers.next_in(syntax))) and (section.open or _is_unambiguous(header)):
                 header = header._replace(is_marked=header.is_marked or (self._is_marked and bool(section.open)))
                 continue
-            if section.close and not (yield from self._close(section.close)):
-                self._output.repaired(Repair.MISSING_CLOSER)
-            while stray := (yield from reader.look(self._dialect.closing_tags)):
-                reader.consume(stray.end)
+            if section.close:
+                is_call_closed = self.is_closed
+                if not (yield from self._close(section.close)):
+                    self._output.repaired(Repair.MISSING_CLOSER)
+                    self.is_closed |= is_call_closed and not self._in_section
+            while strays := (yield from closers.strays(self.is_closed)):
+                reader.consume(strays[-1].end)
                 self._output.repaired(Repair.STRAY_CLOSER)
-                self.is_closed = True
+                self.is_closed |= any(is_markup(stray.text) for stray in strays)
             self.settled = reader.offset
             if (header := (yield from self._headers.first())) and not _is_unambiguous(header):
                 return
 
-    def _call(self, header: Header) -> Step[None]:
+    def _call(self, header: Header, closers: CloserMatcher) -> Step[None]:
         reader, syntax = self._reader, header.syntax
         self._is_marked = header.is_marked
-        draft = self._draft = CallDraft(self._output, self._hold, header.repairs)
+        draft = self._draft = CallDraft(self._output, self._hold, header.repairs, self._may_be_wrapped)
         reader.consume(header.end)
         if syntax.members:
-            yield from read_members(reader, draft, syntax.members, self._tools, strictly=not header.is_marked)
+            tags = tuple(filter(is_markup, closers.own))
+            yield from read_members(reader, draft, syntax.members, self._tools, tags, strictly=not header.is_marked)
         else:
             draft.named(header.name)
             if header.name in syntax.code and Repair.MISSING_OPENER not in header.repairs:
-                yield from self._code(draft, syntax)
+                yield from self._code(draft, syntax, closers)
             else:
-                yield from self._arguments(draft, syntax)
+                yield from self._skip_doubled(header, draft)
+                yield from self._arguments(draft, syntax, closers)
         if not (yield from self._close(syntax.close)):
             draft.repairs.add(Repair.MISSING_CLOSER)
         self._end(draft)
 
-    def _arguments(self, draft: CallDraft, syntax: Calls) -> Step[None]:
-        reader, parameters = self._reader, Parameters(self._tools[draft.name])
+    def _skip_doubled(self, header: Header, draft: CallDraft) -> Step[None]:
+        """Consume a repetition of the header, or of its last tag."""
+        again: Header | Found | None = yield from self._headers.next_in(header.syntax)
+        if not (isinstance(again, Header) and again.is_marked and again.name == header.name):
+            again = yield from self._reader.look(list(filter(is_markup, header.syntax.open.words[-1:])))
+        if again:
+            self._reader.consume(again.end)
+            draft.repairs.add(Repair.DOUBLED_OPENER)
+
+    def _arguments(self, draft: CallDraft, syntax: Calls, closers: CloserMatcher) -> Step[None]:
+        reader, signature = self._reader, self._signature(draft.name)
+        of_header = set(draft.repairs)
         if syntax.has_json_arguments:
-            yield from read_arguments(reader, draft)
-        elif syntax.literals and not syntax.tags:
-            yield from LiteralReader(reader, draft.arguments, syntax.literals).arguments()
-            decode(draft.text)
+            return (yield from read_arguments(reader, draft))
+        if syntax.literals and not syntax.tags:
+            literals = LiteralReader(reader, draft.arguments, syntax.literals, signature.parameters, draft.repairs)
+            yield from literals.arguments()
+            if Repair.REQUOTED_VALUE in draft.repairs and not (yield from closers.call_ends(0, strictly=False)):
+                raise Malformed  # a bracket in a string was taken for the end
         elif (yield from reader.expect("{")):
             draft.repairs.add(Repair.OTHER_SYNTAX)
-            yield from read_arguments(reader, draft)
+            return (yield from read_arguments(reader, draft))
         elif syntax.tags:
-            yield from TagReader(reader, draft, self._headers, syntax, parameters).read()
+            yield from TagReader(reader, draft, closers, syntax, signature).read()
         else:
-            yield from ElementReader(reader, draft, self._headers, syntax, parameters).read()
+            yield from ElementReader(reader, draft, closers, syntax, signature).read()
+        if has_leaked(syntax, signature, decode(draft.text), is_repaired=draft.repairs != of_header):
+            raise Malformed
+        return None
 
-    def _code(self, draft: CallDraft, syntax: Calls) -> Step[None]:
+    def _code(self, draft: CallDraft, syntax: Calls, closers: CloserMatcher) -> Step[None]:
         """Read the rest of the turn, as the tool's one argument."""
         reader, key = self._reader, Parameters(self._tools[draft.name]).sole_key()
         yield from reader.wait_for(len(syntax.open.trail))
         is_apart = reader.peek(len(syntax.open.trail)) == syntax.open.trail
         if not (key and is_apart) or (yield from reader.expect("{")) or (yield from reader.ends()):
-            yield from self._arguments(draft, syntax)
+            yield from self._arguments(draft, syntax, closers)
             return
         reader.consume(len(syntax.open.trail))
         draft.arguments(f'{{"{escape(key)}": "')
@@ -166,7 +195,19 @@ class CallReader:
         self.is_closed = closer.words[-1] in present and any(map(is_markup, present))
         return len(present) == len(closer.words)
 
+    def _signature(self, name: str) -> Signature:
+        return Signature(name, self._tools[name])
+
+    def _may_be_wrapped(self, name: str, beginning: bytes) -> bool:
+        return self._signature(name).may_be_wrapped(beginning)
+
     def _end(self, draft: CallDraft) -> None:
+        signature = self._signature(draft.name)
+        if not draft.live and (inner := signature.unwrapped(draft.text)):
+            draft.rewrite(lambda _: inner)
+            draft.repairs.add(Repair.WRAPPED_ARGUMENTS)
+        if Repair.QUALIFIED_NAME in draft.repairs and not signature.takes(decode(draft.text)):
+            raise Malformed
         draft.end()
         self._done.append(draft)
         self._draft = None

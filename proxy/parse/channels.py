@@ -1,18 +1,22 @@
 """Output laid out as messages, each with a header that says whether it is reasoning, content or a call."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 
-from proxy.core.events import Repair
+from proxy.core.events import Repair, Repaired
 from proxy.dialects import Dialect, Start
 from proxy.dialects.blocks import Channels
 from proxy.dialects.markup import Marker, fill, squeezed
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import HeaderMatcher
 from proxy.parse.output import Output
-from proxy.parse.reader import Found, Reader, Sink, Step
+from proxy.parse.reader import CutOff, Found, Reader, Sink, Step
 
 _NOISE = ".,:;?!\"'"  # after a recipient
+_TOKEN = re.compile(r"<\|\w+\|>")
+_PUNCTUATION = re.compile(r"[^\w<]*")
+_WORD = re.compile(r"[\w<|>]*")
 
 
 class ChannelParser:
@@ -44,9 +48,9 @@ class ChannelParser:
             reader.consume(started.end)
             return
         has_header = started or not syntax.header or (yield from reader.expect((*syntax.header, *syntax.body.words)))
-        if not (has_header and (header := (yield from self._header(started.end if started else 0)))):
-            output.content(reader.consume(started.end if started else 0))
-            yield from self._content()
+        at = started.end if started else 0
+        if not (has_header and (header := (yield from self._header(at)))):
+            yield from self._undelimited(at)
             return
 
         calls = CallReader(reader, output, self._dialect, self._tools, self._hold)
@@ -61,13 +65,72 @@ class ChannelParser:
                 return
             if not self._is_for_text(header.text):
                 (output.reasoning if is_reasoning else output.content)(reader.stop_recording(calls.settled))
+        elif not self._is_plain(header.text):
+            output.repaired(Repair.NOISY_HEADER)
         reader.stop_recording()
-        yield from self._reasoning() if is_reasoning else self._content()
+        yield from self._reasoning() if is_reasoning else self._content_or_calls()
+
+    def _undelimited(self, at: int) -> Step[None]:
+        """Read a message whose header at `at` has no delimiter. Its text begins where the header stops being one."""
+        reader, syntax = self._reader, self._syntax
+        known = yield from reader.look(
+            [each.strip() for each in (syntax.reasoning, syntax.answer, *syntax.preambles)], at
+        )
+        if known and (yield from reader.word_ends(known.end)):
+            end = known.end
+        else:
+            known, end = None, (yield from self._token_end(at))
+        noise = yield from reader.look_over(_PUNCTUATION, end)
+        if end and (yield from reader.look((*syntax.end.words, *syntax.start.words), noise.end)):
+            end = noise.end
+        elif (not known and syntax.header) or (end and (yield from self._is_address(end))):
+            end = 0
+        if end:
+            self._output.repaired(Repair.NOISY_HEADER)
+            yield from reader.skip(end, " ")
+        else:
+            self._output.content(reader.consume(at))
+        is_reasoning = end and known and known.text == syntax.reasoning.strip()
+        yield from self._reasoning() if is_reasoning else self._content_or_calls()
+
+    def _token_end(self, at: int) -> Step[int]:
+        """Return the end of a control token at `at` that may stand in a header, or 0."""
+        if not (opening := (yield from self._reader.look(("<|",), at))):
+            return 0
+        start = opening.end - len(opening.text)
+        token = _TOKEN.match((yield from self._reader.look_over(_WORD, start)).text)
+        is_known = token and token[0] in self._dialect.tokens and token[0] not in self._syntax.header
+        return start + token.end() if token and not is_known else 0
+
+    def _is_address(self, at: int) -> Step[bool]:
+        before, sign, _ = self._syntax.recipient.partition("=")
+        return bool(sign and (yield from self._reader.look((before + sign,), at)))
+
+    def _content_or_calls(self) -> Step[None]:
+        """Read the text of a message that is not addressed to a tool. It is calls if it holds nothing else."""
+        reader, syntax, start = self._reader, self._syntax, self._reader.offset
+        if self._tools and self._dialect.calls and not self._dialect.calls.is_bare:
+            reader.record()
+            with suppress(CutOff):
+                held = Output(reader)
+                calls = CallReader(reader, held, self._dialect, self._tools, hold=None)
+                header = yield from HeaderMatcher(reader, self._dialect, self._tools).first()
+                is_sound = (
+                    header and header.is_marked and (yield from calls.run(header)) and calls.has_required_arguments
+                )
+                ends = (*self._dialect.trailers, *syntax.start.words)
+                if is_sound and ((yield from reader.look(ends)) or ((yield from reader.ends()) and not reader.cut)):
+                    reader.stop_recording()
+                    self._output.add(Repaired(Repair.NOISY_HEADER), *held.drain())
+                    yield from reader.accept(syntax.end)
+                    return
+            self._output.content(reader.stop_recording(start))
+        yield from self._content()
 
     def _header(self, at: int) -> Step[Found | None]:
         """Peek at a header with its delimiter. A call's header that has none ends where the arguments begin."""
         reader, delimiters = self._reader, self._syntax.body.words
-        if not (header := (yield from reader.expect_line((*delimiters, "{"), at))):
+        if not (header := (yield from reader.expect_line((*delimiters, "{", *self._syntax.end.words), at))):
             return None
         if delimiter := (yield from reader.look(delimiters, header.end)):
             return Found(header.text + delimiter.text, delimiter.end)
@@ -90,6 +153,14 @@ class ChannelParser:
         syntax = self._syntax
         known = (syntax.reasoning, syntax.answer, *syntax.preambles)
         return squeezed(header) in (squeezed(syntax.before_text(each)) for each in known)
+
+    def _is_plain(self, header: str) -> bool:
+        """Return whether the header of a text holds nothing but words that the dialect has."""
+        syntax, rest = self._syntax, squeezed(header)
+        words = (syntax.reasoning, syntax.answer, *syntax.preambles, *syntax.labels, *syntax.body.words)
+        for word in sorted(map(squeezed, words), key=len, reverse=True):
+            rest = rest.replace(word, "")
+        return not rest
 
     def _calls(self, calls: CallReader, header: str) -> Step[bool]:
         syntax, name = self._syntax, self._recipient(header)

@@ -1,16 +1,24 @@
 """Recognising the beginning of a call, by looking ahead. Nothing here consumes text.
 
-The words before a call's name may each be missing, and the call may be in a sibling's syntax. A header notes
-such slips as repairs; whether there is evidence enough for them is decided once the call has been read.
+The words before a call's name may each be missing, the markup may be misspelt or a sibling's, and the name may be
+qualified. A header notes such slips as repairs; whether there is evidence enough for them is decided once the call
+has been read.
 """
 
+import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from proxy.core.events import Repair
 from proxy.dialects import Calls, Dialect
 from proxy.dialects.markup import Field, is_markup
-from proxy.parse.reader import Reader, Step
+from proxy.parse.reader import PatternMatch, Reader, Step
+from proxy.parse.spellings import near_headers
+
+_NAME = Field("name")
+_MOST_QUALIFIERS = 3
+_QUALIFIED = re.compile(r"[\w.:-]*")
+_QUALIFIER = re.compile(r"[\w-]+(?:\.|::?)")
 
 
 class Header(NamedTuple):
@@ -36,43 +44,86 @@ class HeaderMatcher:
     def first(self, at: int = 0) -> Step[Header | None]:
         """Return the header of a first call at `at`, or None.
 
-        The syntax that explains most of what comes next wins, and in a tie the dialect's own.
+        The syntax that explains most of what comes next wins, then the one with fewest repairs, then the first.
         """
-        best = None
+        found = []
         for syntax in self.dialect.syntaxes:
-            header = yield from self._match(syntax, (*syntax.section.open.parts, *syntax.open.parts), at)
-            if header and (not best or header.end > best.end):
-                best = header
-        return best
+            found.append((yield from self._match(syntax, (*syntax.section.open.parts, *syntax.open.parts), at)))
+        best = _best(found)
+        if (own := self.dialect.calls) and (not best or best.repairs):
+            for parts in (yield from self._near_headers(own, at)):
+                found.append((yield from self._match(own, parts, at, is_misspelt=True)))
+        return _best(found)
+
+    def _near_headers(self, syntax: Calls, at: int) -> Step[list[Sequence[str | Field]]]:
+        spellings = near_headers(syntax)
+        begun = yield from self._reader.look([str(parts[0]) for parts in spellings], at)
+        return [parts for parts in spellings if begun and begun.text.startswith(str(parts[0]))]
 
     def next_in(self, syntax: Calls) -> Step[Header | None]:
         """Return the header of a further call in the same section, or None."""
+        if not (syntax.section.open or syntax.section.separator):
+            return (yield from self.first())
         separator = yield from self._reader.expect_parts(syntax.section.separator.parts)
         return (yield from self._match(syntax, syntax.open.parts, separator.end if separator else 0))
 
-    def _match(self, syntax: Calls, parts: Sequence[str | Field], at: int) -> Step[Header | None]:
+    def _match(
+        self, syntax: Calls, parts: Sequence[str | Field], at: int, is_misspelt: bool = False
+    ) -> Step[Header | None]:
         reader = self._reader
         size = next((index for index, part in enumerate(parts) if isinstance(part, Field)), len(parts))
         at, present = yield from reader.expect_some(list(map(str, parts[:size])), at)
         is_whole = len(present) == size
-        if not (is_whole or _may_lack_words(present, parts[size:])):
+        if not (is_whole or (not is_misspelt and _may_lack_words(present, parts[size:]))):
             return None
-        if not (rest := (yield from reader.expect_parts(parts[size:], at, self._names))):
+        repairs = set() if is_whole else {Repair.MISSING_OPENER}
+        repairs |= set() if syntax is self.dialect.calls else {Repair.OTHER_SYNTAX}
+        repairs |= {Repair.MISSPELT_MARKUP} if is_misspelt else set()
+        rest = yield from self._named(parts[size:], at)
+        if not (rest or repairs) and any(map(is_markup, present)) and parts[size] == _NAME:
+            rest = yield from self._qualified(parts[size:], at)
+            repairs.add(Repair.QUALIFIED_NAME)
+        if not rest:
             return None
-        name = rest.fields.get("name", "")
+        name, fits = rest.fields.get("name", ""), True
         if syntax.members:
             fits = bool((yield from reader.expect_parts('{"', rest.end)))
         elif not name:
             name = next((name for name in syntax.code if name in self._names), "")
             fits = bool(name) and is_whole and not (yield from reader.expect("{", rest.end))
-        else:
-            fits = isinstance(parts[-1], str) or (yield from reader.word_ends(rest.end))
         if not fits:
             return None
-        repairs = set() if is_whole else {Repair.MISSING_OPENER}
-        repairs |= set() if syntax is self.dialect.calls else {Repair.OTHER_SYNTAX}
         is_marked = any(isinstance(word, str) and is_markup(word) for word in (*present, *parts[size:]))
         return Header(syntax, name, rest.end, is_marked, frozenset(repairs))
+
+    def _named(self, parts: Sequence[str | Field], at: int) -> Step[PatternMatch | None]:
+        """Match parts from the first field on. A name that ends them must not be the beginning of a longer one."""
+        reader = self._reader
+        match = yield from reader.expect_parts(parts, at, self._names)
+        if match and parts and parts[-1] == _NAME:
+            is_qualifier = (yield from reader.character(match.end)) in (".", ":")
+            return match if not is_qualifier and (yield from reader.word_ends(match.end)) else None
+        return match
+
+    def _qualified(self, parts: Sequence[str | Field], at: int) -> Step[PatternMatch | None]:
+        """Match parts that begin with a declared tool's name after a qualifier."""
+        word = yield from self._reader.look_over(_QUALIFIED, at)
+        for size in qualifiers(word.text):
+            if match := (yield from self._named(parts, at + size)):
+                return match
+        return None
+
+
+def _best(headers: Sequence[Header | None]) -> Header | None:
+    return max(filter(None, headers), key=lambda header: (header.end, -len(header.repairs)), default=None)
+
+
+def qualifiers(name: str) -> list[int]:
+    """Return the sizes of the prefixes that may qualify a name, such as `functions.`, from the shortest on."""
+    sizes = [0]
+    while len(sizes) <= _MOST_QUALIFIERS and (qualifier := _QUALIFIER.match(name, sizes[-1])):
+        sizes.append(qualifier.end())
+    return sizes[1:]
 
 
 def _may_lack_words(present: Sequence[str], rest: Sequence[str | Field]) -> bool:
@@ -80,4 +131,4 @@ def _may_lack_words(present: Sequence[str], rest: Sequence[str | Field]) -> bool
 
     It may not where what is left is a code fence, or begins with a field that would take any text.
     """
-    return not present[0].startswith("`") if present else not rest or rest[0] == Field("name")
+    return not present[0].startswith("`") if present else not rest or rest[0] == _NAME

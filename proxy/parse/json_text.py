@@ -8,12 +8,14 @@ from typing import Any, NoReturn
 from proxy.core.events import Repair
 from proxy.core.reading import refuse_constant
 from proxy.dialects.blocks import Members
+from proxy.parse.headers import qualifiers
 from proxy.parse.output import CallDraft
 from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step
 
 _SCALAR = re.compile(r"[-+.\dEaeflnrstu]+")
 _BETWEEN_STRINGS = re.compile(r"[-+.\dEaeflnrstu,: \t\r\n]+")
 _IN_STRING = re.compile(r'(?:[^"\\\x00-\x1f]+|\\.)++', re.DOTALL)
+_ENDS_ON_OBJECT = re.compile(r"\}\s*\}\Z")
 _NO_RUN = re.compile(r"(?!)")
 
 
@@ -48,11 +50,12 @@ def read_arguments(reader: Reader, draft: CallDraft) -> Step[None]:
 
 
 def read_members(
-    reader: Reader, draft: CallDraft, members: Members, names: Collection[str], strictly: bool
+    reader: Reader, draft: CallDraft, members: Members, names: Collection[str], closers: Collection[str], strictly: bool
 ) -> Step[None]:
     """Read a call that is one JSON object, with its members in any order. Raises `Malformed` or `CutOff`.
 
     `strictly` is for one with no markup before it, which must have arguments, and no key that calls do not have.
+    One of `closers` may stand for the last brace, unless the arguments end on an object that may lack it instead.
     """
     yield from move_past(reader, "{")
     more = True
@@ -67,14 +70,26 @@ def read_members(
         else:
             value = yield from _scalar(reader)  # so an object under an unknown key is never dropped
             if key in members.name:
-                if draft.name or not isinstance(value, str) or value not in names:
+                if draft.name or not isinstance(value, str):
                     raise Malformed
-                draft.named(value)
+                _name(draft, value, names, strictly)
+        if key in members.arguments and (yield from reader.look(closers)) and not _ENDS_ON_OBJECT.search(draft.text):
+            draft.repairs.add(Repair.MISSING_CLOSER)
+            break
         more = (yield from move_past(reader, ",", "}")) == ","
     if not draft.name or (strictly and not draft.text):
         raise Malformed
     if not draft.text:
         draft.arguments("{}")
+
+
+def _name(draft: CallDraft, written: str, names: Collection[str], strictly: bool) -> None:
+    """Name the call after the declared tool that was `written`, which may be qualified unless `strictly`."""
+    readings = (written[size:] for size in (0, *(() if strictly else qualifiers(written))))
+    if not (name := next((each for each in readings if each in names), "")):
+        raise Malformed
+    draft.repairs |= set() if name == written else {Repair.QUALIFIED_NAME}
+    draft.named(name)
 
 
 def _given_arguments(reader: Reader, draft: CallDraft) -> Step[None]:

@@ -1,27 +1,34 @@
 """Values written as Python or Gemma writes them, turned into JSON as they arrive.
 
 Templates write such strings without escaping their quotes, so a quote ends one only where the syntax goes on after it.
+Where a quote is missing, the schema tells that a value is a string, and the next member that it declares ends that.
 """
 
 import codecs
 import json
 import re
+from contextlib import suppress
 from functools import cache
+from typing import NamedTuple
 
+from proxy.core.events import Repair
 from proxy.dialects.blocks import Literals
 from proxy.dialects.markup import Marker
 from proxy.parse.json_text import decode, escape, move_past, move_to, ran_out
+from proxy.parse.parameters import Parameters, Path, type_of
 from proxy.parse.reader import Malformed, Reader, Sink, Step
 
 _CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _QUOTES = ('"', "'", '"""', "'''")
 _BRACKETS = {"[": "]", "(": ")"}
-_SCALAR = re.compile(r"[-+.\w]+")
+_SCALAR = re.compile(r"[-+.\w]*")
+_PLAIN_TEXT = re.compile(r"""(?!.*,\s*\w+\s*[:=])[^(){}\[\]"<\n]+""")  # which can hide no member and no markup
 _BARE_KEY = re.compile(r"""[^:=,(){}\[\]"'<\n]+""")
 _SPACE = re.compile(r"\s+")
-_BACKSLASH = Marker("\\")
+_BACKSLASH, _COMMA = Marker("\\"), Marker(",")
 _ESCAPE = re.compile(r"""\\(?:[\n\\'"abfnrtv]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2}|(?:u|U000[0-9a-fA-F])[0-9a-fA-F]{4})""")
 _LONGEST_ESCAPE = 10
+_LONGEST_NUMBER = 4096  # characters
 _DEEPEST = 100
 
 _marker = cache(Marker)
@@ -30,13 +37,23 @@ _marker = cache(Marker)
 def as_json(text: str) -> str:
     """Return the JSON for one whole literal. Raises `Malformed`."""
     reader, pieces = Reader(), list[str]()
-    reader.feed(text)
+    reader.feed(f"{text}]")  # a number is known to be whole by what follows it
     reader.end(cut=False)
-    next(LiteralReader(reader, pieces.append, Literals()).value(), None)
-    if reader.unread.strip():
+    next(LiteralReader(reader, pieces.append, Literals(), Parameters({}), set()).value((), _Container("]")), None)
+    if reader.unread.strip() != "]":
         raise Malformed
     decode(spelled := "".join(pieces))
     return spelled
+
+
+class _Container(NamedTuple):
+    """The object or array that is being read."""
+
+    closer: str
+    assign: str = ""
+    """The mark after a key, which an array does not have."""
+    keys: frozenset[str] = frozenset()
+    """The keys that the schema declares, and that have not been given."""
 
 
 class LiteralReader:
@@ -45,96 +62,166 @@ class LiteralReader:
     Whether a number or a constant is valid is left to whoever decodes the result.
     """
 
-    def __init__(self, reader: Reader, sink: Sink, syntax: Literals) -> None:
+    def __init__(
+        self, reader: Reader, sink: Sink, syntax: Literals, parameters: Parameters, repairs: set[Repair]
+    ) -> None:
         self._reader = reader
         self._sink = sink
         self._syntax = syntax
-        self._quotes = (*_QUOTES, *(syntax.raw_quote.words if syntax.raw_quote else ()))
+        self._parameters = parameters
+        self._repairs = repairs
+        self._raw_quotes = syntax.raw_quote.words if syntax.raw_quote else ()
+        self._quotes = (*_QUOTES, *self._raw_quotes)
+        self._followers = ",)]}" + syntax.close.strip()
 
     def arguments(self) -> Step[None]:
         """Read a call's arguments, with their brackets, as a JSON object."""
         yield from move_past(self._reader, self._syntax.open.strip())
-        yield from self._members(self._syntax.close.strip(), self._syntax.assign.strip(), 0)
+        yield from self._members((), self._syntax.close.strip(), self._syntax.assign.strip())
 
-    def value(self, depth: int = 0) -> Step[None]:
-        """Read one value of any type."""
+    def value(self, path: Path, container: _Container) -> Step[None]:
+        """Read the value at `path`, of any type."""
         reader = self._reader
-        if depth > _DEEPEST:
+        if len(path) > _DEEPEST:
             raise Malformed
         yield from reader.run(_SPACE, _drop)
         if not (found := (yield from reader.expect((*self._quotes, "{", *_BRACKETS)))):
-            scalar = yield from self._word(_SCALAR)
-            self._sink(_CONSTANTS.get(scalar, scalar))
+            yield from self._unquoted(path, container)
             return
         reader.consume(found.end)
         if found.text == "{":
-            yield from self._members("}", ":", depth + 1)
+            yield from self._members(path, "}", ":")
         elif found.text in _BRACKETS:
-            yield from self._members(_BRACKETS[found.text], None, depth + 1)
+            yield from self._members(path, _BRACKETS[found.text])
+        elif (types := self._parameters.types_at(path)) and "string" not in types:
+            yield from self._needlessly_quoted(found.text, container, types)
         else:
-            yield from self._string(found.text, ",)]}" + self._syntax.close.strip())
+            yield from self._string(found.text, self._followers, container, self._sink)
 
-    def _members(self, closer: str, assign: str | None, depth: int) -> Step[None]:
+    def _members(self, path: Path, closer: str, assign: str = "") -> Step[None]:
         """Read the members of an object, or without `assign` those of an array. A comma may follow the last."""
-        reader, separator = self._reader, ""
+        reader, count = self._reader, 0
+        container = _Container(closer, assign, self._parameters.keys_at(path) if assign else frozenset())
         self._sink("{" if assign else "[")
         while not (yield from reader.expect(closer)):
-            self._sink(separator)
-            if assign:
-                yield from self._key(assign)
-            yield from self.value(depth)
-            separator = ", "
+            self._sink(", " if count else "")
+            step = (yield from self._key(assign)) if assign else count
+            container = container._replace(keys=container.keys - {step}) if step in container.keys else container
+            yield from self.value((*path, step), container)
+            count += 1
             if (yield from move_to(reader, (",", closer))) == ",":
                 reader.consume(1)
         yield from move_past(reader, closer)
         self._sink("}" if assign else "]")
 
-    def _key(self, assign: str) -> Step[None]:
-        reader = self._reader
+    def _key(self, assign: str) -> Step[str]:
+        reader, pieces = self._reader, list[str]()
         yield from reader.run(_SPACE, _drop)
         if quote := (yield from reader.expect(self._quotes)):
             reader.consume(quote.end)
-            yield from self._string(quote.text, assign)
+            yield from self._string(quote.text, assign, _Container(assign), pieces.append)
         else:
-            self._sink(f'"{escape((yield from self._word(_BARE_KEY)).rstrip())}"')
+            if not (yield from reader.run(_BARE_KEY, pieces.append)):
+                ran_out(reader)
+            if not pieces:
+                raise Malformed
+            pieces = [f'"{escape("".join(pieces).rstrip())}"']
         yield from move_past(reader, assign)
-        self._sink(": ")
+        self._sink("".join(pieces) + ": ")
+        return str(decode("".join(pieces)))
 
-    def _word(self, characters: re.Pattern[str]) -> Step[str]:
-        pieces: list[str] = []
-        if not (yield from self._reader.run(characters, pieces.append)) and self._reader.cut:
-            ran_out(self._reader)
-        if not pieces:
-            raise Malformed
-        return "".join(pieces)
+    # Strings
 
-    def _string(self, quote: str, followers: str) -> Step[None]:
-        reader = self._reader
-        markers = (_marker(quote), _BACKSLASH) if quote in _QUOTES else (_marker(quote),)
-        self._sink('"')
-        while found := (yield from reader.until(markers, self._text)):
+    def _string(self, quote: str, followers: str, container: _Container, sink: Sink) -> Step[None]:
+        """Pass a string to `sink` as JSON. Its opening quote has been read."""
+        reader, is_raw, start = self._reader, quote in self._raw_quotes, self._reader.offset
+        opening = _marker(self._syntax.assign.strip() + quote)
+        markers = (_marker(quote), opening, *(() if is_raw else (_BACKSLASH,)), *((_COMMA,) if container.keys else ()))
+        opens_at, is_left_open = -1, False
+        sink('"')
+        while found := (yield from reader.until(markers, lambda text: sink(escape(text)))):
             marker, size = found
             if marker is _BACKSLASH:
-                yield from self._escape()
+                yield from self._escape(sink)
+            elif marker is _COMMA and (yield from self._opens_member(container, size, quote)):
+                self._repairs.add(Repair.REQUOTED_VALUE)
+                return sink('"')
+            elif marker in (_COMMA, opening):
+                sink(escape(reader.consume(1)))
+                opens_at = reader.offset if marker is opening else opens_at
             elif (yield from reader.expect(followers, size)) or (yield from reader.ends(size)):
+                if is_left_open:
+                    raise Malformed  # this quote closes a later string, and its own is missing
                 reader.consume(size)
-                self._sink('"')
-                return
+                return sink('"')
+            elif (yield from self._opens_member(container, size)):
+                raise Malformed  # the comma is missing, or else the quote is text
+            elif is_raw and (reader.offset == start or (yield from self._is_doubled(quote))):
+                reader.consume(size)
+                self._repairs.add(Repair.REQUOTED_VALUE)
             else:
-                self._text(reader.consume(1))
+                is_left_open = reader.offset == opens_at
+                sink(escape(reader.consume(1)))
         ran_out(reader)
 
-    def _escape(self) -> Step[None]:
+    def _is_doubled(self, quote: str) -> Step[bool]:
+        again = yield from self._reader.look((quote,), len(quote))
+        return bool(again and again.end == 2 * len(quote))
+
+    def _opens_member(self, container: _Container, at: int, *then: str) -> Step[bool]:
+        """Return whether a key that is due stands at `at`, with its mark and `then` the given words."""
+        key = yield from self._reader.look(container.keys, at)
+        return bool(key and (yield from self._reader.expect_parts((container.assign, *then), key.end)))
+
+    def _needlessly_quoted(self, quote: str, container: _Container, types: frozenset[str]) -> Step[None]:
+        """Read a string where the schema allows none. It loses its quotes if it spells a value of one of `types`."""
+        pieces: list[str] = []
+        yield from self._string(quote, self._followers, container, pieces.append)
+        spelled = "".join(pieces)
+        with suppress(Malformed):
+            if type_of(decode(inner := as_json(decode(spelled)))) in types:
+                self._repairs.add(Repair.REQUOTED_VALUE)
+                spelled = inner
+        self._sink(spelled)
+
+    def _unquoted(self, path: Path, container: _Container) -> Step[None]:
+        """Read a number or a constant, or else a string that lacks its quotes or the first of them."""
+        reader = self._reader
+        word = yield from reader.look_over(_SCALAR, 0, _LONGEST_NUMBER)
+        if (yield from reader.expect(self._followers, word.end)):
+            with suppress(Malformed):
+                decode(scalar := _CONSTANTS.get(word.text, word.text))
+                reader.consume(word.end)
+                return self._sink(scalar)
+        if "string" not in (self._parameters.types_at(path) or ()):
+            raise Malformed
+        if not _PLAIN_TEXT.fullmatch(text := (yield from self._rest_of_value(container))):
+            raise Malformed
+        self._repairs.add(Repair.REQUOTED_VALUE)
+        return self._sink(f'"{escape(text)}"')
+
+    def _rest_of_value(self, container: _Container) -> Step[str]:
+        """Consume text up to a closing quote, the next member or the end of the container, and return it."""
+        reader, pieces, quote = self._reader, list[str](), _marker(*self._quotes)
+        while found := (yield from reader.until((_COMMA, _marker(container.closer), quote), pieces.append)):
+            marker, size = found
+            if marker is quote:
+                if (yield from reader.expect(self._followers, size)):
+                    reader.consume(size)
+                    return "".join(pieces)
+            elif marker is not _COMMA or not container.assign or (yield from self._opens_member(container, size)):
+                return "".join(pieces).rstrip()
+            pieces.append(reader.consume(1))
+        ran_out(reader)
+
+    def _escape(self, sink: Sink) -> Step[None]:
         """Read an escape sequence. As in Python, a backslash that begins none stands for itself."""
         yield from self._reader.wait_for(_LONGEST_ESCAPE)
         if match := _ESCAPE.match(self._reader.peek(_LONGEST_ESCAPE)):
             # Beyond ASCII it stays an escape: it may be half of a surrogate pair.
-            self._sink(json.dumps(codecs.decode(self._reader.consume(match.end()), "unicode_escape"))[1:-1])
+            sink(json.dumps(codecs.decode(self._reader.consume(match.end()), "unicode_escape"))[1:-1])
         else:
-            self._text(self._reader.consume(1))
-
-    def _text(self, text: str) -> None:
-        self._sink(escape(text))
+            sink(escape(self._reader.consume(1)))
 
 
 def _drop(_: str) -> None:

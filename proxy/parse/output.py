@@ -1,6 +1,6 @@
 """Where the parser puts its events."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from proxy.core.buffers import text_buffer
 from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
@@ -20,18 +20,15 @@ class Output:
         """The tracker that takes note of the content, where there are calls to place in it."""
         self._events: list[Event] = []
         self._reader = reader
-        self._earlier = self._latest = ""  # pieces of reasoning
+        self.thoughts = ProseTracker()
+        """The tracker that takes note of the reasoning."""
+        self._note_thought = self.thoughts.note
 
     def reasoning(self, text: str) -> None:
         """Add a piece of reasoning, unless it is empty."""
         if text:
-            self._earlier, self._latest = self._latest, text
+            self._note_thought(text)
             self._events.append(Reasoning(text))
-
-    @property
-    def end_of_reasoning(self) -> str:
-        """The last two characters of the reasoning so far."""
-        return (self._earlier + self._latest)[-2:]
 
     def content(self, text: str) -> None:
         """Add a piece of content, which must be what the reader consumed last."""
@@ -63,21 +60,30 @@ class CallDraft:
     """One call while it is being read.
 
     It is held back until it ends, because some clients complete cut-off arguments and run the call.
-    Once its arguments exceed `hold` bytes it goes live, so that a long file still shows progress.
+    Once its arguments exceed `hold` bytes it goes live, so that a long file still shows progress. Only a call that
+    is still held can be rewritten, so it stays held if `needs_holding` says so of its name and its first bytes.
     """
 
-    def __init__(self, output: Output, hold: int | None, repairs: Iterable[Repair]) -> None:
+    def __init__(
+        self, output: Output, hold: int | None, repairs: Iterable[Repair], needs_holding: Callable[[str, bytes], bool]
+    ) -> None:
         self.name = ""
         self.live = False
         self.repairs = set(repairs)
         self._output = output
         self._hold = hold
+        self._needs_holding = needs_holding
         self._text = text_buffer()
         self._size = 0
 
     @property
     def text(self) -> str:
         return self._text.getvalue()
+
+    @property
+    def position(self) -> int:
+        """The number of characters in the arguments so far."""
+        return self._text.tell()
 
     def named(self, name: str) -> None:
         """Set the name of the tool that is called."""
@@ -93,6 +99,14 @@ class CallDraft:
             self._size += len(text.encode(errors="replace"))
             self._release_if_large()
 
+    def rewrite(self, mend: Callable[[str], str], since: int = 0) -> None:
+        """Replace the arguments from the position `since` on with what `mend` makes of them, unless they were sent."""
+        if not self.live:
+            self._text.seek(since)
+            mended = mend(self._text.read())
+            self._text.truncate(self._text.seek(since))
+            self._text.write(mended)
+
     def end(self) -> None:
         """Finish the call: send out what is still held, then its repairs and its end."""
         if not self.live:
@@ -101,7 +115,10 @@ class CallDraft:
 
     def _release_if_large(self) -> None:
         if self.name and self._hold is not None and self._size > self._hold:
-            self._release()
+            if self._needs_holding(self.name, self.text.encode(errors="replace")[: self._hold]):
+                self._hold = None
+            else:
+                self._release()
 
     def _release(self) -> None:
         self.live = True

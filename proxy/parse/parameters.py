@@ -19,7 +19,8 @@ Types = frozenset[str] | None
 None where the schema does not say.
 """
 
-_Path = tuple[str | int, ...]
+Path = tuple[str | int, ...]
+"""The keys of objects and the positions in arrays that lead to a value."""
 
 _TYPE_OF = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
 _STEPS_FOR_A_CALL = 20_000
@@ -35,7 +36,7 @@ class Parameters:
         self._budget = Budget(_STEPS_FOR_A_CALL)
         references = References(schema, str(schema.get("$schema", ""))[:100], most_steps=_STEPS_FOR_IDS)
         self._resolver = ShapeResolver(references, budget=self._budget)
-        self._shapes: dict[_Path, list[Shape]] = {}
+        self._shapes: dict[Path, list[Shape]] = {}
         self._types: dict[int, tuple[Shape, frozenset[str]]] = {}  # by the id of the shape
 
     def required(self) -> set[str]:
@@ -48,11 +49,15 @@ class Parameters:
 
     def sole_key(self) -> str | None:
         """Return the key of the one argument that a call needs, if that is a string, or else None."""
-        keys = list(self.required() or self._read(lambda: set(self._listed_keys())) or ())
+        keys = list(self.required() or self.keys_at(()))
         return keys[0] if len(keys) == 1 and "string" in (self.types_at(keys) or ("string",)) else None
 
+    def keys_at(self, path: Path) -> frozenset[str]:
+        """Return the keys that the schema lists for the object at `path`."""
+        return self._read(lambda: frozenset(self._listed_keys(path))) or frozenset()
+
     def types_at(self, path: Sequence[str | int]) -> Types:
-        """Return the types allowed at `path`, which holds keys of objects and positions in arrays."""
+        """Return the types allowed at `path`."""
         return self._read(lambda: frozenset[str]().union(*map(self._types_in, self._at(tuple(path))))) or None
 
     def _read(self, reading: Callable[[], T]) -> T | None:
@@ -71,12 +76,12 @@ class Parameters:
         self._pay_for(shape, "required")
         return set(shape.required())
 
-    def _listed_keys(self) -> Iterator[str]:
-        for shape in self._at(()):
+    def _listed_keys(self, path: Path) -> Iterator[str]:
+        for shape in self._at(path):
             self._pay_for(shape, "properties")
             yield from (key for listing in shape.each("properties") for key in listing)
 
-    def _at(self, path: _Path) -> list[Shape]:
+    def _at(self, path: Path) -> list[Shape]:
         """Return the shapes that the value at `path` may have."""
         if path not in self._shapes:
             self._shapes[path] = []  # should reading them fail, it is not tried again
@@ -135,7 +140,9 @@ class Parameters:
                 names = [*map(type_of, values), *(f"={value}" for value in values if isinstance(value, str))]
             else:
                 names = shape.types() if shape.is_typed or "string" not in shape.types() else []
-            nullable = ["null"] if names and True in shape.each("nullable") else []
+            # Authors often list null among the values, and forget it among the types.
+            lists_null = shape.listings() and all(None in each for each in shape.listings())
+            nullable = ["null"] if names and (lists_null or True in shape.each("nullable")) else []
             types = frozenset("number" if name == "integer" else name for name in names + nullable)
             self._types[id(shape)] = shape, types
         return self._types[id(shape)][1]

@@ -16,6 +16,7 @@ from proxy.parse.channels import ChannelParser
 from proxy.parse.output import Output
 from proxy.parse.reader import CutOff, Reader
 from proxy.parse.regions import RegionParser
+from proxy.parse.spellings import with_common_syntaxes
 
 
 class Parser:
@@ -27,6 +28,7 @@ class Parser:
     def __init__(self, dialect: Dialect, start: Start, tools: Tools, hold: int | None = 0) -> None:
         reader = self._reader = Reader()
         output = self._output = Output(reader)
+        dialect = with_common_syntaxes(dialect)
         if dialect.channels:
             self._steps = ChannelParser(reader, output, dialect, tools, hold).turn(start)
         else:

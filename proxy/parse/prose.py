@@ -20,17 +20,32 @@ class Place(Enum):
     JOINED = auto()
     """The markup follows a sentence, or has no space before it, as many templates write a call."""
     SENTENCE = auto()
+    QUOTATION = auto()
+    """The markup directly follows a quotation mark or a bracket."""
     CODE = auto()
 
 
 class ProseTracker:
-    """A tracker of code spans and sentences, which takes note of the content and reads it only when asked."""
+    """A tracker of code spans and sentences, which takes note of some text and reads it only when asked."""
 
     def __init__(self) -> None:
         self._unread = text_buffer()
         self.note = self._unread.write
         self._opener = ""  # of the code span or fence that is open
         self._ending = "\n"  # the last character that is not a space, and one space if any follows
+        self._tail = ""
+
+    @property
+    def tail(self) -> str:
+        """The last two characters."""
+        self._read()
+        return self._tail
+
+    @property
+    def open_code(self) -> str:
+        """The mark that has opened the code span or fence in which the text ends, or ""."""
+        self._read()
+        return self._opener
 
     def place(self, lead: str) -> Place:
         """Return the place of markup that comes next, after the white space `lead`."""
@@ -40,7 +55,9 @@ class ProseTracker:
         last, is_apart = self._ending[0], len(self._ending) > 1 or bool(lead)
         if last == "\n" or "\n" in lead:
             return Place.LINE
-        return Place.SENTENCE if (last not in _SENTENCE_ENDS if is_apart else last in _QUOTES) else Place.JOINED
+        if is_apart:
+            return Place.JOINED if last in _SENTENCE_ENDS else Place.SENTENCE
+        return Place.QUOTATION if last in _QUOTES else Place.JOINED
 
     def _read(self) -> None:
         text = self._unread.getvalue()
@@ -54,6 +71,7 @@ class ProseTracker:
                 self._opener = mark
             elif mark.startswith(self._opener) if is_fenced else mark == self._opener:
                 self._opener = ""
+        self._tail = (self._tail + text[-2:])[-2:]
         ending = self._ending + text
         words = ending.rstrip(" \t")
         self._ending = ending[len(words) - 1 : len(words) + 1]

@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from typing import NamedTuple, TypeVar
 
 from proxy.core.buffers import text_buffer
-from proxy.dialects.markup import Field, Marker
+from proxy.dialects.markup import Field, Marker, tokens_in
 from proxy.parse.search import search_for
 
 T = TypeVar("T")
@@ -22,7 +22,7 @@ Sink = Callable[[str], None]
 
 _GAP = re.compile(r"[ \t\r\n]{0,256}")  # between two pieces of markup; a longer one is text
 _LONGEST_FIELD = 512
-_LONGEST_RUN = 8  # of markers, that `look_past` passes
+LONGEST_RUN = 8  # of markers, that are looked past at once
 _IN_NAME = re.compile(r"[\w-]")
 
 
@@ -159,10 +159,24 @@ class Reader:
         while len(self._text) - self._position < size and not self.ended:
             yield
 
+    def character(self, at: int) -> Step[str]:
+        """Return the character at `at`, be it white space, or "" at the end."""
+        yield from self.wait_for(at + 1)
+        return self._text[self._position + at : self._position + at + 1]
+
     def word_ends(self, at: int) -> Step[bool]:
         """Return whether the character at `at` cannot be part of a name."""
-        yield from self.wait_for(at + 1)
-        return not _IN_NAME.match(self._text, self._position + at)
+        return not _IN_NAME.match((yield from self.character(at)))
+
+    def look_over(self, characters: re.Pattern[str], at: int, longest: int = _LONGEST_FIELD) -> Step[Found]:
+        """Return the run of `characters` that begins exactly at `at`, or as much of it as `longest` allows."""
+        while True:
+            start = self._position + at
+            run = characters.match(self._text, start, start + longest)
+            assert run, "a run may be empty"
+            if run.end() < len(self._text) or len(run[0]) == longest or self.ended:
+                return Found(run[0], at + len(run[0]))
+            yield
 
     def look(self, words: Collection[str], at: int = 0) -> Step[Found | None]:
         """Return the longest of `words` that comes next, or None."""
@@ -180,7 +194,7 @@ class Reader:
 
     def look_past(self, words: Collection[str], at: int = 0) -> Step[int]:
         """Return the end of a run of `words`, which may be empty."""
-        for _ in range(_LONGEST_RUN):
+        for _ in range(LONGEST_RUN):
             if not (found := (yield from self.look(words, at))):
                 break
             at = found.end
@@ -222,17 +236,19 @@ class Reader:
             yield
 
     def expect_parts(
-        self, parts: Sequence[str | Field], at: int = 0, names: Collection[str] = ()
+        self, parts: Sequence[str | Field], at: int = 0, names: Collection[str] = (), field: str = "name"
     ) -> Step[PatternMatch | None]:
-        """Match the parts of a pattern, in which `{name}` is one of `names`."""
+        """Match the parts of a pattern, in which the text of `field` is one of `names`."""
         fields = {}
         for index, part in enumerate(parts):
             if not isinstance(part, Field):
                 found = yield from self.expect((part,), at)
-            elif part.name == "name":
+            elif part.name == field:
                 found = yield from self.expect(names, at)
             else:
                 found = yield from self.expect_line((str(parts[index + 1]),), at)
+                if found and part.name != "key" and tokens_in(found.text):
+                    return None  # its own closer is missing, and a later call's was found
             if not found:
                 return None
             if isinstance(part, Field):
@@ -268,18 +284,33 @@ class Reader:
         """Start to keep the text that is consumed."""
         self._tape, self._tape_start, self._taped = text_buffer(), self.offset, self._position
 
+    def recorded(self, since: int) -> str:
+        """Return what was consumed from the offset `since` on, which must be while text was kept."""
+        tape = self._flushed_tape()
+        tape.seek(since - self._tape_start)
+        return tape.read()
+
     def stop_recording(self, since: int | None = None) -> str:
         """Stop keeping text, and return what was consumed from the offset `since` on, or "" without one."""
-        tape, self._tape = self._tape, None
-        if not tape or since is None:
-            return ""
-        return (tape.getvalue() + self._text[self._taped : self._position])[since - self._tape_start :]
+        text = self.recorded(since) if self._tape and since is not None else ""
+        self._tape = None
+        return text
 
     def give_back(self, text: str) -> None:
         """Make the text that was consumed last unread again."""
+        if self._tape:
+            tape = self._flushed_tape()
+            tape.truncate(tape.seek(tape.tell() - len(text)))
         if len(text) <= self._position:
             self._position -= len(text)
         else:
             self._dropped = self.offset - len(text)
             self._text = text + self.unread
             self._position = 0
+        self._taped = self._position
+
+    def _flushed_tape(self) -> io.StringIO:
+        assert self._tape
+        self._tape.write(self._text[self._taped : self._position])
+        self._taped = self._position
+        return self._tape

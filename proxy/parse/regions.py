@@ -4,7 +4,7 @@ Reasoning and the content wrapper open only where a region begins. Further on, t
 
 A call in the dialect's own syntax, where calls belong, is taken at its word and may stream. Any other is *tentative*:
 one in reasoning, in code or in the middle of a sentence, and one whose opening needs a repair. It is held whole,
-and stays text unless the turn ends on it.
+and stays text unless the turn ends on it, or it is closed and set apart by its lines or by control tokens.
 """
 
 import re
@@ -13,15 +13,20 @@ from contextlib import suppress
 from proxy.core.events import Repair, Repaired
 from proxy.dialects import Dialect, Start
 from proxy.dialects.blocks import Region
-from proxy.dialects.markup import Marker, is_markup
+from proxy.dialects.markup import Marker, is_control_token, is_markup
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import Header, HeaderMatcher
 from proxy.parse.output import Output
 from proxy.parse.prose import Place, ProseTracker
 from proxy.parse.reader import CutOff, Reader, Step
 from proxy.parse.search import position_of
+from proxy.parse.spellings import triggers_of
 
 _OPENING_QUOTE = re.compile(r"""[\s(]?([`"'])""")
+_LINE = re.compile(r"[^\n]*")
+_FENCES = ("```", "```json", "```xml", "```tool_call", "```tool_code")
+_END_OF_FENCE = Marker("```")
+_LONGEST_QUOTATION = 4096  # characters from a closer in a fence to the true one
 _MOST_OVERRUNS = 8  # of values that reasoning leaves open; all text after each of them is read once more
 
 
@@ -34,7 +39,7 @@ class RegionParser:
         self._dialect = dialect
         self._tools = tools
         self._hold = hold
-        self._triggers = dialect.triggers if tools else ()
+        self._triggers = triggers_of(dialect) if tools else ()
         self._headers = HeaderMatcher(reader, dialect, tools)
         self._prose = ProseTracker()
         self._overruns = 0
@@ -53,6 +58,8 @@ class RegionParser:
         if self._triggers:
             if dialect.end and (yield from reader.look(dialect.end.words)):
                 yield from self._skips_trailers()
+            if start is not Start.MID_ANSWER:
+                yield from self._fenced_calls()
             opener = yield from reader.look(self._triggers[0].words)  # white space before it is no content
             yield from self._calls_in_content(opener and self._triggers[0], 0, Place.START)
         reader.consume(max(0, -reader.offset))  # what was prompted is not the model's text
@@ -101,20 +108,35 @@ class RegionParser:
             output.thinking = False
             if marker is not region.close:
                 yield from self._calls_in_reasoning(size, region.close)
-            elif (yield from self._is_quoted(size)):
+            elif (yield from self._is_quoted(marker, size)):
                 output.reasoning(reader.consume(size))
             else:
                 yield from reader.skip(size, marker.trail)
                 return
             output.thinking = True
 
-    def _is_quoted(self, size: int) -> Step[bool]:
-        """Return whether the marker that comes next stands alone between backticks or quotes."""
-        reader, opening = self._reader, _OPENING_QUOTE.fullmatch(self._output.end_of_reasoning)
-        if not opening or reader.peek(1).isspace():
+    def _is_quoted(self, closer: Marker, size: int) -> Step[bool]:
+        """Return whether the closer that comes next stands alone between quotes, or in code that goes on after it."""
+        reader, thoughts = self._reader, self._output.thoughts
+        spelled, code = reader.peek(size), thoughts.open_code
+        opening = None if spelled[0].isspace() else _OPENING_QUOTE.fullmatch(thoughts.tail)
+        if opening and (yield from reader.character(size)) == opening[1]:
+            return True
+        if code.startswith(("```", "~~~")):  # which the model may have left open, so the true closer has to show
+            return (yield from self._closes_again(closer, code, size))
+        if not code or "\n" in spelled:
             return False
-        yield from reader.wait_for(size + 1)
-        return reader.peek(size + 1)[size:] == opening[1]
+        return (yield from reader.look_over(_LINE, size)).text.count(code) % 2 == 1
+
+    def _closes_again(self, closer: Marker, fence: str, at: int) -> Step[bool]:
+        """Return whether the fence ends soon after `at`, and another closer comes after it."""
+        reader = self._reader
+        while True:
+            ahead = reader.peek(at + _LONGEST_QUOTATION)[at:]
+            closes = any(word in ahead.partition(f"\n{fence}")[2] for word in closer.words)
+            if closes or reader.ended or len(ahead) == _LONGEST_QUOTATION:
+                return closes
+            yield
 
     def _calls_in_reasoning(self, trigger_size: int, closer: Marker) -> Step[None]:
         reader, output = self._reader, self._output
@@ -178,7 +200,7 @@ class RegionParser:
             return
         reader.record()
         is_expected = _is_own(header) or (place is Place.START and not header.repairs)
-        if is_expected and place not in (Place.SENTENCE, Place.CODE):
+        if is_expected and place not in (Place.SENTENCE, Place.QUOTATION, Place.CODE):
             calls = CallReader(reader, self._output, self._dialect, self._tools, self._hold)
             are_calls = yield from calls.run(header)
             settled = calls.settled
@@ -202,11 +224,32 @@ class RegionParser:
                 return False
             self._output.add(*held.drain())
             raise
-        # A closed block on lines of its own is evidence enough for a repair, whatever follows it.
-        are_calls = (calls.is_closed and place in (Place.START, Place.LINE)) or (yield from self._turn_ends())
+        # A closed block that is set apart is evidence enough, whatever follows it.
+        in_tokens = _is_own(header) and is_control_token(header.syntax.opening[0])
+        is_apart = place in (Place.START, Place.LINE) or (in_tokens and place is Place.SENTENCE)
+        are_calls = bool(calls.is_closed and is_apart) or (yield from self._turn_ends())
         if are_calls:
             self._output.add(*held.drain())
         return are_calls
+
+    def _fenced_calls(self) -> Step[None]:
+        """Read an answer that is nothing but calls in a code fence. Any other is left unread."""
+        reader, start, held = self._reader, self._reader.offset, Output(self._reader)
+        if not (fence := (yield from reader.look(_FENCES))):
+            return
+        reader.record()
+        with suppress(CutOff):
+            reader.consume(fence.end)
+            calls = CallReader(reader, held, self._dialect, self._tools, hold=None)
+            if (header := (yield from self._headers.first())) and (yield from calls.run(header)):
+                yield from reader.accept(_END_OF_FENCE)
+                is_fenced = reader.recorded(start).endswith(_END_OF_FENCE.text)
+                if is_fenced and calls.has_required_arguments and (yield from self._turn_ends()):
+                    reader.stop_recording()
+                    reader.consume(len(reader.unread))
+                    self._output.add(Repaired(Repair.FENCED_CALL), *held.drain())
+                    return
+        reader.give_back(reader.stop_recording(start))
 
     def _turn_ends(self, *closers: str) -> Step[bool]:
         reader = self._reader

@@ -61,7 +61,7 @@ def beginnings(syntax: Calls, names: Sequence[str]) -> list[str]:
     An opener alone is none, since it may be quoted. It takes the start of the header too.
     """
     words = [f'{word}"' if word == "{" else word for word in syntax.opening]
-    if len(words) > 1:
+    if len(words) > 1 and not syntax.is_bare:
         return [words[0] + gap + words[1] for gap in USUAL_GAPS]
     if is_markup(words[0]):
         opener = (syntax.section.open or syntax.open).before_fields.lstrip()
@@ -70,9 +70,10 @@ def beginnings(syntax: Calls, names: Sequence[str]) -> list[str]:
     spelled, size = [], 0
     for name in names:
         if syntax.members:
-            spelled.append(f'{words[0]}{syntax.members.name[0]}": "{name}", "{syntax.members.arguments[0][0]}')
+            spelled.append(f'{"".join(words)}{syntax.members.name[0]}": "{name}", "{syntax.members.arguments[0][0]}')
         else:
-            spelled.append(fill(syntax.section.open.text + syntax.open.text, name=name).lstrip())
+            bracket = syntax.literals.open if syntax.bare and syntax.literals else ""  # `[name` may begin a link
+            spelled.append(fill(syntax.section.open.text + syntax.open.text, name=name).lstrip() + bracket)
         if (size := size + len(name) + 6) > _MOST_SPELLED:
             return spelled[:-1]
     return spelled

@@ -117,11 +117,12 @@ class TagRules(_Pairs):
 def _any_string(closer: str, following: tuple[str, ...], quote: tuple[str, str] | None) -> tuple[str, str]:
     """Return the name of the rule for any string with its closer, and the rules.
 
-    As in the parser, a string may hold its closer unless one of the words `following` comes after that.
+    As in the parser, a string may hold its closer unless one of the words `following` comes after that. It may
+    also end with a line, or else a model that has left out the closer could not end its turn.
     """
     rules = Rules("text")
     forbidden = dict.fromkeys(closer + gap + word for gap in USUAL_GAPS for word in following)
-    name = free_text(forbidden, lambda end: "" if end == closer else None).write(rules)
+    name = free_text(forbidden | {"\n\0": None}, lambda end: "" if end in (closer, "\n") else None).write(rules)
     if quote:
         name = rules.choice(name, f"{literal(quote[0])} {free_text({quote[1] + closer: ''}).write(rules)}")
     return name, str(rules)

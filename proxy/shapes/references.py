@@ -35,6 +35,10 @@ def subschemas(schema: Json, keywords: tuple[str, ...]) -> Iterator[tuple[str, s
             yield keyword, None, value
 
 
+def _nowhere(uri: str) -> Any:
+    raise LookupError(uri)
+
+
 class References:
     """The references of one schema, whose draft has the URI `metaschema`.
 
@@ -43,7 +47,7 @@ class References:
     """
 
     def __init__(
-        self, root: Any, metaschema: str, outside: Callable[[str], Any] = {}.__getitem__, most_steps: float = math.inf
+        self, root: Any, metaschema: str, outside: Callable[[str], Any] = _nowhere, most_steps: float = math.inf
     ) -> None:
         self.ignores_siblings = "/draft-0" in metaschema
         """Whether the keywords beside a `$ref` are ignored, as they are up to draft 7."""

@@ -107,10 +107,14 @@ def replies(draw, without):
 
 @pytest.mark.parametrize("template", TEMPLATES)
 def test_a_reply_comes_back_from_the_templates_own_rendering(template):
-    source, dialect = source_of(template), shipped()[DIALECT_OF[template]]
+    comes_back(template, shipped()[DIALECT_OF[template]])
+
+
+def comes_back(template, dialect, examples=6):
+    source = source_of(template)
     round_trip = RoundTrip(TemplateCapabilities(ChatTemplate(source, "<s>", "</s>")), dialect, source)
 
-    @settings(max_examples=6)
+    @settings(max_examples=examples)
     @given(st.data(), replies(left_out(template)))
     def check(data, reply):
         reasoning, content, calls = reply
@@ -125,6 +129,6 @@ def test_a_reply_comes_back_from_the_templates_own_rendering(template):
         said = ["".join(e.text for e in events if isinstance(e, kind)).strip() for kind in (Reasoning, Content)]
         assert said == [reasoning, content], text
         assert not [event for event in events if isinstance(event, Repaired)], text
-        assert accepts(grammar_of(dialect.name, start, tools=TOOLS), text), text
+        assert accepts(grammar_of(dialect, start, tools=TOOLS), text), text
 
     check()

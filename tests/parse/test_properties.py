@@ -1,6 +1,7 @@
 """What holds for any text and any way of cutting it."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -67,10 +68,11 @@ def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, h
 def test_an_answer_with_no_call_in_it_is_unchanged(dialect, data):
     text = "A" + data.draw(damaged_output(dialect)) + "A"
     events = parse_pieces(dialect, data.draw(cut_up(text)))
-    assert (
-        joined(event for event in events if not isinstance(event, CallBroken)) == [Content(text)]
-        or CallEnded() in events
-    )
+    said = joined(event for event in events if not isinstance(event, CallBroken))
+    # A trailer before the header of a call is markup, even if that call turns out to be malformed.
+    trailers = re.compile("|".join(rf"\s*{re.escape(each)}\s*" for each in shipped()[dialect].trailers) or "(?!)")
+    kept = [(type(each), trailers.sub("", getattr(each, "text", ""))) for each in said]
+    assert kept == [(Content, trailers.sub("", text))] or CallEnded() in events
 
 
 TRICKY = st.text('ab \n\t"\\<>/&{}é晴', max_size=20)
@@ -78,7 +80,7 @@ TRICKY = st.text('ab \n\t"\\<>/&{}é晴', max_size=20)
 
 @given(
     st.data(),
-    st.sampled_from([name for name in IN_REGIONS if shipped()[name].reasoning]),
+    st.sampled_from([name for name in IN_REGIONS if shipped()[name].reasoning and not shipped()[name].calls.is_bare]),
     TRICKY,
     TRICKY,
     st.lists(st.fixed_dictionaries({"city": TRICKY, "days": st.integers()}), max_size=3),

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from proxy.core.events import CallBroken, Content, Reasoning, Repair, Repaired
+from proxy.core.events import Content, Reasoning, Repair, Repaired
 from proxy.dialects import Start, shipped
 from tests.support.families import IN_REGIONS, WITH_CALLS, spelled
 from tests.support.parsing import NUMBER, TEXT, call, calls_in, parse
@@ -86,14 +86,16 @@ def test_a_missing_closer_before_a_required_argument(dialect):
     assert read(dialect, text) == ("", [OSLO], {Repair.MISSING_CLOSER})
 
 
-def test_a_wrong_guess_at_a_missing_closer_never_alters_a_value():
-    text = spelled("qwen3-coder", ("get", {"city": "a\n<parameter=days>\nb", "days": 2}))
-    assert parse("qwen3-coder", text, tools=TOOLS) == [CallBroken("get", sent=False), Content(text)]
+def test_an_opener_in_a_string_is_text_if_its_argument_is_given_apart():
+    call = ("get", {"city": "a\n<parameter=days>\nb", "days": 2})
+    assert read("qwen3-coder", spelled("qwen3-coder", call)) == ("", [call], set())
     arguments = {"days": 2, "city": "a\n<parameter=days>\nb\n<parameter=other>\n"}
     assert read("qwen3-coder", spelled("qwen3-coder", ("get", arguments))) == ("", [("get", arguments)], set())
 
 
-@pytest.mark.parametrize("dialect", [name for name in IN_REGIONS if name != "hermes"])
+@pytest.mark.parametrize(
+    "dialect", [name for name in IN_REGIONS if shipped()[name].calls is not shipped()["hermes"].calls]
+)
 def test_every_family_may_slip_into_the_commonest_syntax(dialect):
     content, calls, repairs = read(dialect, "On it." + spelled("hermes", OSLO), start=MID)
     assert (content.strip(), calls, repairs) == ("On it.", [OSLO], {Repair.OTHER_SYNTAX})
@@ -173,6 +175,11 @@ def test_a_call_in_reasoning_counts_only_if_the_turn_ends_on_it(dialect):
     assert events == [Reasoning(f"{text} or not."), Content("No.")]
 
 
+@pytest.mark.parametrize("dialect", ["deepseek-v3.1", "kimi-k2", "gemma-4", "lfm2", "minimax-m3"])
+def test_a_call_in_control_tokens_counts_in_the_middle_of_a_sentence(dialect):
+    assert read(dialect, f"So {spelled(dialect, OSLO).strip()} it is.", start=MID) == ("So  it is.", [OSLO], set())
+
+
 class TestHeaders:
     @pytest.mark.parametrize(
         "header",
@@ -193,10 +200,6 @@ class TestHeaders:
         events = parse(dialect, "Hm." + channels.before_text(channels.answer) + "Hi", start=Start.REASONING)
         assert events == [Reasoning("Hm."), Repaired(Repair.MISSING_CLOSER), Content("Hi")]
 
-    def test_a_call_in_a_message_to_the_user_is_text(self):
-        text = spelled("muse", OSLO).removeprefix(" to=get<|message|>")
-        assert read("muse", f" to=user<|message|>{text}") == (text, [], set())
-
 
 class TestWhatStaysText:
     @pytest.mark.parametrize("dialect", IN_REGIONS)
@@ -207,11 +210,15 @@ class TestWhatStaysText:
             "````text\n{}\n````\nSee?",
             "Write ``{}`` for it.",
             'Write "{}" for it.',
-            "So {} it is.",
         ],
     )
     def test_a_quoted_call(self, dialect, frame):
         text = frame.format(spelled(dialect, OSLO).strip())
+        assert read(dialect, text, start=MID, hold=0) == (text, [], set())
+
+    @pytest.mark.parametrize("dialect", ["hermes", "qwen3-coder", "glm", "minimax-m2", "llama-3", "pythonic"])
+    def test_a_call_in_a_sentence_that_has_no_control_tokens(self, dialect):
+        text = f"So {spelled(dialect, OSLO).strip()} it is."
         assert read(dialect, text, start=MID, hold=0) == (text, [], set())
 
     @pytest.mark.parametrize("dialect", IN_REGIONS)

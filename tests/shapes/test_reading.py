@@ -72,6 +72,7 @@ def test_the_grammar_leaves_out_a_type_that_is_negated():
         ({"type": "bool"}, True),
         ({"type": "List[int]"}, [2]),
         ({"type": "dict"}, {"a": 2}),
+        ({**TEXT, "enum": ["a", None]}, None),
         ({"type": "str"}, "2"),
         ({"type": "point"}, "2"),
         ({**NUMBER, "required": True, "enum": None, "anyOf": None, "properties": None}, 2),

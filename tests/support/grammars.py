@@ -14,18 +14,22 @@ from tests.support.chat import user
 from tests.support.scripted_model import write_model
 
 
+def _named(dialect):
+    return shipped()[dialect] if isinstance(dialect, str) else dialect
+
+
 def contract_of(dialect="plain", is_shown=True, **fields):
     turn = read_request(json.dumps({"messages": user("q"), **fields}).encode()).turn
     loop = asyncio.new_event_loop()
     try:
         answer = loop.run_until_complete(compiled_answer(turn, is_shown)) if turn.wants_json else None
-        return loop.run_until_complete(contract_for(turn, answer, shipped()[dialect], all_strict=False))
+        return loop.run_until_complete(contract_for(turn, answer, _named(dialect), all_strict=False))
     finally:
         loop.close()
 
 
 def grammar_of(dialect="plain", start=Start.UNDECIDED, **fields):
-    return contract_of(dialect, **fields).grammar(shipped()[dialect], start)
+    return contract_of(dialect, **fields).grammar(_named(dialect), start)
 
 
 def schema_format(schema, strict=False):
