@@ -82,4 +82,6 @@ async def describe(
     path, known = "raw" if raw_route else "relay", dialect.name if dialect else "unknown"
     level = logging.INFO if model.is_listed else logging.DEBUG  # or a client could fill the log with names
     log.log(level, "model %r on %s: %s path, dialect %s", name, adapter, path, known)
+    if templates and templates.tool_use.inferred_file:
+        log.log(level, "model %r: its dialect was inferred from its template; `truestream dialect` prints it", name)
     return model

@@ -1,10 +1,20 @@
 """A model's chat templates: most have one, and some a second for requests with tools."""
 
+import logging
+from functools import lru_cache, partial
+
 import msgspec
 
 from proxy.backends.config import ModelConfig
+from proxy.core.errors import GatewayError
 from proxy.core.turn import Turn
-from proxy.prompt import ChatTemplate, Prompter
+from proxy.offload import workers
+from proxy.prompt import ChatTemplate, Prompter, inference
+from proxy.prompt.inference import InferenceError
+
+log = logging.getLogger(__name__)
+
+_MOST_SECONDS = 5.0  # of CPU time, for inferring a dialect
 
 
 class TemplateSources(msgspec.Struct, frozen=True):
@@ -17,14 +27,26 @@ class TemplateSources(msgspec.Struct, frozen=True):
 
 
 class Templates:
-    """A model's compiled templates. One that is configured takes the place of both. Raises TemplateError."""
+    """A model's compiled templates. One that is configured takes the place of both.
+
+    Creating them blocks, so it belongs in a thread. Raises TemplateError.
+    """
 
     def __init__(
         self, sources: TemplateSources, config: ModelConfig, adds_bos: bool = False, servers_prompt: str = ""
     ) -> None:
         def prompter(source: str) -> Prompter:
             template = ChatTemplate(source, sources.bos_token, sources.eos_token)
-            return Prompter(template, adds_bos, servers_prompt, catalog=config.catalog, dialect=config.dialect)
+            known = Prompter(template, adds_bos, servers_prompt, catalog=config.catalog, dialect=config.dialect)
+            if not known.needs_inference:
+                return known
+            found = _inferred(source, sources.bos_token, sources.eos_token)
+            if isinstance(found, str):
+                return Prompter(
+                    template, adds_bos, servers_prompt, dialect=inference.loaded(found), inferred_file=found
+                )
+            known.doubt = f"{known.doubt}, and none can be inferred: {found}"
+            return known
 
         self.servers_prompt = servers_prompt
         tool_use = "" if config.template else sources.chat_template_tool_use
@@ -34,3 +56,19 @@ class Templates:
     def prompter(self, turn: Turn) -> Prompter:
         """Return the one that renders `turn`."""
         return self.tool_use if turn.shown_tools else self.chat
+
+
+@lru_cache(maxsize=64)
+def _inferred(source: str, bos: str, eos: str) -> str | InferenceError:
+    """Return the dialect file that a worker process infers from a template, or the reason why there is none."""
+    try:
+        return workers.submit(partial(inference.infer, ChatTemplate(source, bos, eos)), _MOST_SECONDS).result()
+    except InferenceError as error:
+        return error
+    except workers.OverrunError:
+        return InferenceError(f"its samples take more than {_MOST_SECONDS:g} seconds or 2 GiB")
+    except GatewayError:  # no worker could start, which may pass
+        raise
+    except Exception as error:  # the model can be served without, so a stranger's template must not fail a request
+        log.exception("inferring a dialect failed")
+        return InferenceError(f"inference failed with {type(error).__name__}")

@@ -131,5 +131,28 @@ def replay(file: Path, case: Path | None, dialect_dir: Path | None) -> None:
         raise _Undecided(printable(str(error))) from None
 
 
+@main.command()
+@click.argument("source", metavar="TEMPLATE_OR_GGUF_OR_URL")
+@click.option("--model", default="", help="The model to ask about, where the server has several.")
+@click.option(
+    "--api-key", envvar="TRUESTREAM_CHECK_API_KEY", show_envvar=True, callback=_checked_by(checked_key), help="Its key."
+)
+@click.option("--dialect-dir", type=click.Path(path_type=Path), help="A folder of your own dialect files.")
+def dialect(source: str, model: str, api_key: str | None, dialect_dir: Path | None) -> None:
+    """Say which dialect reads a chat template and why, or print the dialect file that is inferred from it.
+
+    The template is that of a Jinja file, a GGUF file or a running llama-server. The exit status is 1 if no dialect
+    applies, and 2 if there is no template to read.
+    """
+    from proxy.commands.dialect import explanation, prompter_of
+
+    try:
+        prompter = prompter_of(source, model, api_key, dialect_dir)
+    except SetupError as error:
+        raise _Undecided(printable(str(error))) from None
+    click.echo(printable(explanation(prompter)), nl=False)
+    sys.exit(bool(prompter.doubt))
+
+
 def _width() -> int:
     return shutil.get_terminal_size((120, 0)).columns

@@ -14,13 +14,17 @@ class ModelFiles(NamedTuple):
     """The file that turns images and sounds into the model's input."""
 
 
-def checked_gguf(path: Path, setting: str, advice: str = "") -> Path:
-    """Return the absolute path of a GGUF file, or raise a SetupError that begins with `setting`."""
+def is_gguf(path: Path, setting: str) -> bool:
+    """Return whether a file begins as GGUF does, or raise a SetupError that begins with `setting`."""
     try:
         with path.open("rb") as file:
-            magic = file.read(4)
+            return file.read(4) == b"GGUF"
     except OSError as error:
         raise SetupError(f"{setting}: {error.strerror}") from None
-    if magic != b"GGUF":
+
+
+def checked_gguf(path: Path, setting: str, advice: str = "") -> Path:
+    """Return the absolute path of a GGUF file, or raise a SetupError that begins with `setting`."""
+    if not is_gguf(path, setting):
         raise SetupError(f"{setting}: not a GGUF file{advice}")
     return path.absolute()

@@ -20,20 +20,21 @@ def get_model(
         hub = _HUB_NAME.fullmatch(name)
         if not hub or hub["repository"].endswith(".gguf"):
             raise SetupError(f"model {name}: there is no such file or folder, and it is not a name like owner/name")
-        with _models_extra("downloading a model"):
+        with models_extra("downloading a model"):
             from proxy.engine.hub import download
         path, projector = download(hub["repository"], hub["quant"], revision, wants_projector)
     elif revision:
         raise SetupError(f"revision: it is for a Hugging Face repository, and {name} is on this machine")
     if path.is_dir():
-        with _models_extra("converting a model"):
+        with models_extra("converting a model"):
             from proxy.engine.convert import converted
         return ModelFiles(converted(path, cache_dir))
     return ModelFiles(checked_gguf(path, f"model {name}", ". For safetensors, name the folder."), projector)
 
 
 @contextmanager
-def _models_extra(purpose: str) -> Iterator[None]:
+def models_extra(purpose: str) -> Iterator[None]:
+    """Turn the failure to import a package of the `models` extra into a SetupError that says what it is for."""
     try:
         yield
     except ModuleNotFoundError as error:

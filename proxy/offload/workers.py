@@ -195,9 +195,13 @@ async def run(call: Callable[[], T], limit: float) -> T:
 
     Raises OverrunError after `limit` seconds of CPU time.
     """
+    return await asyncio.wrap_future(submit(call, limit))
+
+
+def submit(call: Callable[[], T], limit: float) -> Future[T]:
+    """Do as `run` does, for a thread that may block."""
     _pool.submit(job := _Job(call, limit))
-    result: T = await asyncio.wrap_future(job.future)
-    return result
+    return job.future
 
 
 def _serve() -> None:

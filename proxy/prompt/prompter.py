@@ -40,7 +40,7 @@ class Prompter:
 
     `adds_bos` says that the backend's tokenizer puts BOS first by itself. `servers_prompt` is the backend's
     own rendering of `capabilities.QUESTION`, which shows the defaults that it was launched with. The dialect
-    is one of `catalog`, unless the operator has named it.
+    is one of `catalog`, unless the operator has named it or it comes from an `inferred_file`.
     """
 
     def __init__(
@@ -51,15 +51,19 @@ class Prompter:
         *,
         catalog: Mapping[str, Dialect] | None = None,
         dialect: Dialect | None = None,
+        inferred_file: str = "",
     ) -> None:
         self._doubled_bos = template.bos if adds_bos else ""
         self.dialect = dialect or dialects.detect(template.source, catalog)
+        self.source = template.source
+        self.inferred_file = inferred_file
         self.doubt: str | None = None
         """The reason why a backend's own parser may do better with this template than ours, if there is one."""
         self._capabilities = TemplateCapabilities(template, self.dialect.text_part)
         reads_calls = bool(dialect) or self._settle_dialect(template.source, (catalog or dialects.shipped()).values())
         self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._capabilities, self.dialect)
-        self._learn_reasoning(template.source, is_named=bool(dialect))
+        self._is_operators = not inferred_file and (bool(dialect) or not _is_shipped(self.dialect))
+        self._learn_reasoning(template.source)
 
         # Where the model's own calls cannot be read, tools go into its system text, with the commonest call syntax.
         self._tool_dialect = self.dialect
@@ -91,7 +95,7 @@ class Prompter:
         self.doubt = f"no dialect reads its {'reasoning or its answers' if reading_calls else 'tool calls'}"
         return reading_calls is not None
 
-    def _learn_reasoning(self, source: str, is_named: bool) -> None:
+    def _learn_reasoning(self, source: str) -> None:
         """Learn whether the model may reason, and how it closes its reasoning.
 
         A shipped dialect also covers models that do not reason, so the template decides. An operator is believed.
@@ -103,8 +107,12 @@ class Prompter:
         without = capabilities.render([QUESTION], None, variables_for(Thinking(False), capabilities, dialect))
         self._closing = ReasoningCloser.learned(dialect, reply, without)
         region, known = dialect.reasoning, source + capabilities.render([QUESTION]) + reply
-        is_operators = is_named or dialect is not dialects.shipped().get(dialect.name)
-        self._may_reason = is_operators or not region or any(word in known for word in region.close.words)
+        self._may_reason = self._is_operators or not region or any(word in known for word in region.close.words)
+
+    @property
+    def needs_inference(self) -> bool:
+        """Whether no dialect reads the template. One that an operator wrote for it stands, with its doubt."""
+        return bool(self.doubt and not self._is_operators and self._capabilities.render([QUESTION]))
 
     def dialect_for(self, turn: Turn) -> Dialect:
         """Return the dialect in which the model will answer `turn`."""
@@ -164,6 +172,10 @@ class Prompter:
             if mended == tools:
                 raise
             return self._capabilities.prompt(messages, mended, variables)
+
+
+def _is_shipped(dialect: Dialect) -> bool:
+    return dialect is dialects.shipped().get(dialect.name)
 
 
 def _in_words(tool: Json) -> Json:

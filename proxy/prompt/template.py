@@ -71,7 +71,7 @@ class ChatTemplate:
     def __init__(self, source: str, bos: str = "", eos: str = "") -> None:
         self.source = source
         self.bos = bos
-        self._eos = eos
+        self.eos = eos
         try:
             self._template = _JINJA.from_string(source, {"bos_token": bos, "eos_token": eos})
         except jinja2.TemplateSyntaxError as error:
@@ -79,7 +79,7 @@ class ChatTemplate:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle only the source, which a worker process compiles once."""
-        return _compiled, (self.source, self.bos, self._eos)
+        return _compiled, (self.source, self.bos, self.eos)
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json] | None, variables: Mapping[str, Any]) -> str:
         """Render a conversation, up to where the assistant's next turn begins. Raises `TemplateError`."""
