@@ -9,3 +9,4 @@ content:
   close: "\n</response>\n"
   always: true
 calls: hermes
+siblings: [qwen3-coder]

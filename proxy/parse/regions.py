@@ -24,6 +24,7 @@ from proxy.parse.spellings import triggers_of
 
 _OPENING_QUOTE = re.compile(r"""[\s(]?([`"'])""")
 _LINE = re.compile(r"[^\n]*")
+_BACKTICKS = re.compile("`+")
 _FENCES = ("```", "```json", "```xml", "```tool_call", "```tool_code")
 _END_OF_FENCE = Marker("```")
 _LONGEST_QUOTATION = 4096  # characters from a closer in a fence to the true one
@@ -126,7 +127,8 @@ class RegionParser:
             return (yield from self._closes_again(closer, code, size))
         if not code or "\n" in spelled:
             return False
-        return (yield from reader.look_over(_LINE, size)).text.count(code) % 2 == 1
+        line = yield from reader.look_over(_LINE, size)
+        return _BACKTICKS.findall(line.text).count(code) % 2 == 1
 
     def _closes_again(self, closer: Marker, fence: str, at: int) -> Step[bool]:
         """Return whether the fence ends soon after `at`, and another closer comes after it."""

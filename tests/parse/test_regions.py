@@ -46,7 +46,7 @@ FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>"
         ("harmony", "<|channel|>final<|message|>`<|channel|>`<|end|>", {}, [Content("`<|channel|>`")]),
         ("harmony", "no header", {}, [Content("no header")]),
         ("harmony", "to= is\nno header", {}, [Content("to= is\nno header")]),
-        ("harmony", "<|channel|>final never closed", {}, [Content("<|channel|>final never closed")]),
+        ("harmony", "<|channel|>final never closed", {}, [Repaired(Repair.NOISY_HEADER), Content("never closed")]),
     ],
 )
 def test_text_is_split_exactly(dialect, text, options, expected):

@@ -93,9 +93,7 @@ def test_an_opener_in_a_string_is_text_if_its_argument_is_given_apart():
     assert read("qwen3-coder", spelled("qwen3-coder", ("get", arguments))) == ("", [("get", arguments)], set())
 
 
-@pytest.mark.parametrize(
-    "dialect", [name for name in IN_REGIONS if shipped()[name].calls is not shipped()["hermes"].calls]
-)
+@pytest.mark.parametrize("dialect", [name for name in IN_REGIONS if name not in ("hermes", "ernie-4.5")])
 def test_every_family_may_slip_into_the_commonest_syntax(dialect):
     content, calls, repairs = read(dialect, "On it." + spelled("hermes", OSLO), start=MID)
     assert (content.strip(), calls, repairs) == ("On it.", [OSLO], {Repair.OTHER_SYNTAX})
