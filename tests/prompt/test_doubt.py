@@ -18,10 +18,11 @@ TOOLS = "{% if tools %}own listing: {{ tools | tojson }}{% endif %}"
 
 
 def template(call="", thought="", answer="{{ m.content }}", top=TOOLS, opening=""):
+    thought = thought and f"{{% if m.reasoning_content %}}{thought}{{% endif %}}"
     return ChatTemplate(
         f"{top}{{% for m in messages %}}<{{{{ m.role }}}}>"
         f"{{% if m.role != 'assistant' %}}{{{{ m.content }}}}{{% else %}}"
-        f"{{% if m.reasoning_content %}}{thought}{{% endif %}}{{% if m.content %}}{answer}{{% endif %}}"
+        f"{thought}{{% if m.content %}}{answer}{{% endif %}}"
         f"{{% for each in m.tool_calls or [] %}}{{% set call = each.function %}}{call}{{% endfor %}}"
         f"{{% endif %}}<end>{{% endfor %}}<assistant>{opening}"
     )
