@@ -1,12 +1,16 @@
 # Every setting, with its default. Use a copy with `truestream serve -c FILE`.
 # A flag (--log-level) beats a variable (TRUESTREAM_LOG_LEVEL), which beats this file.
+# A running gateway takes up a change to this file, but for the settings that docs/team.md names.
 
 ## What to serve: `backend` or `model`, not both. If no backend is named, ibm-granite/granite-4.0-350m is served.
 
 # The URL of a running llama-server, LocalAI, llama-swap or other OpenAI-compatible server.
+# With dns+http://NAME:PORT, each address of NAME is a replica.
 backend: null
 # Sent to it in place of each client's own credentials. TRUESTREAM_BACKEND_API_KEY keeps it out of this file.
 backend_api_key: null
+# A file that holds that key.
+backend_api_key_file: null
 # A GGUF file, a safetensors folder, or a Hugging Face repository as owner/name or owner/name:quant.
 model: null
 # A commit, tag or branch of that repository. A commit keeps the model as it is when the publisher changes it.
@@ -15,6 +19,8 @@ revision: null
 mmproj: null
 # Models with backends, aliases, defaults or settings of their own: see docs/models.md.
 models: {}
+# A request for a model that /v1/models does not list: serve passes it on, and refuse is a 404.
+unknown_model: serve
 
 ## How a model is read. Each entry of `models` can have these for itself.
 
@@ -50,8 +56,11 @@ log_format: text
 record_dir: null
 # Beyond this size, 64 MiB, the oldest of them are deleted.
 record_max_bytes: 67108864
-# With any, every route but the probes needs one. TRUESTREAM_API_KEYS=one,two keeps them out of this file.
+# With any, every route but the probes needs one. A list, or keys by name with their rights: see docs/team.md.
+# TRUESTREAM_API_KEYS=one,two keeps them out of this file.
 api_keys: []
+# A file that holds the keys, with commas or line ends between them, or by name in YAML.
+api_keys_file: null
 # Serve /metrics without a key.
 public_metrics: false
 # Web origins whose pages may use the API, such as https://chat.example.org. "*" is all.
@@ -89,6 +98,8 @@ call_hold_bytes: 1024
 # Where responses, conversations and the reasoning before calls are kept: see docs/conversations.md.
 # memory, off, or a URL such as redis://host:6379/0. TRUESTREAM_STORE keeps a password out of this file.
 store: memory
+# A file that holds the URL.
+store_file: null
 # Seconds for which they are kept after their last use: a day.
 store_ttl: 86400
 # The size of the store in memory, and of one entry in Redis: 64 MiB.

@@ -74,7 +74,7 @@ def gateway_with(aiohttp_client):
     async def build(**flags):
         gateway = Gateway(load_settings(None, {}, flags))
         client = await aiohttp_client(gateway.app)
-        client.pool, client.recorder = gateway.pool, gateway.recorder
+        client.gateway, client.pool, client.recorder = gateway, gateway.pool, gateway.traffic.recorder
         return client
 
     return build

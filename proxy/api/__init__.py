@@ -2,6 +2,6 @@
 
 from proxy.api.app import create_app
 from proxy.api.chat.request import read_defaults
-from proxy.api.traffic import TRAFFIC
+from proxy.api.traffic import Traffic
 
-__all__ = ["TRAFFIC", "create_app", "read_defaults"]
+__all__ = ["Traffic", "create_app", "read_defaults"]

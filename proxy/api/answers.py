@@ -15,6 +15,7 @@ from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
 from proxy.api.messages import request as messages_request
 from proxy.api.messages.reply import MessagesReply
+from proxy.api.models import check_name
 from proxy.api.replies import R, send
 from proxy.api.responses import request as responses_request
 from proxy.api.responses.compaction import CompactionReply, CompactionRequest, read_compaction
@@ -45,16 +46,11 @@ class Answers:
     """The handlers of the routes that make a model answer, or count its prompt."""
 
     def __init__(
-        self,
-        pipeline: Pipeline,
-        forwarding: Forwarding,
-        entries_of: Callable[[web.Request], Entries],
-        settings: Settings,
+        self, pipeline: Pipeline, forwarding: Forwarding, entries_of: Callable[[web.Request], Entries]
     ) -> None:
         self._pipeline = pipeline
         self._forwarding = forwarding
         self._entries_of = entries_of
-        self._settings = settings
 
     async def chat(self, request: web.Request) -> web.StreamResponse:
         """Answer a request of Chat Completions."""
@@ -65,7 +61,7 @@ class Answers:
             return await self._forwarding.with_body(request, body)
         del body  # a long stream need not keep it
         state = StoredState[ChatReply](self._entries_of(request), asked.turn.chat_fields)
-        return await self._answer(request, asked, state, partial(ChatReply, asked, self._settings.reasoning_format))
+        return await self._answer(request, asked, state, partial(ChatReply, asked, _settings(request).reasoning_format))
 
     async def messages(self, request: web.Request) -> web.StreamResponse:
         """Answer a request of the Messages API."""
@@ -74,7 +70,7 @@ class Answers:
         except LostThreadError as error:
             context_of(request).error = error
             return error.response()
-        reply = partial(MessagesReply, asked, self._settings.reasoning_format, own_fields=state.own_fields)
+        reply = partial(MessagesReply, asked, _settings(request).reasoning_format, own_fields=state.own_fields)
         return await self._answer(request, asked, state, reply)
 
     async def responses(self, request: web.Request) -> web.StreamResponse:
@@ -82,7 +78,7 @@ class Answers:
         body = await _recorded_body(request)
         given = await read_with(decoded, body, request)
         state = ResponseState(self._entries_of(request), given)
-        fields = await state.expand(given, request.client_max_size)
+        fields = await state.expand(given, _settings(request).max_body_bytes)
         if fields is not given and (state.refusal or CAPTURE in request):
             body = await _expanded_body(request, fields)
         if state.refusal:
@@ -93,14 +89,14 @@ class Answers:
         with state.in_clients_terms():
             asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
         del body, given, fields
-        reply = partial(ResponsesReply, asked, self._settings.reasoning_format, own_fields=state.own_fields)
+        reply = partial(ResponsesReply, asked, _settings(request).reasoning_format, own_fields=state.own_fields)
         return await self._answer(request, asked, state, reply)
 
     async def compact(self, request: web.Request) -> web.StreamResponse:
         """Answer a request to compact a conversation of the Responses API."""
         body = await read_request_body(request)
         state = ResponseState(self._entries_of(request), {"store": False})
-        fields = await state.expand(await read_with(decoded, body, request), request.client_max_size)
+        fields = await state.expand(await read_with(decoded, body, request), _settings(request).max_body_bytes)
         if state.refusal:
             return await self._forwarding.to_store(request, body, state.refusal)
         with state.in_clients_terms():
@@ -121,7 +117,7 @@ class Answers:
         """Read a body that may name what is stored, on a route that stores nothing and that no backend is given."""
         fields = await read_with(decoded, await read_request_body(request), request)
         state = ResponseState(self._entries_of(request), {"store": False})
-        fields = await state.expand(fields, request.client_max_size)
+        fields = await state.expand(fields, _settings(request).max_body_bytes)
         if state.refusal:
             message = f"{state.refusal.param}: this route takes only what is sent to it, or stored by the gateway"
             raise RequestError(message, param=state.refusal.param, code="not_stored")
@@ -134,12 +130,13 @@ class Answers:
         fields = await read_with(_decoded_if_stateful, body, request)
         state = ThreadState(self._entries_of(request), fields)
         if fields:
-            body = await _expanded_body(request, await state.expand(fields, request.client_max_size))
+            body = await _expanded_body(request, await state.expand(fields, _settings(request).max_body_bytes))
         with state.in_clients_terms():
             return await read_with(messages_request.read_request, body, request), state
 
     async def _count(self, request: web.Request, asked: _Asked) -> int:
         context = context_of(request)
+        await check_name(context, asked.model, context.services.other)
         turn = await with_reasoning_restored(asked.turn, self._entries_of(request), context)
         return await self._pipeline.count_tokens(asked.model, turn, context)
 
@@ -147,6 +144,7 @@ class Answers:
         self, request: web.Request, asked: _Asked, state: StoredState[R], reply: Callable[[str], R]
     ) -> web.StreamResponse:
         context, model = context_of(request), asked.model or request.query.get("model", "")
+        await check_name(context, model, context.services.other)
         turn = await with_reasoning_restored(asked.turn, state.entries, context)
         batches = self._pipeline.run(model, turn, asked.stream, context)
         if state.may_store and turn.tools:
@@ -158,7 +156,11 @@ class Answers:
             return reply(model or context.served_name or "default")
 
         with state.in_clients_terms():
-            return await send(request, batches, new_reply, state, asked.stream, self._settings)
+            return await send(request, batches, new_reply, state, asked.stream)
+
+
+def _settings(request: web.Request) -> Settings:
+    return context_of(request).settings
 
 
 async def _recorded_body(request: web.Request) -> bytes:

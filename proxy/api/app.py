@@ -7,33 +7,33 @@ import prometheus_client
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from proxy.api.access import Access
+from proxy.api.access import check_access, set_cors_headers
 from proxy.api.answers import Answers
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
+from proxy.api.models import describe_model, list_models
+from proxy.api.status import PAGE_FILES, StatusRoutes, page_file, to_page
 from proxy.api.stored.routes import ROUTES, StoredRoutes
-from proxy.api.traffic import TRAFFIC, Traffic, context_of
+from proxy.api.traffic import TRAFFIC, UNCOUNTED, Traffic, context_of
 from proxy.core.errors import BackendUnavailableError
 from proxy.pipeline import Pipeline
-from proxy.recording import Recorder
 from proxy.routing import Pool
-from proxy.settings import Settings
 from proxy.store import Entries, Store
+from proxy.telemetry.activity import Activity
 
 
-def create_app(
-    pipeline: Pipeline, store: Store, settings: Settings, recorder: Recorder | None = None
-) -> web.Application:
+def create_app(pipeline: Pipeline, store: Store, traffic: Traffic, activity: Activity) -> web.Application:
     """Return the application, with its routes and middleware."""
 
     def entries_of(request: web.Request) -> Entries:
-        return Entries(store, context_of(request).owner, settings)
+        context = context_of(request)
+        return Entries(store, context.owner, context.settings)
 
-    traffic, access, forwarding = Traffic(recorder), Access(settings), Forwarding(pipeline.pool.services)
-    answers, stored = Answers(pipeline, forwarding, entries_of, settings), StoredRoutes(entries_of, forwarding)
-    app = web.Application(middlewares=[traffic.middleware, access.middleware], client_max_size=settings.max_body_bytes)
+    forwarding, status = Forwarding(pipeline.pool), StatusRoutes(pipeline.pool, activity)
+    answers, stored = Answers(pipeline, forwarding, entries_of), StoredRoutes(entries_of, forwarding)
+    app = web.Application(middlewares=[traffic.middleware, check_access])
     app[TRAFFIC] = traffic
-    app.on_response_prepare.extend([traffic.on_prepare, access.on_prepare])
+    app.on_response_prepare.extend([traffic.on_prepare, set_cors_headers])
     numbers = count()
 
     def add(label: str, method: str, path: str, handler: Handler, others: Handler | None = None) -> None:
@@ -47,10 +47,15 @@ def create_app(
             resource.add_route(allowed, handler)
         resource.add_route("*", others or refuse)
 
-    add("other", "GET", "/healthz", _alive)
-    add("other", "GET", "/readyz", partial(_ready, pipeline.pool))
-    add("other", "GET", "/health", partial(_ready, pipeline.pool))
-    add("other", "GET", "/metrics", _metrics)
+    add(UNCOUNTED, "GET", "/healthz", _alive)
+    add(UNCOUNTED, "GET", "/readyz", partial(_ready, pipeline.pool))
+    add(UNCOUNTED, "GET", "/health", partial(_ready, pipeline.pool))
+    add(UNCOUNTED, "GET", "/metrics", _metrics)
+    add(UNCOUNTED, "GET", "/truestream", to_page)
+    for path in PAGE_FILES:
+        add(UNCOUNTED, "GET", path, page_file)
+    add(UNCOUNTED, "GET", "/truestream/status", status.status)
+    add("other", "GET", "/truestream/recordings/{name}", status.recording)
     add("other", "GET", "/backend/metrics", forwarding.backend_metrics)
     for prefix in ("/v1", ""):
         for end in ("", "/"):  # LocalAI takes both
@@ -63,8 +68,8 @@ def create_app(
         for path, operations in ROUTES.items():
             handler = partial(stored.handle, operations)
             add("responses", "POST", prefix + path, handler, handler)
-        add("models", "GET", f"{prefix}/models", forwarding.models, forwarding.other)
-        add("models", "GET", prefix + "/models/{name:.+}", forwarding.model, forwarding.other)
+        add("models", "GET", f"{prefix}/models", list_models, forwarding.other)
+        add("models", "GET", prefix + "/models/{name:.+}", describe_model, forwarding.other)
     app.router.add_route("*", "/{path:.*}", forwarding.other)
     return app
 

@@ -44,7 +44,7 @@ async def read_request_body(request: web.Request) -> bytes:
     Raises `TooLargeError` if it is over the limit, before any of it is read if its stated length says so, and
     `RequestError` if it is not in the encoding that its headers name.
     """
-    limit, stated, size = request.client_max_size, request.content_length or 0, 0
+    limit, stated, size = context_of(request).settings.max_body_bytes, request.content_length or 0, 0
     parts: list[bytes] = []
     try:
         while max(stated, size) <= limit:

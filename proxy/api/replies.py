@@ -15,7 +15,6 @@ from proxy.api.traffic import context_of
 from proxy.core.errors import GatewayError
 from proxy.core.events import Batches, Event
 from proxy.core.turn import Json
-from proxy.settings import Settings
 
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _TICK = 1.0  # seconds
@@ -69,12 +68,11 @@ async def send(
     new_reply: Callable[[], R],
     keeper: Keeper[R],
     streamed: bool,
-    settings: Settings,
 ) -> web.StreamResponse:
     """Send an answer. Its reply is made as late as can be, since the model's name may not be known before."""
     async with aclosing(batches):
         if streamed:
-            return await _Stream(request, new_reply, keeper, settings).send(batches)
+            return await _Stream(request, new_reply, keeper).send(batches)
         everything = [batch async for batch in batches if batch[1]]
     reply = new_reply()
     body = reply.whole(everything)
@@ -86,13 +84,13 @@ async def send(
 class _Stream(Generic[R]):
     """A streamed reply. Its headers wait for the first event or keep-alive, so an early error keeps its status."""
 
-    def __init__(self, request: web.Request, new_reply: Callable[[], R], keeper: Keeper[R], settings: Settings) -> None:
+    def __init__(self, request: web.Request, new_reply: Callable[[], R], keeper: Keeper[R]) -> None:
         self._request = request
         self._context = context_of(request)
         self._new_reply = new_reply
         self._keeper = keeper
         self._kept_calls = 0
-        self._settings = settings
+        self._settings = self._context.settings
         self._response = web.StreamResponse(headers=_STREAM_HEADERS)
         self._last_write = time.monotonic()
         self._is_writing = False

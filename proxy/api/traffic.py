@@ -6,25 +6,30 @@ import re
 import uuid
 from contextlib import suppress
 
+import msgspec
 from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 
 from proxy.api.errors import client_error, error_response
 from proxy.core.errors import BackendError
-from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
 from proxy.recording import Capture, Recorder
+from proxy.routing import Pool
+from proxy.settings import Settings
 from proxy.telemetry import metrics
+from proxy.telemetry.activity import Activity
+from proxy.telemetry.summary import Summary
+from proxy.telemetry.traces import Tracer
 
 log = logging.getLogger(__name__)
 
 PROBES = ("/healthz", "/readyz", "/health")
+UNCOUNTED = "uncounted"
+"""The label of the routes that are asked all the time, and are neither logged, counted nor traced."""
 CAPTURE = web.RequestKey("capture", Capture)
 
-_UNCOUNTED = (*PROBES, "/metrics")
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _OUTCOMES = {401: "unauthorized", 403: "unauthorized", 429: "overloaded"}
-_UNSAID: tuple[object, ...] = (None, "", {})
 _CONTEXT = web.RequestKey("context", RequestContext)
 _POLL_INTERVAL = 0.05  # seconds
 
@@ -37,10 +42,20 @@ def context_of(request: web.Request) -> RequestContext:
 class Traffic:
     """The middleware that every request passes, and the count of those that are open."""
 
-    def __init__(self, recorder: Recorder | None) -> None:
+    def __init__(self, pool: Pool, activity: Activity, recorder: Recorder | None, tracer: Tracer) -> None:
         self.recorder = recorder
         self.is_draining = False
-        self._open = 0
+        self.open = 0
+        """The number of open requests, without probes, scrapes and those of the status page."""
+        self._pool = pool
+        self._activity = activity
+        self._tracer = tracer
+        self._unfinished = 0
+
+    @property
+    def settings(self) -> Settings:
+        """The newest, for the hooks that also see a request which aiohttp refuses before it has a context."""
+        return self._pool.services.settings
 
     @web.middleware
     async def middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -48,11 +63,13 @@ class Traffic:
         given = request.headers.get("X-Request-Id", "")
         # The id goes on to the backend, and llama-cpp-python's server refuses one that is no UUID.
         request_id = given if _REQUEST_ID.fullmatch(given) else str(uuid.uuid4())
-        context = RequestContext(request_id, headers=request.headers.copy())
+        context = RequestContext(request_id, services=self._pool.services, headers=request.headers.copy())
         request[_CONTEXT], context.headers["X-Request-Id"] = context, context.id
-        counts = request.path not in _UNCOUNTED
+        if counts := _route_of(request) != UNCOUNTED:
+            context.trace = self._tracer.begin(context.headers)
         status = 0
-        self._open += 1
+        self._unfinished += 1
+        self.open += counts
         metrics.open_requests.inc(counts)
         try:
             try:
@@ -71,12 +88,21 @@ class Traffic:
             context.was_abandoned = True
             raise
         finally:
-            self._open -= 1
+            self._unfinished -= 1
+            self.open -= counts
             metrics.open_requests.dec(counts)
             if self.recorder and (capture := request.get(CAPTURE)):
                 self.recorder.end(context, capture)
             if counts:
-                _report(request, context, status)
+                self._report(_summary(request, context, status), context, _route_of(request))
+
+    def _report(self, summary: Summary, context: RequestContext, route: str) -> None:
+        metrics.record(context, route, summary.outcome)
+        self._activity.add(context.caller.id, summary)
+        context.trace.end(summary, route, context.provider)
+        level = logging.WARNING if summary.outcome in ("backend_error", "internal_error") else logging.INFO
+        if log.isEnabledFor(level):
+            log.log(level, "request", extra={"fields": msgspec.to_builtins(summary)})
 
     async def on_prepare(self, request: web.Request, response: web.StreamResponse) -> None:
         """Add the request's id to a response, and close a connection that cannot be kept."""
@@ -97,14 +123,14 @@ class Traffic:
 
         self.is_draining = True
         await asyncio.sleep(_POLL_INTERVAL)  # for connections that were accepted a moment ago
-        if self._open:
-            log.info("waiting up to %g s for %d open requests", patience, self._open)
+        if self._unfinished:
+            log.info("waiting up to %g s for %d open requests", patience, self._unfinished)
         try:
             async with asyncio.timeout(patience):
-                while self._open or is_sending():  # noqa: ASYNC110 (a transport has no event for it)
+                while self._unfinished or is_sending():  # noqa: ASYNC110 (a transport has no event for it)
                     await asyncio.sleep(_POLL_INTERVAL)
         except TimeoutError:
-            log.warning("%d requests are broken off", self._open)
+            log.warning("%d requests are broken off", self._unfinished)
 
 
 TRAFFIC = web.AppKey("traffic", Traffic)
@@ -114,15 +140,33 @@ def _route_of(request: web.Request) -> str:
     return (request.match_info.route.name or "other").partition(".")[0]
 
 
-def _report(request: web.Request, context: RequestContext, status: int) -> None:
-    outcome = _outcome(context, status)
-    metrics.record(context, _route_of(request), outcome)
-    level = logging.WARNING if outcome in ("backend_error", "internal_error") else logging.INFO
-    if log.isEnabledFor(level):
-        # Neither the query, which may hold a key, nor an error's details, which may quote the prompt.
-        fields: Json = {"id": context.id, "method": request.method, "path": request.path[:200]}
-        fields |= {"status": status or None, "outcome": outcome, "seconds": round(context.age, 3)} | _details(context)
-        log.log(level, "request", extra={"fields": {key: each for key, each in fields.items() if each not in _UNSAID}})
+def _summary(request: web.Request, context: RequestContext, status: int) -> Summary:
+    usage, error = context.usage, context.error
+    summary = Summary(
+        id=context.id,
+        key=context.caller.name,
+        method=request.method[:20],
+        path=request.path[:200],
+        status=status,
+        outcome=_outcome(context, status),
+        seconds=round(context.age, 3),
+        model=context.model,
+        backend=context.backend,
+        via=context.path,
+        finish=context.finish,
+        queued=context.queue_time and round(context.queue_time, 3),
+        first_token=context.first_token and round(context.first_token, 3),
+        repairs={kind.value: times for kind, times in context.repairs.items()},
+        recording=context.recording,
+        trace=context.trace.id,
+    )
+    if usage:
+        summary.prompt_tokens, summary.cached_tokens = usage.prompt, usage.cached
+        summary.completion_tokens = usage.completion
+    if error:
+        is_backends = isinstance(error, BackendError)
+        summary.error = (str(error).partition(": ")[0] if is_backends else error.code or error.kind)[:200]
+    return summary
 
 
 def _outcome(context: RequestContext, status: int) -> str:
@@ -135,16 +179,3 @@ def _outcome(context: RequestContext, status: int) -> str:
     elif context.was_abandoned:
         return "cancelled"
     return "ok" if status < 400 else "backend_error" if status >= 500 else _OUTCOMES.get(status, "bad_request")
-
-
-def _details(context: RequestContext) -> Json:
-    fields: Json = {"model": context.model, "backend": context.backend, "via": context.path, "finish": context.finish}
-    times = {"queued": context.queue_time, "first_token": context.first_token}
-    fields |= {name: round(seconds, 3) for name, seconds in times.items() if seconds is not None}
-    if usage := context.usage:
-        fields |= {"prompt_tokens": usage.prompt, "cached_tokens": usage.cached, "completion_tokens": usage.completion}
-    fields["repairs"] = {kind.value: times for kind, times in context.repairs.items()}
-    fields["recording"] = context.recording
-    if error := context.error:
-        fields["error"] = str(error).partition(": ")[0] if isinstance(error, BackendError) else error.code or error.kind
-    return fields

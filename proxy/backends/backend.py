@@ -8,11 +8,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from cachetools import LRUCache
-from multidict import MultiMapping
+from multidict import CIMultiDict, MultiMapping
 
 from proxy.backends.adapter import Adapter
 from proxy.backends.config import ModelConfig
@@ -45,6 +45,10 @@ class Route:
     @property
     def is_recent(self) -> bool:
         return time.monotonic() - self.found <= _LIFETIME
+
+    def with_headers(self, headers: CIMultiDict[str]) -> "Route":
+        """Return the same route, on which requests have `headers`."""
+        return self if headers is self.client.headers else replace(self, client=replace(self.client, headers=headers))
 
     async def renewed(self) -> "Route":
         """Return the route to the model that the backend runs now."""
@@ -98,6 +102,16 @@ class Backend:
         self._outages = 0
         self._models: LRUCache[tuple[str, ModelConfig], _Cached[Model]] = LRUCache(_MOST_MODELS)
         self._health_path: str | None = None
+
+    @property
+    def models(self) -> list[Model]:
+        """The models that have been described."""
+        return [known.value for known in self._models.values() if known.value]
+
+    @property
+    def kind(self) -> str:
+        """The kind and version of server that was last detected. It is empty before the first contact."""
+        return str(self._adapter.value or "")
 
     async def adapter(self, client: BackendClient) -> Adapter:
         """Return the adapter for the server that is there now. Raises GatewayError."""

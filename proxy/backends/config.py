@@ -1,4 +1,4 @@
-"""What the operator says about a model, with the files that it names read and checked at the start."""
+"""What the operator says about a model, with the files that it names read and checked beforehand."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,6 +18,10 @@ class ModelConfig:
     catalog: Mapping[str, Dialect]
     dialect: Dialect | None
     template: str
+
+    def is_like(self, other: "ModelConfig") -> bool:
+        """Return whether two configurations say the same, so that what was learned under one holds for the other."""
+        return (self.settings, self.catalog, self.template) == (other.settings, other.catalog, other.template)
 
 
 def read_model_config(settings: ModelSettings, catalog: Mapping[str, Dialect]) -> ModelConfig:

@@ -12,6 +12,7 @@ from proxy.backends.raw import RawRoute
 from proxy.backends.templates import Templates, TemplateSources
 from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Turn
+from proxy.dialects import Dialect
 from proxy.prompt import TemplateError
 from proxy.prompt.control_text import ControlText
 from proxy.transport.server import BackendClient
@@ -43,6 +44,11 @@ class Model:
     def is_listed(self) -> bool:
         """Whether the backend vouches for the name. Any other is only what a client has said."""
         return self.quirks.serves_one_model or self.name in self.adapter.names
+
+    @property
+    def dialect(self) -> Dialect | None:
+        """The dialect that its template or its settings show."""
+        return self.templates.tool_use.dialect if self.templates else self.config.dialect
 
     def raw_route_for(self, turn: Turn) -> RawRoute | None:
         """Return the raw route, or None if `turn` is to be relayed. Raises RequestError if it can take neither path."""
@@ -78,8 +84,7 @@ async def describe(
 
     memory = Memory(adapter.quirks.splits_reasoning)
     model = Model(name, adapter, config, memory, raw_route, relay == "never", templates, control_text)
-    dialect = templates.tool_use.dialect if templates else config.dialect
-    path, known = "raw" if raw_route else "relay", dialect.name if dialect else "unknown"
+    path, known = "raw" if raw_route else "relay", model.dialect.name if model.dialect else "unknown"
     level = logging.INFO if model.is_listed else logging.DEBUG  # or a client could fill the log with names
     log.log(level, "model %r on %s: %s path, dialect %s", name, adapter, path, known)
     if templates and templates.tool_use.inferred_file:

@@ -16,8 +16,10 @@ from proxy import __version__
 from proxy.commands.terminal import printable
 from proxy.core.errors import SetupError
 from proxy.settings import Settings
-from proxy.settings.loading import base_url, checked_key, choices_of, description_of, flag_of, load_settings
-from proxy.telemetry.logs import start_logging
+from proxy.settings.keys import checked_key
+from proxy.settings.loading import choices_of, description_of, flag_of
+from proxy.settings.sources import Sources
+from proxy.settings.values import base_url
 
 
 class _Undecided(click.ClickException):
@@ -52,20 +54,23 @@ def _options() -> list[click.Parameter]:
 
 @main.command(params=_options())
 @click.option("-c", "--config", type=click.Path(path_type=Path), envvar="TRUESTREAM_CONFIG", help="A YAML file.")
-def serve(config: Path | None, **flags: Any) -> None:
+@click.option("--check", is_flag=True, help="Only test the settings and the files that they name.")
+def serve(config: Path | None, check: bool, **flags: Any) -> None:
     """Serve the OpenAI API in front of a running server (--backend), or start llama.cpp (--model).
 
     Each flag is also a variable (--log-level is TRUESTREAM_LOG_LEVEL) and a key in the file (log_level).
-    A flag beats a variable, which beats the file.
+    A flag beats a variable, which beats the file. A changed file, or SIGHUP, takes effect while it runs.
     """
+    from proxy.commands.serve import check_settings
     from proxy.commands.serve import serve as run_server
 
+    sources = Sources(config, os.environ, {name: value for name, value in flags.items() if value is not None})
     try:
-        settings = load_settings(
-            config, os.environ, {name: value for name, value in flags.items() if value is not None}
-        )
-        start_logging(settings)
-        run_server(settings)
+        if check:
+            check_settings(sources)
+            click.echo("The settings are valid.")
+        else:
+            run_server(sources)
     except SetupError as error:
         raise click.ClickException(str(error)) from None
 

@@ -14,7 +14,7 @@ from proxy.engine.files import is_gguf
 from proxy.engine.models import models_extra
 from proxy.prompt import Prompter, TemplateError
 from proxy.settings import ModelSettings
-from proxy.settings.loading import base_url
+from proxy.settings.values import base_url
 from proxy.transport.server import Server, fixed_address
 
 _PATIENCE = 600.0  # seconds, since a router loads the model first

@@ -3,24 +3,31 @@
 import asyncio
 import gc
 import logging
+import math
+import os
 import resource
 import signal
 import sys
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 
 import uvloop
 from aiohttp import web
 
-from proxy.api import TRAFFIC
+from proxy.api import read_defaults
 from proxy.backends import Backend
+from proxy.commands.reloading import follow_settings
 from proxy.core.errors import SetupError
 from proxy.engine import Launch, Supervisor, plan_launch
 from proxy.gateway import Gateway
 from proxy.offload import workers
-from proxy.routing import Pool
+from proxy.routing import Pool, Services
 from proxy.settings import Settings
-from proxy.telemetry import metrics
-from proxy.transport.server import Server
+from proxy.settings.sources import Sources
+from proxy.store import open_store
+from proxy.telemetry import metrics, traces
+from proxy.telemetry.logs import start_logging
+from proxy.telemetry.traces import Tracer
+from proxy.transport.server import Server, fixed_address
 
 log = logging.getLogger(__name__)
 
@@ -29,28 +36,52 @@ _SWITCH_INTERVAL = 0.0005  # seconds for which a thread at work on a large reque
 _BACKLOG = 4096  # connections; a burst that fills the queue must get its 429, not a time-out
 
 
-def serve(settings: Settings) -> None:
+def serve(sources: Sources) -> None:
     """Run the gateway until a signal stops it. Raises SetupError."""
-    launch = plan_launch(settings) if settings.starts_engine else None  # may download, so Ctrl-C must still work
-    _allow_many_files()
-    sys.setswitchinterval(_SWITCH_INTERVAL)
-    workers.warm_up()
-    with suppress(asyncio.CancelledError):
-        uvloop.run(_serve(settings, launch))
+    settings = sources.load()
+    start_logging(settings)
+    with closing(_tracer()) as tracer:
+        launch = plan_launch(settings) if settings.starts_engine else None  # may download, so Ctrl-C must still work
+        _allow_many_files()
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        workers.warm_up()
+        with suppress(asyncio.CancelledError):
+            uvloop.run(_serve(settings, sources, launch, tracer))
 
 
-async def _serve(settings: Settings, launch: Launch | None) -> None:
+def check_settings(sources: Sources) -> None:
+    """Read the settings and each file that they name, without a connection, download or write. Raises SetupError."""
+    settings = sources.load()
+    engine = Backend("engine", Server(fixed_address("http://engine"), None, 0)) if settings.starts_engine else None
+    Services(settings, engine, read_defaults)
+    open_store(settings)
+
+
+def _tracer() -> Tracer:
+    if not traces.is_wanted(os.environ):
+        return Tracer()
+    try:
+        from proxy.telemetry.otel import OtelTracer
+    except ImportError:  # a cluster may give the variables to every pod, so this is no reason not to serve
+        log.warning("OTEL_* asks for traces, which need an extra: pip install 'truestream[otel]'")
+        return Tracer()
+    return OtelTracer(os.environ)
+
+
+async def _serve(settings: Settings, sources: Sources, launch: Launch | None, tracer: Tracer) -> None:
     main, loop = asyncio.current_task(), asyncio.get_running_loop()
     assert main
     patience = 0.0
 
-    def stop(seconds: float) -> None:
+    def stop(longest: float) -> None:
         nonlocal patience
-        patience = seconds
+        patience = longest
         main.cancel()
 
-    loop.add_signal_handler(signal.SIGTERM, stop, settings.drain_timeout)
-    loop.add_signal_handler(signal.SIGINT, stop, min(settings.drain_timeout, _AFTER_CTRL_C))
+    is_reload_asked = asyncio.Event()
+    loop.add_signal_handler(signal.SIGTERM, stop, math.inf)
+    loop.add_signal_handler(signal.SIGINT, stop, _AFTER_CTRL_C)
+    loop.add_signal_handler(signal.SIGHUP, is_reload_asked.set)
 
     async with AsyncExitStack() as stack:  # unwinds in reverse: clients are let go before the engine is
         supervisor = engine = None
@@ -59,7 +90,7 @@ async def _serve(settings: Settings, launch: Launch | None) -> None:
             server = Server(supervisor.address, supervisor.api_key, settings.silence_timeout, is_managed=True)
             engine = Backend("engine", server, has_chat_route=launch.engine == "llama-server")
             engine.is_up = False
-        gateway = Gateway(settings, engine)
+        gateway = Gateway(settings, engine, tracer=tracer)
         if supervisor:
             await stack.enter_async_context(supervisor)
         _export(gateway.pool)
@@ -74,27 +105,25 @@ async def _serve(settings: Settings, launch: Launch | None) -> None:
         except OSError as error:
             raise SetupError(f"cannot listen on {settings.host} port {settings.port}: {error.strerror}") from None
 
+        stack.callback(asyncio.create_task(follow_settings(gateway, sources, is_reload_asked)).cancel)
         try:
             if supervisor:
                 await supervisor.started()
             gc.freeze()  # what is loaded stays, and a full collection would stop every stream to look at it
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            log.info("serving at http://%s:%d/v1", host, runner.addresses[0][1])
+            log.info("serving at http://%s:%d/v1", host, port := runner.addresses[0][1])
+            log.info("the status page is at http://%s:%d/truestream/", host, port)
             await gateway.pool.watch()
         except asyncio.CancelledError:  # a second signal cancels this too
             main.uncancel()
             await site.stop()
-            await gateway.app[TRAFFIC].drain(runner, patience)
+            await gateway.traffic.drain(runner, min(patience, gateway.settings.drain_timeout))
 
 
 def _export(pool: Pool) -> None:
-    def watch(backend: Backend) -> None:
-        metrics.backend_up.labels(backend.label).set_function(lambda: backend.is_up)
-
     metrics.tasks.set_function(lambda: len(asyncio.all_tasks()))
     metrics.queued.set_function(lambda: pool.admission.queued)
-    for backend in pool.services.backends:
-        watch(backend)
+    metrics.export_health(pool.health)
 
 
 def _allow_many_files() -> None:

@@ -1,7 +1,7 @@
 """Dialects: how each model family marks reasoning, content and tool calls. One YAML file a family."""
 
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,7 @@ def detect(template: str, among: Mapping[str, Dialect] | None = None) -> Dialect
     return max(matching, key=precedence, default=shipped()["plain"])
 
 
+@lru_cache(maxsize=256)  # dialects are compared by identity, and a reload must see that a file is unchanged
 def _load(name: str, source: bytes, place: str) -> Dialect:
     syntaxes = {name: dialect.calls for name, dialect in shipped().items() if dialect.calls}
     try:

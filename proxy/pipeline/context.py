@@ -8,8 +8,9 @@ from multidict import CIMultiDict
 
 from proxy.backends import Route
 from proxy.core.events import Writer
-from proxy.routing import Service
+from proxy.routing import Service, Services
 from proxy.routing.admission import Permit
+from proxy.settings import Settings
 from proxy.telemetry.stats import RequestStats
 
 
@@ -17,6 +18,8 @@ from proxy.telemetry.stats import RequestStats
 class RequestContext(RequestStats):
     """One client's request, from its first byte to its log line."""
 
+    services: Services
+    """Those of the settings with which the request began, and which it keeps through a reload."""
     headers: CIMultiDict[str]
     """The client's headers, as a backend may see them."""
     owner: bytes = b""
@@ -30,6 +33,10 @@ class RequestContext(RequestStats):
     """Where the reply is a stream, this sends text without waking the request's task."""
     on_route: Callable[[Route, Service], Route] | None = None
     """Where requests are recorded, this is shown each route that is tried, and returns the one to take."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.services.settings
 
     def own_work(self) -> AbstractContextManager[None]:
         """Return a context for the gateway's own work, which gives up the backend's slot if it takes long."""

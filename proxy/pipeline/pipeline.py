@@ -10,7 +10,7 @@ import msgspec
 
 from proxy.attempts import Attempt, RawAttempt, RelayAttempt, raw_prompt, steering
 from proxy.attempts.relay.expectations import Expectations, start_by_template
-from proxy.backends import Route
+from proxy.backends import Backend, Route
 from proxy.core.errors import BackendError, BusyError, GatewayError, RequestError, Violation, WithheldCall
 from proxy.core.events import Batches, Event, Finished, Repair, Repaired, Usage
 from proxy.core.turn import Turn
@@ -27,9 +27,8 @@ from proxy.telemetry import metrics
 class Pipeline:
     """What every API hands its Turn to."""
 
-    def __init__(self, pool: Pool, settings: Settings) -> None:
+    def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self._settings = settings
 
     async def run(self, name: str, turn: Turn, streamed: bool, context: RequestContext) -> Batches:
         """Yield the events of the answer. Closing the result cancels generation. Raises GatewayError.
@@ -37,14 +36,19 @@ class Pipeline:
         Another replica is tried only until a backend has sent something. While the result is being waited for, text
         may go to `context.write` instead.
         """
-        service = self.pool.services.named(name)
+        service = context.services.named(name)
         context.model = context.served_name = service.name
-        preparation = Preparation(turn, service, self._settings, context.note_once)
+        preparation = Preparation(turn, service, context.settings, context.note_once)
         await preparation.prepare()
-        replicas = in_order_for(turn, service.replicas)
+        failed: set[Backend] = set()
+
+        def replicas() -> Sequence[Backend]:
+            return in_order_for(turn, [backend for backend in service.replicas if backend not in failed])
+
         while True:
             before = context.age
-            route, permit = await self.pool.admit(service, name, replicas, context.headers)
+            with context.trace.queue():
+                route, permit = await self.pool.admit(service, name, replicas, context.caller, context.headers)
             context.queue_time = (context.queue_time or 0) + context.age - before
             context.permit, has_begun = permit, False
             _note_route(context, service, route)
@@ -59,8 +63,8 @@ class Pipeline:
                 return
             except (BackendError, BusyError) as error:
                 route.backend.blame(error)
-                replicas.remove(route.backend)
-                if has_begun or not replicas:
+                failed.add(route.backend)
+                if has_begun or not replicas():
                     raise
                 metrics.failovers.inc()
             finally:
@@ -68,13 +72,13 @@ class Pipeline:
 
     async def count_tokens(self, name: str, turn: Turn, context: RequestContext) -> int:
         """Return the prompt's size in tokens. A chat route has no way to count but to read it and write one token."""
-        service = self.pool.services.named(name)
-        preparation = Preparation(turn, service, self._settings, lambda _: None)
+        service = context.services.named(name)
+        preparation = Preparation(turn, service, context.settings, lambda _: None)
         await preparation.prepare()
         backend = first_up(in_order_for(turn, service.replicas))
         route = await backend.route(service.backend_model or name, service.config, context.headers)
         if (raw_route := route.model.raw_route) and not preparation.turn.first_media:
-            _, sent = await raw_prompt(raw_route, route.client, self._for_raw_path(preparation.turn))
+            _, sent = await raw_prompt(raw_route, route.client, _for_raw_path(preparation.turn, context.settings))
             return await raw_route.count(route.client, sent)
         unbound = replace(preparation.turn, answer=None, hosted_tools=(), may_truncate=False, max_tokens=1)
         unbound = replace(unbound, tool_choice=replace(turn.tool_choice, required=False))
@@ -84,11 +88,6 @@ class Pipeline:
         if not (context.usage and context.usage.prompt):
             raise BackendError("the backend does not count tokens")
         return context.usage.prompt
-
-    def _for_raw_path(self, turn: Turn) -> Turn:
-        """Show all the tools where our grammar enforces `tool_choice`, so that the prompt does not change with it."""
-        is_enforced = turn.tools and self._settings.grammar and steering.may_steer(turn)
-        return replace(turn, shows_all_tools=True) if is_enforced else turn
 
     async def _amending(self, route: Route, prepared: Preparation, streamed: bool, context: RequestContext) -> Batches:
         """Yield the answer, asking again for as long as a refusal shows how the turn can be amended."""
@@ -107,9 +106,9 @@ class Pipeline:
 
     async def _choices(self, route: Route, prepared: Preparation, streamed: bool, context: RequestContext) -> Batches:
         turn, answer = prepared.turn, prepared.answer
-        settings, raw_route = self._settings, route.model.raw_route_for(turn)
+        settings, raw_route = context.settings, route.model.raw_route_for(turn)
         context.path = "raw" if raw_route else "relay"
-        turn = steering.with_slot_among(self._for_raw_path(turn) if raw_route else turn, route.model.adapter.slots)
+        turn = steering.with_slot_among(_for_raw_path(turn, settings) if raw_route else turn, route.model.adapter.slots)
         dialect = raw_route.templates.prompter(turn).dialect_for(turn) if raw_route else RelayAttempt.dialect()
         with context.own_work():
             contract = await contract_for(turn, answer, dialect, settings.strict_tools)
@@ -132,21 +131,24 @@ class Pipeline:
         turn: Turn,
         index: int,
     ) -> Batches:
-        settings, spent, retries = self._settings, Usage(), 0
+        settings, spent, retries = context.settings, Usage(), 0
         violation: Violation | None = None
         kept: list[Event] = []  # of an attempt that was not wrong, and that a stream would have delivered
         while True:
             try:
-                with context.own_work():
-                    attempt = await self._attempt(route, turn, contract, is_held, is_retry=retries > 0)
-                await route.confirm()
-                judge = Judge(turn, contract, attempt.starts_in_reasoning)
-                delivery = Delivery(attempt, judge, context, settings.max_held_characters, is_held)
-                async with aclosing(attempt.events(delivery)) as batches:
-                    async for events in batches:
-                        yield index, await delivery.judged(events)
-                        if judge.violation:
-                            break
+                with context.trace.attempt(route.backend.label, route.client.headers) as span:
+                    traced = route.with_headers(span.headers)
+                    with context.own_work():
+                        attempt = await _attempt(traced, turn, contract, settings, is_held, is_retry=retries > 0)
+                    await route.confirm()
+                    judge = Judge(turn, contract, attempt.starts_in_reasoning)
+                    delivery = Delivery(attempt, judge, context, settings.max_held_characters, is_held)
+                    async with aclosing(attempt.events(delivery)) as batches:
+                        async for events in batches:
+                            yield index, await delivery.judged(events)
+                            if judge.violation:
+                                break
+                    span.rejection = judge.violation
                 if not (violation := judge.violation):
                     held = [_with_usage(event, spent) for event in (*kept, *delivery.held)]
                     context.note(held)
@@ -166,12 +168,21 @@ class Pipeline:
             except RequestError as error:
                 raise violation or error from None  # the client is not to blame for a correction that does not fit
 
-    async def _attempt(self, route: Route, turn: Turn, contract: Contract, is_held: bool, is_retry: bool) -> Attempt:
-        if raw_route := route.model.raw_route_for(turn):
-            prompt, sent = await raw_prompt(raw_route, route.client, turn)
-            return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, self._settings)
-        expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
-        return RelayAttempt(route, turn, expected, contract, self._settings, is_held, is_retry)
+
+def _for_raw_path(turn: Turn, settings: Settings) -> Turn:
+    """Show all the tools where our grammar enforces `tool_choice`, so that the prompt does not change with it."""
+    is_enforced = turn.tools and settings.grammar and steering.may_steer(turn)
+    return replace(turn, shows_all_tools=True) if is_enforced else turn
+
+
+async def _attempt(
+    route: Route, turn: Turn, contract: Contract, settings: Settings, is_held: bool, is_retry: bool
+) -> Attempt:
+    if raw_route := route.model.raw_route_for(turn):
+        prompt, sent = await raw_prompt(raw_route, route.client, turn)
+        return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, settings)
+    expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
+    return RelayAttempt(route, turn, expected, contract, settings, is_held, is_retry)
 
 
 def _note_route(context: RequestContext, service: Service, route: Route) -> None:

@@ -1,6 +1,6 @@
 """Requests that needed a repair or failed, as files.
 
-`capture.py` follows a request, `recorder.py` stores it, and `format.py` is the file.
+`capture.py` follows a request, `recorder.py` stores it, `format.py` is the file, and `sides.py` makes text of it.
 """
 
 from proxy.recording.capture import Capture

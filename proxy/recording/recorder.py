@@ -19,7 +19,7 @@ from proxy.core.reading import DEEPEST_BODY, is_deeper_than
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
 from proxy.recording.capture import Capture
-from proxy.recording.format import SETTINGS, VERSION, Failure, Outcome, Recording, as_text, encoded
+from proxy.recording.format import SETTINGS, VERSION, Failure, Outcome, Recording, as_text, encoded, load
 from proxy.settings import Settings
 from proxy.telemetry import metrics
 
@@ -40,6 +40,9 @@ class Recorder(Protocol):
 
     def end(self, context: RequestContext, capture: Capture) -> None:
         """Take note that the request has ended, in whatever way."""
+
+    def open(self, name: str) -> Recording | None:
+        """Return the recording that a request's context names, if it is still there. This blocks."""
 
     def close(self) -> None:
         """Finish what is still being written."""
@@ -64,6 +67,12 @@ class FileRecorder:
     def close(self) -> None:
         self._writer.shutdown()
 
+    def open(self, name: str) -> Recording | None:
+        self._writer.submit(lambda: None).result()  # it may still be waiting to be written
+        with suppress(SetupError):
+            return load(self._folder / name)
+        return None
+
     def begin(self, path: str, body: bytes) -> Capture:
         return Capture(path, body, self._settings.record_max_bytes // 4)
 
@@ -80,7 +89,7 @@ class FileRecorder:
 
     def _store(self, name: str, context: RequestContext, capture: Capture, time: datetime) -> None:
         try:
-            data = encoded(recording_of(context, capture, self._settings, time))
+            data = encoded(recording_of(context, capture, time))
             if len(data) > (limit := self._settings.record_max_bytes):
                 raise ValueError(f"it has {len(data)} bytes, and record_max_bytes allows {limit}")
             self._make_room(len(data))
@@ -112,10 +121,10 @@ class FileRecorder:
             part.unlink(missing_ok=True)
 
 
-def recording_of(context: RequestContext, capture: Capture, settings: Settings, time: datetime) -> Recording:
+def recording_of(context: RequestContext, capture: Capture, time: datetime) -> Recording:
     """Return the recording of a request that has ended. It has no header, key or address."""
     error = context.error
-    chosen = msgspec.structs.asdict(settings) | capture.own_settings
+    chosen = msgspec.structs.asdict(context.settings) | capture.own_settings
     return Recording(
         truestream_recording=VERSION,
         gateway=__version__,

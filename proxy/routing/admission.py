@@ -1,12 +1,15 @@
-"""How many requests a backend works on at once, and the queue of the rest."""
+"""How many requests a backend works on at once, and the queue of the rest, in which the API keys take turns."""
 
 import asyncio
+from bisect import insort
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 
 from proxy.core.errors import BusyError
+from proxy.settings import Settings
 
 UNKNOWN_SLOTS = 512
 _RETRY_AFTER = "5"  # seconds
@@ -21,18 +24,27 @@ class Capacity:
     size: int
 
 
+@dataclass(frozen=True, slots=True)
+class Ticket:
+    """One request's place among those of its caller, which it keeps if it has to queue again."""
+
+    caller: bytes
+    number: int
+
+
 class Permit:
     """One request's right to a slot."""
 
-    def __init__(self, admission: "Admission", capacity: Capacity) -> None:
+    def __init__(self, admission: "Admission", capacity: Capacity, caller: bytes) -> None:
         self.capacity = capacity
+        self.caller = caller
         self._admission: Admission | None = admission
 
     def release(self) -> None:
         """Give the slot back. This may be called again."""
         admission, self._admission = self._admission, None
         if admission:
-            admission.free(self.capacity)
+            admission.free(self)
 
     @contextmanager
     def released_if_slow(self) -> Iterator[None]:
@@ -44,55 +56,129 @@ class Permit:
             timer.cancel()
 
 
-class Admission:
-    """The slots that are taken, and the queue. A free slot goes straight to the longest waiter that can use it."""
-
-    def __init__(self, queue_size: int) -> None:
-        self._queue_size = queue_size
-        self._taken: Counter[Hashable] = Counter()
-        self._queue: dict[asyncio.Future[Permit], Sequence[Capacity]] = {}
+@dataclass(frozen=True, slots=True, eq=False)
+class _Waiter:
+    ticket: Ticket
+    capacities: Sequence[Capacity]
+    answer: asyncio.Future[Permit | BusyError | None]
 
     @property
-    def queued(self) -> int:
-        """The number of requests that wait."""
-        return len(self._queue)
+    def lane(self) -> tuple[bytes, frozenset[Capacity]]:
+        """What it shares with those that can go on exactly when it can, so that only the first needs looking at."""
+        return self.ticket.caller, frozenset(self.capacities)
 
-    def refuse_beyond(self, count: int, allowance: int = 0) -> None:
+
+class Admission:
+    """The slots that are taken, and the queue.
+
+    A free slot goes straight to the caller that has gone longest without one, and there to the oldest request.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        self.queued = 0
+        """The number of requests that wait."""
+        self._taken: Counter[Hashable] = Counter()  # by a capacity's key, and by a caller
+        self._lanes: dict[tuple[bytes, frozenset[Capacity]], list[_Waiter]] = {}
+        self._last_turns: dict[bytes, int] = {}
+        self._clock = count(1)
+        self.adopt(settings)
+
+    def adopt(self, settings: Settings) -> None:
+        """Take the limits from `settings`, also for the requests that already wait."""
+        self._queue_size = settings.queue_size
+        self._limits = {caller.id: caller.rights.max_in_flight for caller in settings.callers.values()}
+        self._last_turns = {caller: turn for caller, turn in self._last_turns.items() if caller in self._limits}
+        self.reconsider()
+
+    def reconsider(self) -> None:
+        """End every wait without a permit, since there may be other capacities by now."""
+        for waiter in sorted((each for lane in self._lanes.values() for each in lane), key=self._rank):
+            self._answer(waiter, None)
+
+    def ticket(self, caller: bytes) -> Ticket:
+        """Return the place of a request that has just arrived."""
+        return Ticket(caller, next(self._clock))
+
+    def load_of(self, capacity: Capacity) -> tuple[int, int]:
+        """Return how many requests have one of a capacity's slots, and how many would take one."""
+        waiting = sum(len(lane) for (_, capacities), lane in self._lanes.items() if capacity in capacities)
+        return self._taken[capacity.key], waiting
+
+    def refuse_beyond(self, count: int, allowance: int) -> None:
         """Raise BusyError if `count` has reached the queue's size, plus `allowance`."""
         if count >= self._queue_size + allowance:
-            message = f"the queue is full: {self._queue_size} requests may wait"
-            raise BusyError(message, code="queue_full", retry_after=_RETRY_AFTER)
+            raise self._refusal()
 
-    def try_acquire(self, capacity: Capacity) -> Permit | None:
-        """Return a permit if a slot is free."""
-        if self._taken[capacity.key] >= capacity.size:
+    def try_acquire(self, capacity: Capacity, ticket: Ticket) -> Permit | None:
+        """Return a permit if a slot is free, and the caller is below its limit."""
+        if not self._has_room(capacity, ticket.caller):
             return None
-        self._taken[capacity.key] += 1
-        return Permit(self, capacity)
+        self._taken.update((capacity.key, ticket.caller))
+        self._last_turns[ticket.caller] = next(self._clock)
+        return Permit(self, capacity, ticket.caller)
 
-    async def wait(self, capacities: Sequence[Capacity]) -> Permit:
-        """Return a permit for the first of `capacities` to have a free slot. Raises BusyError if the queue is full."""
-        if permit := next(filter(None, map(self.try_acquire, capacities)), None):
-            return permit
-        self.refuse_beyond(self.queued)
-        waiter: asyncio.Future[Permit] = asyncio.get_running_loop().create_future()
-        self._queue[waiter] = capacities
+    async def wait(self, capacities: Sequence[Capacity], ticket: Ticket) -> Permit | None:
+        """Return a permit for the first of `capacities` to have a free slot, or None after `reconsider`.
+
+        If the queue is full, the newest request of the caller with the most gets a BusyError, which may be this one.
+        """
+        for capacity in capacities:
+            if permit := self.try_acquire(capacity, ticket):
+                return permit
+        waiter = _Waiter(ticket, capacities, asyncio.get_running_loop().create_future())
+        insort(self._lanes.setdefault(waiter.lane, []), waiter, key=lambda each: each.ticket.number)
+        self.queued += 1
+        if self.queued > self._queue_size:
+            self._answer(self._most_dispensable(), self._refusal())
         try:
-            return await waiter
+            answer = await asyncio.shield(waiter.answer)
         except asyncio.CancelledError:
-            if not waiter.cancelled():  # the permit came just as the client left
-                waiter.result().release()
+            if not waiter.answer.done():
+                self._answer(waiter, None)
+            elif isinstance(late := waiter.answer.result(), Permit):  # it came just as the client left
+                late.release()
             raise
-        finally:
-            self._queue.pop(waiter, None)
+        if isinstance(answer, BusyError):
+            raise answer
+        return answer
 
-    def free(self, capacity: Capacity) -> None:
-        """Hand a slot on to a waiter, or else mark it as free."""
-        for waiter, capacities in self._queue.items():
-            if not waiter.done() and (own := next((each for each in capacities if each.key == capacity.key), None)):
-                del self._queue[waiter]
-                waiter.set_result(Permit(self, own))
-                return
-        self._taken[capacity.key] -= 1
-        if not self._taken[capacity.key]:
-            del self._taken[capacity.key]
+    def free(self, permit: Permit) -> None:
+        """Hand on a slot, and its caller's right to one."""
+        for key in (permit.capacity.key, permit.caller):
+            self._taken[key] -= 1
+            if not self._taken[key]:
+                del self._taken[key]
+        while ready := [
+            (lane[0], capacity)
+            for (caller, _), lane in self._lanes.items()
+            for capacity in lane[0].capacities
+            if self._has_room(capacity, caller)
+        ]:
+            waiter, capacity = min(ready, key=lambda pair: self._rank(pair[0]))
+            self._answer(waiter, self.try_acquire(capacity, waiter.ticket))
+
+    def _has_room(self, capacity: Capacity, caller: bytes) -> bool:
+        limit = self._limits.get(caller)
+        return self._taken[capacity.key] < capacity.size and not (limit and self._taken[caller] >= limit)
+
+    def _rank(self, waiter: _Waiter) -> tuple[int, int]:
+        return self._last_turns.get(waiter.ticket.caller, 0), waiter.ticket.number
+
+    def _most_dispensable(self) -> _Waiter:
+        waiting: Counter[bytes] = Counter()
+        for (caller, _), lane in self._lanes.items():
+            waiting[caller] += len(lane)
+        newest = (lane[-1] for lane in self._lanes.values())
+        return max(newest, key=lambda waiter: (waiting[waiter.ticket.caller], waiter.ticket.number))
+
+    def _answer(self, waiter: _Waiter, answer: Permit | BusyError | None) -> None:
+        lane = self._lanes[key := waiter.lane]
+        lane.remove(waiter)
+        if not lane:
+            del self._lanes[key]
+        self.queued -= 1
+        waiter.answer.set_result(answer)
+
+    def _refusal(self) -> BusyError:
+        message = f"the queue is full: {self._queue_size} requests may wait"
+        return BusyError(message, code="queue_full", retry_after=_RETRY_AFTER)

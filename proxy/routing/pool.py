@@ -1,70 +1,110 @@
-"""Choosing a replica for a request, and watching which are up."""
+"""Choosing a replica for a request, and watching which there are and which are up."""
 
 import asyncio
-import hashlib
 import logging
-from collections.abc import Collection, Iterable
-from contextlib import suppress
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import NoReturn
 
 from multidict import CIMultiDict, MultiMapping
 
-from proxy.backends.backend import Backend, Route
+from proxy.backends import Backend, Model, Route
 from proxy.core.errors import BackendError, BackendUnavailableError, GatewayError
-from proxy.core.turn import Turn
-from proxy.routing.admission import UNKNOWN_SLOTS, Admission, Capacity, Permit
+from proxy.routing.admission import UNKNOWN_SLOTS, Admission, Capacity, Permit, Ticket
+from proxy.routing.replicas import no_replica
 from proxy.routing.services import Service, Services
-from proxy.settings import Settings
+from proxy.settings import Caller
 
 log = logging.getLogger(__name__)
 
 _WATCH_INTERVAL = 5.0  # seconds
+_LOOKUP_INTERVAL = 2.0
+_BOUNDLESS = Capacity(None, sys.maxsize)
 
 
 class Pool:
-    """All the backends, with the queue before them."""
+    """All the backends, with the queue before them. It outlasts each version of the settings."""
 
-    def __init__(self, services: Services, settings: Settings) -> None:
+    def __init__(self, services: Services) -> None:
         self.services = services
-        self.admission = Admission(settings.queue_size)
-        self._max_in_flight = settings.max_in_flight
+        """Those of the newest settings."""
+        self.admission = Admission(services.settings)
         self._unadmitted = 0
+
+    def adopt(self, services: Services) -> None:
+        """Give new requests to `services`. Open ones keep the backends that they have."""
+        self.services = services
+        self.admission.adopt(services.settings)
+        self._set_silence()
 
     async def close(self) -> None:
         """Close the connections to every backend."""
-        for backend in self.services.backends:
-            await backend.server.close()
+        await self.services.sessions.close()
+        if engine := self.services.engine:
+            await engine.server.close()
 
     async def admit(
-        self, service: Service, name: str, replicas: Collection[Backend], client_headers: MultiMapping[str]
+        self,
+        service: Service,
+        name: str,
+        replicas: Callable[[], Sequence[Backend]],
+        caller: Caller,
+        client_headers: MultiMapping[str],
     ) -> tuple[Route, Permit]:
-        """Return a permit for the first of `replicas` that has room, or else gets some. Raises GatewayError."""
+        """Return a permit for the first of `replicas` that has room, or else gets some. Raises GatewayError.
+
+        A request that waits asks for `replicas` again whenever one comes or goes.
+        """
         self.admission.refuse_beyond(self._unadmitted, UNKNOWN_SLOTS)  # they may all be waiting for discovery
         self._unadmitted += 1
+        ticket, admitted = self.admission.ticket(caller.id), None
         try:
-            full: dict[Capacity, Route] = {}
-            failure: BackendError | None = None
-            for backend in sorted(replicas, key=lambda backend: not backend.is_up):
-                if full and not backend.is_up:
-                    break
-                try:
-                    route = await backend.route(service.backend_model or name, service.config, client_headers)
-                except BackendError as error:
-                    backend.blame(error)
-                    failure = error
-                    continue
-                # Behind a router, each model has slots of its own.
-                key = backend, route.model.quirks.serves_one_model and route.model.name
-                capacity = Capacity(key, self._max_in_flight or route.model.adapter.slots or UNKNOWN_SLOTS)
-                if permit := self.admission.try_acquire(capacity):
-                    return route, permit
-                full[capacity] = route
-            if failure and not full:
-                raise failure
-            permit = await self.admission.wait(list(full))
-            return full[permit.capacity], permit
+            while not admitted:
+                admitted = await self._admit_among(replicas(), service, name, ticket, client_headers)
+            return admitted
         finally:
             self._unadmitted -= 1
+
+    async def _admit_among(
+        self, replicas: Sequence[Backend], service: Service, name: str, ticket: Ticket, headers: MultiMapping[str]
+    ) -> tuple[Route, Permit] | None:
+        full: dict[Capacity, Route] = {}
+        failure: BackendError | None = None
+        for backend in sorted(replicas, key=lambda backend: not backend.is_up):
+            if full and not backend.is_up:
+                break
+            try:
+                route = await backend.route(service.backend_model or name, service.config, headers)
+            except BackendError as error:
+                backend.blame(error)
+                failure = error
+                continue
+            capacity = self.capacity_of(backend, route.model)
+            if permit := self.admission.try_acquire(capacity, ticket):
+                return route, permit
+            full[capacity] = route
+        if not full:
+            raise failure or no_replica()
+        permit = await self.admission.wait(list(full), ticket)
+        return (full[permit.capacity], permit) if permit else None
+
+    def capacity_of(self, backend: Backend, model: Model) -> Capacity:
+        """Return the slots that a model's requests take. Behind a router, each model has its own."""
+        key = backend.label, model.quirks.serves_one_model and model.name
+        return Capacity(key, self.services.settings.max_in_flight or model.adapter.slots or UNKNOWN_SLOTS)
+
+    @asynccontextmanager
+    async def within_limit(self, caller: Caller) -> AsyncIterator[None]:
+        """Count a request that needs no slot against its caller's own limit, and queue it there. Raises BusyError."""
+        ticket, permit = self.admission.ticket(caller.id), None
+        while caller.rights.max_in_flight and not permit:
+            permit = await self.admission.wait([_BOUNDLESS], ticket)
+        try:
+            yield
+        finally:
+            if permit:
+                permit.release()
 
     async def check_health(self) -> None:
         """Return as soon as one backend is seen to be well. Raises BackendUnavailableError if none is.
@@ -72,6 +112,7 @@ class Pool:
         The others' models are no reason to take a gateway out of service.
         """
         checks = [asyncio.create_task(backend.check_health()) for backend in self.services.backends]
+        failure: GatewayError = no_replica()
         try:
             for check in asyncio.as_completed(checks):
                 try:
@@ -84,18 +125,44 @@ class Pool:
                 check.cancel()
             await asyncio.gather(*checks, return_exceptions=True)
 
+    def health(self) -> dict[str, bool]:
+        """Return whether each backend is up, by its label. A DNS name without addresses counts as one that is down."""
+        empty = {source.label: False for source in self.services.sources.values() if not source.backends}
+        return empty | {backend.label: backend.is_up for backend in self.services.backends}
+
+    async def look_up(self) -> None:
+        """Find out which replicas there are now."""
+        if await self.services.look_up():
+            self._set_silence()
+            self.admission.reconsider()
+
     async def watch(self) -> None:
-        """Check every backend's health, for ever."""
-        await asyncio.gather(*map(self._watch, self.services.backends))
+        """Follow the replicas as they come and go, and check the health of each, for ever."""
+        watchers: dict[Backend, asyncio.Task[NoReturn]] = {}
+        async with asyncio.TaskGroup() as group:
+            while True:
+                watched = self.services.backends
+                for backend in watchers.keys() - watched:
+                    watchers.pop(backend).cancel()
+                watchers |= {each: group.create_task(self._watch(each)) for each in watched if each not in watchers}
+                await asyncio.sleep(_LOOKUP_INTERVAL)
+                await self.look_up()
+
+    def _set_silence(self) -> None:
+        for backend in self.services.backends:
+            backend.server.silence = self.services.settings.silence_timeout
 
     async def _watch(self, backend: Backend) -> NoReturn:
         was_up = None
         while True:
+            seemed_up = backend.is_up
             try:
                 await backend.check_health()
             except GatewayError as error:
                 if was_up is not False:
                     log.warning("backend %s is down: %s", backend.label, error)
+            if backend.is_up and not (was_up and seemed_up):
+                self.admission.reconsider()
             if backend.is_up and not was_up:
                 log.info("backend %s is up", backend.label)
                 await self._study(backend)
@@ -112,20 +179,3 @@ class Pool:
                 for service in services:
                     if service and backend in service.replicas:
                         await backend.route("", service.config, CIMultiDict())
-
-
-def first_up(replicas: Iterable[Backend]) -> Backend:
-    """Return the first replica that is up, or the first of all if none is."""
-    return min(replicas, key=lambda backend: not backend.is_up)
-
-
-def in_order_for(turn: Turn, replicas: tuple[Backend, ...]) -> list[Backend]:
-    """Return the replicas in one order for all turns of a conversation, on every gateway, by rendezvous hashing.
-
-    A conversation is known by its first message after the system text, which some agents change with each request.
-    """
-    if len(replicas) == 1:
-        return list(replicas)
-    first = next((message for message in turn.messages if message.role != "system"), turn.messages[0])
-    conversation = hashlib.blake2b(first.content.encode(), digest_size=16).digest()
-    return sorted(replicas, key=lambda backend: hashlib.blake2b(conversation + backend.label.encode()).digest())

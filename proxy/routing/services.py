@@ -1,51 +1,78 @@
 """The names that clients ask for, and what stands behind each."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from proxy import dialects
 from proxy.backends.backend import Backend
 from proxy.backends.config import ModelConfig, read_model_config
 from proxy.core.errors import NotFoundError, RequestError, SetupError
 from proxy.core.turn import Json, Turn
-from proxy.settings import ModelEntry, Settings
-from proxy.transport.server import Server, fixed_address
+from proxy.routing.replicas import DnsSource, Source, label_of
+from proxy.settings import ModelEntry, ModelSettings, Settings
+from proxy.settings.values import DNS_PREFIX
+from proxy.transport.server import Server, Sessions, fixed_address
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
     """One name that clients ask for, with its replicas and its settings."""
 
-    replicas: tuple[Backend, ...]
+    sources: tuple[Source, ...]
     config: ModelConfig
     name: str = ""
     """The name in the settings. It is empty for the service that takes all other names."""
+    entry: str = ""
+    """The name of its entry of `models`, which is another if `name` is an alias."""
     backend_model: str = ""
     defaults: tuple[Turn, ...] = ()
     """Default fields. Where several set one, the first wins."""
 
+    @property
+    def replicas(self) -> list[Backend]:
+        """The backends that serve it now. A DNS name may have none."""
+        return [backend for source in self.sources for backend in source.backends]
+
 
 class Services:
-    """All the names that the settings give. Raises SetupError."""
+    """All the names that one version of the settings gives. Raises SetupError.
 
-    def __init__(self, settings: Settings, engine: Backend | None, read_defaults: Callable[[Json], Turn]) -> None:
-        self._settings = settings
+    Whatever is the same in the version `before` is taken from there, with all that has been learned about it.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        engine: Backend | None,
+        read_defaults: Callable[[Json], Turn],
+        before: "Services | None" = None,
+    ) -> None:
+        self.settings = settings
+        self.engine = engine
+        self.sessions: Sessions = before.sessions if before else Sessions()
+        self.sources: dict[tuple[str, str | None], Source] = {("", None): Source("engine", engine)} if engine else {}
+        """The sources by their URLs and keys."""
         self._read_defaults = read_defaults
-        self._by_address: dict[tuple[str, str | None], Backend] = {}
-        catalog = dialects.catalog(Path(settings.dialect_dir).expanduser() if settings.dialect_dir else None)
-        config = read_model_config(settings, catalog)
-        usual = self._backend(settings.backend, settings.backend_api_key) if settings.backend else engine
+        self._known = before.sources if before else {}
+        self._known_configs: dict[str, ModelConfig] = before.configs if before else {}
+        self.configs: dict[str, ModelConfig] = {}
+        self._catalog = dialects.catalog(Path(settings.dialect_dir).expanduser() if settings.dialect_dir else None)
+
+        for_all = ModelSettings(**{name: getattr(settings, name) for name in ModelSettings.__struct_fields__})
+        config = self._config("", for_all)
+        usual = self.sources.get(("", None))
+        usual = self._source(settings.backend, settings.backend_api_key) if settings.backend else usual
         self.other = Service((usual,), config) if usual else None
         """The service for the names that are not listed."""
         self.listed: dict[str, Service] = {}
         for name, entry in settings.models.items():
             try:
-                self._list(name, entry, usual, read_model_config(entry, catalog))
+                self._list(name, entry, usual)
             except (SetupError, RequestError) as error:
                 raise SetupError(f"models.{name}: {error}") from None
-        self.backends = [*filter(None, [engine]), *self._by_address.values()]
 
         first = next(iter(self.listed.values()), None)
         self.main = self.other or first
@@ -53,17 +80,27 @@ class Services:
         if not self.other and first and len(settings.models) == 1:
             self.other = first
 
+    @property
+    def backends(self) -> list[Backend]:
+        """Every backend that there is now."""
+        return [backend for source in self.sources.values() for backend in source.backends]
+
+    async def look_up(self) -> bool:
+        """Look up every DNS name, and return whether a replica has come or gone."""
+        return any(await asyncio.gather(*(source.look_up() for source in self.sources.values())))
+
     def named(self, name: str) -> Service:
         """Return the service for a name, which may be empty. Raises NotFoundError."""
         if service := self.listed.get(name) or (self.other if name else self.main):
             return service
-        raise NotFoundError(f"model: expected one of {', '.join(self.listed)}", param="model", code="model_not_found")
+        raise unknown_model(list(self.listed))
 
-    def _list(self, name: str, entry: ModelEntry, usual: Backend | None, config: ModelConfig) -> None:
-        replicas = tuple(dict.fromkeys(self._backend(url, entry.backend_api_key) for url in entry.backends))
-        if not (replicas := replicas or ((usual,) if usual else ())):
+    def _list(self, name: str, entry: ModelEntry, usual: Source | None) -> None:
+        sources = tuple(dict.fromkeys(self._source(url, entry.backend_api_key) for url in entry.backends))
+        if not (sources := sources or ((usual,) if usual else ())):
             raise SetupError("it has no backends, and neither backend nor model is set")
-        service = Service(replicas, config, name, entry.backend_model or name, self._defaults(entry.defaults))
+        config, defaults = self._config(name, entry), self._defaults(entry.defaults)
+        service = Service(sources, config, name, name, entry.backend_model or name, defaults)
         for alias, fields in [(name, {}), *entry.aliases.items()]:
             if alias in self.listed:
                 raise SetupError(f"the name {alias} is given twice")
@@ -72,9 +109,27 @@ class Services:
     def _defaults(self, fields: Json) -> tuple[Turn, ...]:
         return (self._read_defaults(fields),) if fields else ()
 
-    def _backend(self, url: str, key: str | None) -> Backend:
-        if (url, key) not in self._by_address:
-            parts = urlsplit(url)
-            server = Server(fixed_address(url), key, self._settings.silence_timeout)
-            self._by_address[url, key] = Backend(parts.netloc + parts.path, server)
-        return self._by_address[url, key]
+    def _config(self, name: str, settings: ModelSettings) -> ModelConfig:
+        config, known = read_model_config(settings, self._catalog), self._known_configs.get(name)
+        self.configs[name] = known if known and known.is_like(config) else config
+        return self.configs[name]
+
+    def _source(self, url: str, key: str | None) -> Source:
+        if (url, key) not in self.sources:
+            backend_at = partial(_backend_at, key, self.settings.silence_timeout, self.sessions)
+            is_name = url.startswith(DNS_PREFIX)
+            self.sources[url, key] = self._known.get((url, key)) or (
+                DnsSource(url.removeprefix(DNS_PREFIX), backend_at)
+                if is_name
+                else Source(label_of(url), backend_at(url))
+            )
+        return self.sources[url, key]
+
+
+def unknown_model(names: list[str]) -> NotFoundError:
+    """Return the error for a model that is none of `names`."""
+    return NotFoundError(f"model: expected one of {', '.join(names)}", param="model", code="model_not_found")
+
+
+def _backend_at(key: str | None, silence: float, sessions: Sessions, url: str) -> Backend:
+    return Backend(label_of(url), Server(fixed_address(url), key, silence, sessions=sessions))

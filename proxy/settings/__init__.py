@@ -1,5 +1,15 @@
 """The settings, and their reading from a file, from variables and from flags."""
 
 from proxy.settings.definitions import DEFAULT_MODEL, ModelEntry, ModelSettings, ReasoningFormat, Settings, limit_of
+from proxy.settings.keys import ANYONE, Caller
 
-__all__ = ["DEFAULT_MODEL", "ModelEntry", "ModelSettings", "ReasoningFormat", "Settings", "limit_of"]
+__all__ = [
+    "ANYONE",
+    "DEFAULT_MODEL",
+    "Caller",
+    "ModelEntry",
+    "ModelSettings",
+    "ReasoningFormat",
+    "Settings",
+    "limit_of",
+]

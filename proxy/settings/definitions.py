@@ -1,9 +1,12 @@
 """Every setting, with its type, its default and its help text."""
 
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
+
+from proxy.settings.keys import ApiKey, Caller, callers_of
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 
@@ -36,16 +39,18 @@ class ModelEntry(ModelSettings, frozen=True, kw_only=True, forbid_unknown_fields
     backends: Annotated[tuple[str, ...], Meta(description="The URLs of its replicas.")] = ()
     backend_api_key: Annotated[str | None, Meta(description="Their key.")] = None
     backend_api_key_variable: Annotated[str | None, Meta(description="The variable that holds their key.")] = None
+    backend_api_key_file: Annotated[str | None, Meta(description="The file that holds their key.")] = None
     backend_model: Annotated[str | None, Meta(description="What they call the model.")] = None
     defaults: Annotated[dict[str, Any], Meta(description="Request fields, for requests that lack them.")] = {}
     aliases: Annotated[dict[str, dict[str, Any]], Meta(description="More names, each with more defaults.")] = {}
 
 
-class Settings(ModelSettings, frozen=True, kw_only=True):
+class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
     """The settings of the whole gateway. Those of `ModelSettings` apply to each model that does not set its own."""
 
     backend: Annotated[str | None, Meta(description="URL of a running server to stand in front of.")] = None
     backend_api_key: Annotated[str | None, Meta(description="Sent to the backend in place of a client's key.")] = None
+    backend_api_key_file: Annotated[str | None, Meta(description="A file that holds backend_api_key.")] = None
     model: Annotated[
         str | None,
         Meta(description=f"A GGUF file, safetensors folder or Hugging Face repository. [default: {DEFAULT_MODEL}]"),
@@ -55,6 +60,9 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
         str | None, Meta(description="A projector's GGUF file, for images, or none. [default: the repository's]")
     ] = None
     models: Annotated[dict[str, ModelEntry], Meta(description="Settings for single models, in YAML or JSON.")] = {}
+    unknown_model: Annotated[
+        Literal["serve", "refuse"], Meta(description="What becomes of a request for a model that is not listed.")
+    ] = "serve"
     dialect_dir: Annotated[str | None, Meta(description="A folder of your own dialect files.")] = None
 
     host: Annotated[str, Meta(min_length=1, description="Address to listen on.")] = "127.0.0.1"
@@ -67,7 +75,11 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
         str | None, Meta(description="A folder for the requests that need a repair or fail, with all their text.")
     ] = None
     record_max_bytes: Annotated[int, Meta(ge=65536, description="Beyond this, the oldest are deleted.")] = 64 << 20
-    api_keys: Annotated[tuple[str, ...], Meta(description="Keys that clients must give, with commas between.")] = ()
+    api_keys: Annotated[
+        tuple[str, ...] | dict[str, ApiKey],
+        Meta(description="Keys that clients must give, with commas between, or by name in YAML or JSON."),
+    ] = ()
+    api_keys_file: Annotated[str | None, Meta(description="A file that holds api_keys.")] = None
     public_metrics: Annotated[bool, Meta(description="Serve /metrics without a key.")] = False
     cors_origins: Annotated[
         tuple[str, ...], Meta(description="Web origins that may use the API, with commas between; * is all.")
@@ -100,6 +112,7 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
     ] = 1024
 
     store: Annotated[str, Meta(description="Where conversations are kept: memory, off, or a redis:// URL.")] = "memory"
+    store_file: Annotated[str | None, Meta(description="A file that holds the store's URL.")] = None
     store_ttl: Annotated[
         float, Meta(ge=1, le=1e9, description="Seconds for which they are kept after their last use.")
     ] = 86400.0
@@ -144,6 +157,18 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
         if self.backend or self.model:
             return not self.backend
         return not any(entry.backends for entry in self.models.values())
+
+    @cached_property
+    def callers(self) -> dict[bytes, Caller]:
+        """Those who hold `api_keys`, by the digests of their keys."""
+        return callers_of(self.api_keys)
+
+
+NEED_RESTART = (
+    *("host", "port", "store", "store_file", "store_ttl", "store_max_bytes", "model", "revision", "mmproj", "engine"),
+    *("llama_server", "device", "context_size", "slots", "gpu_layers", "engine_args", "cache_dir"),
+)
+"""The settings that are used once, at the start. Every other can change while the gateway runs."""
 
 
 def limit_of(setting: int) -> int | None:

@@ -1,1 +1,1 @@
-"""The metrics and the log."""
+"""The metrics, the log, traces, and the recent past for the status page."""

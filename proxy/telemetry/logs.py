@@ -31,7 +31,7 @@ def start_logging(settings: Settings) -> None:
     """Send the log to standard error, in the format and at the level that the settings give."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Json() if settings.log_format == "json" else _Text("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=[handler])
+    logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(True)
     logging.getLogger("proxy").setLevel(settings.log_level.upper())
     logging.getLogger("aiohttp.server").addFilter(_quotes_no_request)

@@ -1,6 +1,10 @@
 """What the gateway counts. The names are part of its public interface; docs/monitoring.md explains them."""
 
-from prometheus_client import Counter, Gauge, Histogram, Info
+from collections.abc import Callable, Iterator, Mapping
+
+from prometheus_client import REGISTRY, Counter, Gauge, Histogram, Info
+from prometheus_client.metrics_core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from proxy import __version__
 from proxy.core.events import Repair
@@ -35,13 +39,21 @@ store_writes = Counter("truestream_store_writes_total", "Entries that were writt
 store_failures = Counter("truestream_store_failures_total", "Operations on the store that failed.")
 store_bytes = Gauge("truestream_store_bytes", "The size of the store, if it is in memory.")
 
-backend_up = Gauge("truestream_backend_up", "Whether a backend can answer.", ["backend"])
+_reloads = Counter("truestream_reloads_total", "Times that the settings were read again.", ["result"])
+reloads = {result: _reloads.labels(result) for result in ("applied", "refused")}
+settings_refused = Gauge("truestream_settings_refused", "Whether the last reload was refused.")
+restart_needed = Gauge("truestream_settings_needing_restart", "Settings whose new values wait for a restart.")
+
 backend_restarts = Counter("truestream_backend_restarts_total", "Restarts of the managed engine.")
 failovers = Counter("truestream_failovers_total", "Requests that went on to another replica after a failure.")
 
-_prompt_tokens = Counter("truestream_prompt_tokens_total", "Prompt tokens, cached ones too.", ["model"])
-_cached_tokens = Counter("truestream_cached_prompt_tokens_total", "Prompt tokens from the backend's cache.", ["model"])
-_generated_tokens = Counter("truestream_generation_tokens_total", "Tokens that models wrote.", ["model"])
+_tokens = {
+    "prompt": Counter("truestream_prompt_tokens_total", "Prompt tokens, cached ones too.", ["model"]),
+    "cached": Counter("truestream_cached_prompt_tokens_total", "Prompt tokens from the backend's cache.", ["model"]),
+    "completion": Counter("truestream_generation_tokens_total", "Tokens that models wrote.", ["model"]),
+}
+_key_tokens = Counter("truestream_key_tokens_total", "Tokens, by the name of the API key.", ["key", "model", "kind"])
+_key_requests = Counter("truestream_key_requests_total", "Requests, by the name of the API key.", ["key", "outcome"])
 
 # OpenTelemetry's GenAI histograms. Their advised buckets are continued, since a model on a CPU outruns them.
 _GEN_AI = ("gen_ai_operation_name", "gen_ai_provider_name", "gen_ai_request_model")
@@ -67,9 +79,27 @@ _queue_time = Histogram("truestream_queue_time_seconds", "Time until a backend h
 _models: set[str] = set()
 
 
+class _BackendHealth(Collector):
+    def __init__(self, health: Callable[[], Mapping[str, bool]]) -> None:
+        self._health = health
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        family = GaugeMetricFamily("truestream_backend_up", "Whether a backend can answer.", labels=["backend"])
+        for label, is_up in self._health().items():
+            family.add_metric([label], is_up)
+        yield family
+
+
+def export_health(health: Callable[[], Mapping[str, bool]]) -> None:
+    """Ask `health` at each scrape, so that a replica's series ends when the replica is gone."""
+    REGISTRY.register(_BackendHealth(health))
+
+
 def record(stats: RequestStats, route: str, outcome: str) -> None:
     """Count a request that has ended."""
     requests[route, outcome].inc()
+    if key := stats.caller.name:
+        _key_requests.labels(key, outcome).inc()
     for kind, times in stats.repairs.items():
         repairs[kind].inc(times)
     if stats.queue_time is None:  # no model was asked
@@ -79,9 +109,10 @@ def record(stats: RequestStats, route: str, outcome: str) -> None:
     labels = "chat", stats.provider, model
     _duration.labels(*labels, "" if outcome == "ok" else outcome).observe(age)
     if usage:
-        _prompt_tokens.labels(model).inc(max(usage.prompt, 0))
-        _cached_tokens.labels(model).inc(max(usage.cached, 0))
-        _generated_tokens.labels(model).inc(max(usage.completion, 0))
+        for part, counter in _tokens.items():
+            counter.labels(model).inc(tokens := max(getattr(usage, part), 0))
+            if key:
+                _key_tokens.labels(key, model, part).inc(tokens)
     if outcome == "ok" and stats.first_token is not None:
         _first_token.labels(*labels).observe(stats.first_token)
         if usage and usage.completion > 1:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 from proxy.core.errors import GatewayError
 from proxy.core.events import Event, Finished, Progress, Repair, Repaired, Usage
+from proxy.settings import ANYONE, Caller
+from proxy.telemetry.traces import NO_TRACE, Trace
 
 
 @dataclass(slots=True)
@@ -14,6 +16,8 @@ class RequestStats:
 
     id: str
     began: float = field(default_factory=time.monotonic)
+    caller: Caller = ANYONE
+    trace: Trace = NO_TRACE
     model: str = ""
     """A name that the settings or a backend list, never one that only a client has said."""
     backend: str = ""

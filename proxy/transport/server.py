@@ -65,10 +65,34 @@ def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
     )
 
 
-class Server:
-    """The connections to one server, which all clients share, and what has been seen on them."""
+class Sessions:
+    """The connections that all clients share. Servers that share them too can come and go without being closed."""
 
-    def __init__(self, address: Address, api_key: str | None, silence: float, is_managed: bool = False) -> None:
+    @cached_property
+    def fresh(self) -> aiohttp.ClientSession:
+        return _session(aiohttp.TCPConnector(force_close=True, limit=0))
+
+    @cached_property
+    def kept(self) -> aiohttp.ClientSession:
+        """The session for streams alone. A look at the server takes a new connection, which leads to its successor."""
+        return _session(aiohttp.TCPConnector(keepalive_timeout=IDLE, limit=0))
+
+    async def close(self) -> None:
+        await self.fresh.close()
+        await self.kept.close()
+
+
+class Server:
+    """One server, and what has been seen on the connections to it."""
+
+    def __init__(
+        self,
+        address: Address,
+        api_key: str | None,
+        silence: float,
+        is_managed: bool = False,
+        sessions: Sessions | None = None,
+    ) -> None:
         self.address = address
         self.api_key = api_key
         self.streams = 0
@@ -79,19 +103,10 @@ class Server:
         self.reuse = Reuse()
         self.silence = silence
         self._is_managed = is_managed
-
-    @cached_property
-    def _http(self) -> aiohttp.ClientSession:
-        return _session(aiohttp.TCPConnector(force_close=True, limit=0))
-
-    @cached_property
-    def _kept_http(self) -> aiohttp.ClientSession:
-        """The session for streams alone. A look at the server takes a new connection, which leads to its successor."""
-        return _session(aiohttp.TCPConnector(keepalive_timeout=IDLE, limit=0))
+        self._sessions = sessions or Sessions()
 
     async def close(self) -> None:
-        await self._http.close()
-        await self._kept_http.close()
+        await self._sessions.close()
 
     def headers_for(self, client_headers: MultiMapping[str], without: tuple[str, ...] = ()) -> CIMultiDict[str]:
         """Return a client's headers as the server is to get them, with the gateway's key if it has one."""
@@ -140,7 +155,7 @@ class Server:
             url = await self.url(target, patience)
             try:
                 async with asyncio.timeout(None if silence == math.inf else silence):
-                    http = self._kept_http if keeps else self._http
+                    http = self._sessions.kept if keeps else self._sessions.fresh
                     return await http.request(method, url, allow_redirects=False, **options)
             except aiohttp.ClientConnectorError:
                 if time.monotonic() >= deadline:

@@ -14,6 +14,7 @@ from proxy.api.responses.request import read_request
 from proxy.api.stored.ids import missing, stored_id
 from proxy.api.stored.items import forget_listed, identified, listing, page_of, resolved
 from proxy.api.stored.state import rename
+from proxy.api.traffic import context_of
 from proxy.core.errors import RequestError
 from proxy.core.turn import Json
 from proxy.offload import pacing
@@ -133,7 +134,7 @@ async def _read(request: web.Request, shape: type[T]) -> T:
 
 async def _checked(items: list[Json], request: web.Request, entries: Entries) -> list[Json]:
     """Return the items with their references resolved. A faulty one is refused now, or it would fail every turn."""
-    items, unknown = await resolved(items, entries, "items", request.client_max_size)
+    items, unknown = await resolved(items, entries, "items", context_of(request).settings.max_body_bytes)
     for index, name in unknown.items():
         raise missing(entries, name, f"items[{index}]")
     try:

@@ -19,7 +19,6 @@ from proxy.pipeline.context import RequestContext
 from proxy.recording.capture import Capture
 from proxy.recording.format import IMPLIED_SETTINGS, RecordedBackend, Recording, as_bytes
 from proxy.recording.recorder import recording_of
-from proxy.settings import Settings
 from proxy.settings.loading import load_settings
 
 _ROOM = 1 << 40  # bytes
@@ -51,7 +50,7 @@ async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Re
             flags["chat_template"] = file.name
         settings = load_settings(None, {}, {name: value for name, value in flags.items() if value is not None})
 
-        witness = _LastRecording(settings)
+        witness = _LastRecording()
         gateway = Gateway(settings, recorder=witness)
         gateway_url = await stack.enter_async_context(_serving(gateway.app))
         service = gateway.pool.services.named(_NAME)
@@ -75,15 +74,17 @@ async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Re
 class _LastRecording:
     """A recorder that keeps every request, in memory, until the next."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self) -> None:
         self.recording: Recording | None = None
-        self._settings = settings
 
     def begin(self, path: str, body: bytes) -> Capture:
         return Capture(path, body, _ROOM)
 
     def end(self, context: RequestContext, capture: Capture) -> None:
-        self.recording = recording_of(context, capture, self._settings, datetime.now(UTC))
+        self.recording = recording_of(context, capture, datetime.now(UTC))
+
+    def open(self, name: str) -> Recording | None:
+        return self.recording
 
     def close(self) -> None:
         pass

@@ -1,0 +1,119 @@
+"""The names of models: the list that a caller gets, and the check of the one that it asks for."""
+
+from contextlib import nullcontext, suppress
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from proxy.api.errors import json_response
+from proxy.api.passthrough import pass_through
+from proxy.api.traffic import context_of
+from proxy.core.errors import BackendError, ForbiddenError
+from proxy.core.turn import Json
+from proxy.pipeline.context import RequestContext
+from proxy.routing import Service, first_up, unknown_model
+
+
+def may_use(context: RequestContext, name: str, service: Service | None) -> bool:
+    """Return whether the caller may use the model `name`. One that may use an entry of `models` may use its aliases."""
+    allowed = context.caller.rights.models
+    return allowed is None or name in allowed or bool(service and service.entry and service.entry in allowed)
+
+
+async def check_name(context: RequestContext, name: str, service: Service | None = None) -> None:
+    """Raise ForbiddenError if the caller may not use a model, or NotFoundError if unknown names are refused.
+
+    `service` is where an unlisted name leads, if the backend will not see that name.
+    """
+    services = context.services
+    if not may_use(context, name, services.listed.get(name) or (service if name else services.main)):
+        message = f"model: this key may use only {', '.join(context.caller.rights.models or ()) or 'no model'}"
+        raise ForbiddenError(message, param="model", code="model_not_allowed")
+    is_doubted = context.settings.unknown_model == "refuse" and name and name not in services.listed
+    if is_doubted and not await _is_known_to_backend(context, name):
+        names = [str(model["id"]) for model in (await _listing(context))["data"]]
+        if name not in names:
+            raise unknown_model(names)
+
+
+async def list_models(request: web.Request) -> web.Response:
+    """Answer with the list of models, which for a client of Anthropic's API is its only page."""
+    listing = await _listing(context_of(request), request.rel_url.raw_query_string)
+    if _speaks_anthropic(request):
+        models = list(map(_with_anthropic_fields, listing["data"]))
+        first, last = (models[0]["id"], models[-1]["id"]) if models else (None, None)
+        listing = {"has_more": False, "first_id": first, "last_id": last} | listing | {"data": models}
+    return json_response(listing)
+
+
+async def describe_model(request: web.Request) -> web.StreamResponse:
+    """Describe one model. A server with several has routes of its own here, and one with one serves any name."""
+    name, context, query = request.match_info["name"], context_of(request), request.rel_url.raw_query_string
+    await check_name(context, name)
+    if name in context.services.listed:
+        return _model_response(request, _described(name))
+    backend = first_up(context.services.named(name).replicas)
+    if (await backend.adapter(backend.server.client(context.headers))).quirks.serves_one_model:
+        listed = (await _listing(context, query))["data"]
+        return _model_response(request, (listed[-1] if listed else _described(name)) | {"id": name})
+    is_admin = context.caller.rights.admin  # LocalAI has its gallery and its jobs below /models
+    if _speaks_anthropic(request) or not is_admin:
+        with suppress(BackendError) if is_admin else nullcontext():
+            named = {str(model["id"]): model for model in (await _listing(context, query))["data"]}
+            if name in named:
+                return _model_response(request, named[name])
+            if not is_admin:
+                raise unknown_model(list(named))
+    return await pass_through(request, backend)
+
+
+async def _is_known_to_backend(context: RequestContext, name: str) -> bool:
+    """Return whether the backend for all other names was seen to list `name`, which spares asking for its list."""
+    if not (other := context.services.other) or other.name:
+        return False
+    backend = first_up(other.replicas)
+    adapter = await backend.adapter(backend.server.client(context.headers))
+    return name in adapter.names or any(model.name == name and model.is_listed for model in backend.models)
+
+
+async def _listing(context: RequestContext, query: str = "") -> Json:
+    """Return the caller's share of the settings' models, and of those of the backend that serves all other names."""
+    services, theirs = context.services, None
+    if services.other and not services.other.name:
+        try:
+            client = first_up(services.other.replicas).server.client(context.headers)
+            theirs = await client.look_up("/v1/models" + (f"?{query}" if query else ""), Json)
+        except BackendError:
+            if not services.listed:
+                raise
+    listing = {"object": "list"} | (theirs or {})
+    # LocalAI leaves out fields that OpenAI's spec requires.
+    models = [_described("") | model for model in listing.get("data") or () if isinstance(model, dict)]
+    known = {str(model["id"]) for model in models}
+    models = [_described(name) for name in services.listed if name not in known] + models
+    if context.caller.rights.models is None:
+        return listing | {"data": models}
+    named = {str(model["id"]): model for model in models}
+    own = [model for name, model in named.items() if may_use(context, name, services.listed.get(name))]
+    return {"object": "list", "data": own}
+
+
+def _speaks_anthropic(request: web.Request) -> bool:
+    return "anthropic-version" in request.headers
+
+
+def _model_response(request: web.Request, model: Json) -> web.Response:
+    return json_response(_with_anthropic_fields(model) if _speaks_anthropic(request) else model)
+
+
+def _with_anthropic_fields(model: Json) -> Json:
+    """Return a model with the fields that Anthropic's API requires, beside those that it has."""
+    try:
+        created = datetime.fromtimestamp(model["created"], UTC)
+    except (TypeError, ValueError, OverflowError, OSError):
+        created = datetime.fromtimestamp(0, UTC)  # Anthropic's own sign of an unknown date
+    return {"type": "model", "display_name": model["id"], "created_at": created, "lifecycle": "active"} | model
+
+
+def _described(name: str) -> Json:
+    return {"id": name, "object": "model", "created": 0, "owned_by": "truestream"}
