@@ -63,6 +63,9 @@ api_keys: []
 api_keys_file: null
 # Serve /metrics without a key.
 public_metrics: false
+# One more key, for Prometheus, which opens only /metrics. Or a file that holds it.
+metrics_key: null
+metrics_key_file: null
 # Web origins whose pages may use the API, such as https://chat.example.org. "*" is all.
 cors_origins: []
 

@@ -68,3 +68,25 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, gen_ai_request_model: m}
             exp_annotations: {summary: One in twenty requests to m waits over 80 s for its first token.}
+
+  - interval: 1m
+    input_series:
+      - {series: 'truestream_backend_up{job="truestream", instance="a", backend="engine"}', values: "0x5 1x14 0x40"}
+      - {series: 'truestream_backend_up{job="truestream", instance="b", backend="engine"}', values: "1x60"}
+      - {series: 'truestream_settings_refused{job="truestream", instance="a"}', values: "0x2 1x2 0x15 1x40"}
+      - {series: 'truestream_settings_refused{job="truestream", instance="b"}', values: "0x60"}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: TruestreamEngineDown}
+      - {eval_time: 5m, alertname: TruestreamSettingsRefused}
+      - {eval_time: 35m, alertname: TruestreamBackendDown}
+      - eval_time: 35m
+        alertname: TruestreamEngineDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: The engine of the gateway at a cannot answer.}
+      - eval_time: 35m
+        alertname: TruestreamSettingsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Changed settings were refused, and would keep a gateway from starting. Its log says why.

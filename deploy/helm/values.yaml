@@ -2,6 +2,7 @@
 
 backend:
   # backend.url is an existing Service: llama-server, LocalAI or another. Empty it if config.models names the backends.
+  # With dns+http://NAME:PORT, NAME is a headless Service, and each of its pods is a replica.
   url: "http://llama-server:8080"
   # backend.apiKey names a Secret and its key, which is sent to the backend in place of each client's own.
   apiKey:
@@ -30,8 +31,12 @@ model:
     storageClass: ""
     # model.volume.accessMode must be ReadWriteMany for pods on several nodes.
     accessMode: "ReadWriteOnce"
+    # model.volume.perPod gives each pod its own claim, in a StatefulSet. It is true, false or auto. auto does so if there
+    # may be several pods, the model is downloaded, and accessMode is not ReadWriteMany.
+    perPod: "auto"
 
-# apiKeys names a Secret and its key, which holds the keys that clients must give, with commas between.
+# apiKeys names a Secret and its key, which holds the keys that clients must give: with commas between, or by name in YAML.
+# It is mounted as a file, so a change needs no restart.
 apiKeys:
   secret: ""
   key: "api-keys"
@@ -44,9 +49,17 @@ store:
 # config holds any other settings, as in config/example.yaml. It goes into a ConfigMap, so it takes no keys.
 config:
   log_format: "json"
+# liveConfig lets running pods take up a change of config, dialects or chatTemplates. Otherwise each change replaces them.
+liveConfig: false
+# dialects holds your own dialect files by name, each as text or as a map.
+dialects: {}
+# chatTemplates holds Jinja texts by name. A chat_template under config names one as /etc/truestream/templates/NAME.jinja.
+chatTemplates: {}
 
 # env holds more variables, by name. Each is a string, or a map with valueFrom.
 env: {}
+# envFrom takes variables from whole ConfigMaps or Secrets.
+envFrom: []
 
 image:
   # image.repository is where you have pushed the Dockerfile's targets.
@@ -60,8 +73,12 @@ image:
   # image.pullSecrets are names of Secrets.
   pullSecrets: []
 
-# replicaCount is ignored under autoscaling. With more than one pod, set store.secret.
+# replicaCount is ignored under autoscaling, and null leaves it to KEDA or the like. With more than one pod, set store.secret.
 replicaCount: 1
+# strategy replaces the Deployment's strategy, or the StatefulSet's updateStrategy.
+strategy: {}
+# readyWithoutBackend keeps a pod in service while no backend is up, so that clients get its 503 and the status page.
+readyWithoutBackend: false
 # startupSeconds is how long a download may take. Loading the model takes as long as it needs.
 startupSeconds: 3600
 # drainSeconds is how long open streams have to finish when a pod ends.
@@ -89,10 +106,16 @@ securityContext:
   capabilities:
     drop: ["ALL"]
 
-# extraVolumes and extraVolumeMounts bring in files, such as a dialect_dir or a chat_template.
+# extraVolumes and extraVolumeMounts bring in files, or hold a record_dir.
 extraVolumes: []
 # extraVolumeMounts are those of the container.
 extraVolumeMounts: []
+# initContainers run before the gateway. They can mount the volume named models.
+initContainers: []
+# extraObjects are more resources, each as a map or as text. They are rendered as templates.
+extraObjects: []
+# annotations are those of the Deployment or StatefulSet.
+annotations: {}
 # podAnnotations are added to each pod.
 podAnnotations: {}
 # podLabels are added to each pod.
@@ -103,6 +126,10 @@ nodeSelector: {}
 tolerations: []
 # affinity is that of each pod.
 affinity: {}
+# topologySpreadConstraints are those of each pod. One without a labelSelector gets that of the release.
+topologySpreadConstraints: []
+# priorityClassName is that of each pod.
+priorityClassName: ""
 # runtimeClassName is needed by some clusters for a GPU.
 runtimeClassName: ""
 # fullnameOverride replaces the name of every resource.
@@ -113,12 +140,16 @@ serviceAccount:
   create: true
   # serviceAccount.name is by default that of the other resources.
   name: ""
+  # serviceAccount.annotations are added to it.
+  annotations: {}
 
 service:
   # service.type is ClusterIP, NodePort or LoadBalancer.
   type: "ClusterIP"
   # service.port is the one that clients use.
   port: 8000
+  # service.annotations are added to it.
+  annotations: {}
 
 ingress:
   # ingress.enabled adds an Ingress. Set apiKeys first.
@@ -136,6 +167,24 @@ ingress:
     nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-send-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-body-size: "64m"
+
+httpRoute:
+  # httpRoute.enabled adds an HTTPRoute of the Gateway API, with no time limit for a request. Set apiKeys first.
+  enabled: false
+  # httpRoute.parentRefs name its Gateways.
+  parentRefs: []
+  # httpRoute.hostnames are the public names.
+  hostnames: []
+  # httpRoute.annotations are added to it.
+  annotations: {}
+
+networkPolicy:
+  # networkPolicy.enabled adds one.
+  enabled: false
+  # networkPolicy.from lists the peers that may connect, Prometheus too. If it is empty, the namespace's own pods may.
+  from: []
+  # networkPolicy.egress lists rules for what the pods may reach besides DNS. If it is empty, they may reach anything.
+  egress: []
 
 autoscaling:
   # autoscaling.enabled adds a HorizontalPodAutoscaler.
@@ -162,8 +211,9 @@ serviceMonitor:
   interval: "15s"
   # serviceMonitor.labels are those by which your Prometheus selects it.
   labels: {}
-  # serviceMonitor.apiKey is the key of the apiKeys Secret that Prometheus sends. It must hold just one of the keys.
-  apiKey: "api-keys"
+  # serviceMonitor.apiKey is another key of the apiKeys Secret, which holds the one API key that Prometheus sends.
+  # Without it, the chart makes a random key that opens only /metrics.
+  apiKey: ""
 
 prometheusRule:
   # prometheusRule.enabled adds the alert rules.

@@ -30,9 +30,8 @@ async def check_access(request: web.Request, handler: Handler) -> web.StreamResp
             "Access-Control-Max-Age": "600",
         }
         return web.Response(status=204, headers=allowed)
-    settings = context.settings
-    is_public = request.path in _PUBLIC or (settings.public_metrics and request.path == "/metrics")
-    if settings.api_keys and not is_public:
+    is_let_in = request.path in _PUBLIC or (request.path == "/metrics" and _may_scrape(context))
+    if context.settings.api_keys and not is_let_in:
         _identify(context)
     else:
         # A cookie counts only by itself, since a load balancer may add one to any request.
@@ -56,10 +55,20 @@ async def set_cors_headers(request: web.Request, response: web.StreamResponse) -
         response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Request-Id, Retry-After"
 
 
+def _may_scrape(context: RequestContext) -> bool:
+    settings = context.settings
+    is_ours = settings.metrics_key and digest_of(settings.metrics_key.encode()) in _digests(context).values()
+    return settings.public_metrics or bool(is_ours)
+
+
+def _digests(context: RequestContext) -> dict[str, bytes]:
+    return {name: digest_of(_credential(context.headers.get(name, ""))) for name in _KEY_HEADERS}
+
+
 def _identify(context: RequestContext) -> None:
     """Note whose key a request has, and take it out of the headers, since no backend needs to learn it."""
-    digests = {name: digest_of(_credential(context.headers.get(name, ""))) for name in _KEY_HEADERS}
-    ours = {name: caller for name, digest in digests.items() if (caller := context.settings.callers.get(digest))}
+    callers = context.settings.callers
+    ours = {name: callers[digest] for name, digest in _digests(context).items() if digest in callers}
     if not ours:
         message = "give a valid API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`"
         raise UnauthorizedError(message, code="invalid_api_key")

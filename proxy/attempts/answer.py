@@ -11,12 +11,12 @@ from proxy.schema import Contract
 class Answer:
     """The last steps of an attempt's events, before they are judged."""
 
-    def __init__(self, turn: Turn, contract: Contract, ends_after_calls: bool = False) -> None:
+    def __init__(self, turn: Turn, contract: Contract, after_calls: EndAfterCalls | None = None) -> None:
         self.logprobs = None if turn.top_logprobs is None else Logprobs(turn.top_logprobs)
         self.stopped: str | None = None
         """The stop string that has ended the answer, which must still be finished."""
         self._stops = StopFilter(turn.stop) if turn.stop else None
-        self._after_calls = EndAfterCalls() if ends_after_calls else None
+        self._after_calls = after_calls
         self._json = JsonAnswer(contract.answer.types) if contract.answer and not turn.begun_answer else None
         self._content = text_buffer() if contract.is_binding else None  # kept only where it may be refused
         self._called = False

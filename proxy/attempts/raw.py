@@ -16,7 +16,7 @@ from proxy.core.events import CallEnded, Event, EventSink, Finished, Progress, R
 from proxy.core.turn import Json, Turn
 from proxy.dialects import Start
 from proxy.offload import pacing
-from proxy.parse import Parser
+from proxy.parse import EndAfterCalls, Parser
 from proxy.prompt import Prompt
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
@@ -45,7 +45,7 @@ class RawAttempt:
         contract: Contract,
         settings: Settings,
     ) -> None:
-        self.answer = Answer(turn, contract, ends_after_calls=prompt.describes_tools)
+        self.answer = Answer(turn, contract, EndAfterCalls(prompt.knows_calls) if prompt.describes_tools else None)
         self.starts_in_reasoning = prompt.start is Start.REASONING
         self.written = 0
         self._route = route

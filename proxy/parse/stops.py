@@ -66,12 +66,14 @@ class EndAfterCalls:
     """A filter that ends the events at the first text that follows a call.
 
     A model that was not trained for tools goes on to invent the result. A grammar cannot end its turn, since it
-    would take the `<` of `<result>` for the beginning of another call, and force one.
+    would take the `<` of `<result>` for the beginning of another call, and force one. A model that `knows_calls` may
+    mean what it says there, so its turn ends only at text that begins like a result, and not at prose.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, knows_calls: bool = False) -> None:
         self.has_ended = False
-        self._has_called = False
+        self._knows_calls = knows_calls
+        self._blank: list[Event] | None = None  # what has come since a call, for as long as it is white space
 
     def feed(self, events: list[Event]) -> list[Event]:
         """Return the events that come before such text, and a repair in its place."""
@@ -79,10 +81,15 @@ class EndAfterCalls:
         for event in events:
             if self.has_ended:
                 break
-            self._has_called |= isinstance(event, CallEnded)
-            if not (self._has_called and isinstance(event, Content)):
+            if self._blank is None or not isinstance(event, Content):
                 passed.append(event)
-            elif event.text.strip():
+                self._blank = [] if isinstance(event, CallEnded) else self._blank
+            elif not (text := event.text.lstrip()):
+                self._blank.append(event)
+            elif self._knows_calls and text[0] not in "<[{`":
+                passed += *self._blank, event
+                self._blank = None
+            else:
                 self.has_ended = True
                 passed.append(Repaired(Repair.TEXT_AFTER_CALLS))
         return passed

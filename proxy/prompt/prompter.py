@@ -32,6 +32,8 @@ class Prompt:
     closing: ReasoningCloser
     describes_tools: bool
     """Whether the tools are described in our words, and not as the model was trained to see them."""
+    knows_calls: bool
+    """Whether the template shows calls, which suggests that the model was trained to make them."""
     repairs: Sequence[Repair]
 
 
@@ -151,7 +153,8 @@ class Prompter:
             start = Start.UNPROMPTED
         if is_begun and (last.content or last.reasoning):
             text, start = self._continued(text, start, last)
-        return Prompt(text, self.dialect_for(turn), start, self._closing, describes_tools, history.repairs)
+        knows_calls = self._capabilities.calls
+        return Prompt(text, self.dialect_for(turn), start, self._closing, describes_tools, knows_calls, history.repairs)
 
     def _continued(self, text: str, start: Start, begun: Message) -> tuple[str, Start]:
         """Extend the prompt so that the model goes on from `begun`: in its content, or else in its reasoning."""

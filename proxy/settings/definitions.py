@@ -81,6 +81,8 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
     ] = ()
     api_keys_file: Annotated[str | None, Meta(description="A file that holds api_keys.")] = None
     public_metrics: Annotated[bool, Meta(description="Serve /metrics without a key.")] = False
+    metrics_key: Annotated[str | None, Meta(description="One more key, which opens only /metrics.")] = None
+    metrics_key_file: Annotated[str | None, Meta(description="A file that holds metrics_key.")] = None
     cors_origins: Annotated[
         tuple[str, ...], Meta(description="Web origins that may use the API, with commas between; * is all.")
     ] = ()

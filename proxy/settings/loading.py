@@ -15,7 +15,7 @@ from proxy.settings.values import choices_in, value_of
 _HINTS = get_type_hints(Settings, include_extras=True)
 _ENTRY_HINTS = get_type_hints(ModelEntry, include_extras=True)
 _KEY_HINTS = get_type_hints(ApiKey, include_extras=True)
-_SECRETS = ("api_keys", "backend_api_key", "store", "key")  # each can be in a file, which NAME_file names
+_SECRETS = ("api_keys", "backend_api_key", "metrics_key", "store", "key")  # NAME_file can take the place of each
 _MAY_BE_SECRET = (*_SECRETS, "backend", "backends", "backend_api_key_variable", "models")
 _KEY_NAME = re.compile(r"[\w.@+ -]{1,64}")
 

@@ -106,6 +106,7 @@ _CHECKS: dict[str, Callable[[str], str]] = {
     "backends": _backend_url,
     "backend_api_key": lambda key: key and checked_key(key),
     "api_keys": checked_key,
+    "metrics_key": checked_key,
     "key": checked_key,
     "cors_origins": _origin,
     "store": _store,

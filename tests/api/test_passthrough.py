@@ -9,7 +9,7 @@ from aiohttp import web
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import tools
-from tests.support.programs import program
+from tests.support.programs import chromium_in
 from tests.support.servers import backend, gateway, gateway_for, scripted, wait_until
 
 
@@ -215,11 +215,9 @@ def test_llama_servers_other_routes(model):
 
 
 def test_llama_servers_web_ui_holds_a_chat(model):
-    chromium = program("chromium")
     path, cues = model
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
     with gateway_for(path, "b8646") as server, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
+        page = chromium_in(playwright).new_page()
         page.goto(server.url)
         for cue, answer in ((cues["first"], 'She said "yes"'), (cues["second"], "And then she left.")):
             page.locator("textarea").fill(cue)

@@ -102,6 +102,17 @@ def test_the_grammar_offers_reasoning_only_where_the_template_has_it(template, r
         assert (accepts(grammar, "1"), accepts(grammar, text)) == (True, is_offered)
 
 
+def test_a_model_whose_template_shows_calls_keeps_its_prose_after_them_and_loses_an_invented_result(tmp_path):
+    call = spelled("deepseek-v3.1", ("f", {"v": 1}))
+    scripts = {"prose": f"One {call} and done.", "invents": f'One{call}\n{{"v": 3}} It is 3.'}
+    cues = scripted(tmp_path / "m.gguf", source_of("deepseek-ai-DeepSeek-V3.1"), scripts)
+    with gateway_for(tmp_path / "m.gguf", tools.NEWEST, "--no-grammar") as server:
+        for name, content, repairs in (("prose", "One  and done.", 0), ("invents", "One", 2)):
+            answer = ask(server, cues[name], tools=[tool("f", v=WHOLE)])
+            assert answer == Answer(content, "", [("f", {"v": 1})], "tool_calls")
+            assert server.repairs()["text_after_calls"] == repairs
+
+
 @pytest.mark.parametrize("flags", [(), ("--no-grammar",)])
 def test_a_model_with_tools_in_words_ends_its_turn_after_its_calls(flags, tmp_path):
     calls = spelled("hermes", ("f", {"v": 1}), ("f", {"v": 2}))

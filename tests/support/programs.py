@@ -12,10 +12,15 @@ CHART = ROOT / "deploy" / "helm"
 
 
 def program(name):
-    ours = (ROOT / ".tools" / folder / "bin" for folder in ("deploy", "prometheus", "chromium", "valkey"))
+    ours = (ROOT / ".tools" / folder / "bin" for folder in ("deploy", "prometheus", "chromium", "valkey", "otel-tui"))
     folders = [*ours, Path(sys.executable).parent, os.environ["PATH"]]
     require(found := shutil.which(name, path=os.pathsep.join(map(str, folders))), name)
     return found
+
+
+def chromium_in(playwright):
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    return playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
 
 
 def run(name, *arguments, stdin=None, succeeds=True, env=None):

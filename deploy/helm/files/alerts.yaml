@@ -16,6 +16,21 @@ groups:
         annotations:
           summary: The backend {{ $labels.backend }} cannot answer.
 
+      # Each pod's own engine has the same label, so a well one would hide a dead one from the rule above.
+      - alert: TruestreamEngineDown
+        expr: max by (instance, pod) (truestream_backend_up{job="truestream", backend="engine"}) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The engine of the gateway at {{ $labels.instance }} cannot answer.
+
+      - alert: TruestreamSettingsRefused
+        expr: max(truestream_settings_refused{job="truestream"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Changed settings were refused, and would keep a gateway from starting. Its log says why.
+
       - alert: TruestreamEngineRestarting
         expr: sum(increase(truestream_backend_restarts_total{job="truestream"}[30m])) > 2
         labels: {severity: warning}

@@ -45,7 +45,95 @@ labels:
 {{- else if not .Values.config.models }}
 {{- fail "set model.name, backend.url or config.models" }}
 {{- end }}
+{{- range $setting, $_ := include "truestream.secretFiles" . | fromYaml }}
+{{- $ours = set $ours (print $setting "_file") (print "/etc/truestream-secrets/" $setting) }}
+{{- end }}
+{{- if .Values.dialects }}
+{{- if .Values.config.dialect_dir }}
+{{- fail "dialects and config.dialect_dir exclude each other" }}
+{{- end }}
+{{- $ours = set $ours "dialect_dir" "/etc/truestream/dialects" }}
+{{- end }}
 {{- merge $ours .Values.config | toPrettyJson }}
+{{- end }}
+
+{{/* The files beside the settings, by their paths. */}}
+{{- define "truestream.files" -}}
+{{- $files := dict }}
+{{- range $name, $dialect := .Values.dialects }}
+{{- $files = set $files (printf "dialects/%s.yaml" $name) (kindIs "string" $dialect | ternary $dialect (toPrettyJson $dialect)) }}
+{{- end }}
+{{- range $name, $template := .Values.chatTemplates }}
+{{- $files = set $files (printf "templates/%s.jinja" $name) $template }}
+{{- end }}
+{{- toJson $files }}
+{{- end }}
+
+{{/* What replaces the pods when it changes. */}}
+{{- define "truestream.checksum" -}}
+{{- $config := include "truestream.config" . }}
+{{- if .Values.liveConfig }}
+{{- pick (fromJson $config) "host" "port" "store" "store_file" "store_ttl" "store_max_bytes" "model" "revision" "mmproj" "engine" "llama_server" "device" "context_size" "slots" "gpu_layers" "engine_args" "cache_dir" | toJson | sha256sum }}
+{{- else }}
+{{- print $config (include "truestream.files" .) | sha256sum }}
+{{- end }}
+{{- end }}
+
+{{/* Not empty if the chart makes a key for Prometheus. The entry with the clients' keys would not do: it may hold several. */}}
+{{- define "truestream.hasMetricsKey" -}}
+{{- $hasNone := has (.Values.serviceMonitor.apiKey | default "") (list "" "api-keys" .Values.apiKeys.key) }}
+{{- if and .Values.serviceMonitor.enabled .Values.apiKeys.secret (not .Values.config.public_metrics) $hasNone }}yes{{ end }}
+{{- end }}
+
+{{/* The settings that are read from mounted files, each with its Secret and that Secret's key. */}}
+{{- define "truestream.secretFiles" -}}
+{{- if .Values.apiKeys.secret }}
+api_keys: {{ toJson .Values.apiKeys }}
+{{- end }}
+{{- if and .Values.backend.apiKey.secret (not .Values.model.name) }}
+backend_api_key: {{ toJson .Values.backend.apiKey }}
+{{- end }}
+{{- if include "truestream.hasMetricsKey" . }}
+metrics_key: {secret: {{ include "truestream.fullname" . }}-metrics, key: key}
+{{- end }}
+{{- end }}
+
+{{/* Not empty if there may be more than one pod. */}}
+{{- define "truestream.hasSeveralPods" -}}
+{{- if or .Values.autoscaling.enabled (kindIs "invalid" .Values.replicaCount) (gt (int .Values.replicaCount) 1) }}yes{{ end }}
+{{- end }}
+
+{{/* Not empty if the pods are a StatefulSet's, with a claim each. A model that is a file needs the volume that has it. */}}
+{{- define "truestream.hasVolumeEach" -}}
+{{- $model := .Values.model }}
+{{- $choice := dig "perPod" "auto" $model.volume | toString }}
+{{- $cannotShare := and (include "truestream.hasSeveralPods" .) (ne $model.volume.accessMode "ReadWriteMany") }}
+{{- $isWanted := or (eq $choice "true") (and (eq $choice "auto") $cannotShare (not (hasPrefix "/" $model.name))) }}
+{{- if and $model.name $model.volume.persistent (not $model.volume.existingClaim) $isWanted }}yes{{ end }}
+{{- end }}
+
+{{- define "truestream.workloadKind" -}}
+{{- include "truestream.hasVolumeEach" . | empty | ternary "Deployment" "StatefulSet" }}
+{{- end }}
+
+{{- define "truestream.claimSpec" -}}
+accessModes: [{{ .accessMode }}]
+{{- with .storageClass }}
+storageClassName: {{ quote . }}
+{{- end }}
+resources:
+  requests:
+    storage: {{ .size | quote }}
+{{- end }}
+
+{{/* Those of a map's members that are not empty, from a list of the map and their names. */}}
+{{- define "truestream.given" -}}
+{{- $values := first . }}
+{{- range $name := rest . }}
+{{- with get $values $name }}
+{{ dict $name . | toYaml }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* A variable from a Secret, from a list of its name and a map of `secret` and `key`. */}}

@@ -6,7 +6,7 @@ metadata:
 spec:
   scaleTargetRef:
     apiVersion: apps/v1
-    kind: Deployment
+    kind: {{ include "truestream.workloadKind" . }}
     name: {{ include "truestream.fullname" . }}
   minReplicas: {{ .Values.autoscaling.minReplicas | int }}
   maxReplicas: {{ .Values.autoscaling.maxReplicas | int }}

@@ -14,7 +14,12 @@ spec:
       {{- if and .Values.apiKeys.secret (not .Values.config.public_metrics) }}
       authorization:
         credentials:
+          {{- if include "truestream.hasMetricsKey" . }}
+          name: {{ include "truestream.fullname" . }}-metrics
+          key: key
+          {{- else }}
           name: {{ quote .Values.apiKeys.secret }}
           key: {{ quote .Values.serviceMonitor.apiKey }}
+          {{- end }}
       {{- end }}
 {{- end }}

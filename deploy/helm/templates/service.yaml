@@ -2,6 +2,7 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "truestream.metadata" (list . dict) | nindent 2 }}
+  {{- include "truestream.given" (list .Values.service "annotations") | indent 2 }}
 spec:
   type: {{ .Values.service.type }}
   selector:

@@ -1,16 +1,32 @@
 {{- $model := .Values.model }}
 {{- $hasClaim := and $model.name (or $model.volume.persistent $model.volume.existingClaim) }}
+{{- $hasVolumeEach := include "truestream.hasVolumeEach" . }}
+{{- $secretFiles := include "truestream.secretFiles" . | fromYaml }}
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ include "truestream.workloadKind" . }}
 metadata:
   {{- include "truestream.metadata" (list . dict) | nindent 2 }}
+  {{- include "truestream.given" (list .Values "annotations") | indent 2 }}
 spec:
-  {{- if not .Values.autoscaling.enabled }}
+  {{- if not (or .Values.autoscaling.enabled (kindIs "invalid" .Values.replicaCount)) }}
   replicas: {{ .Values.replicaCount | int }}
   {{- end }}
+  {{- if $hasVolumeEach }}
+  serviceName: {{ include "truestream.fullname" . }}-pods
+  podManagementPolicy: Parallel
+  updateStrategy:
+    {{- .Values.strategy | default (dict "type" "RollingUpdate") | toYaml | nindent 4 }}
+  volumeClaimTemplates:
+    - metadata:
+        name: models
+      spec:
+        {{- include "truestream.claimSpec" $model.volume | nindent 8 }}
+  {{- else }}
   progressDeadlineSeconds: {{ add .Values.startupSeconds 600 }}
   strategy:
-    {{- if and $model.name (or $model.gpus (and $hasClaim (ne $model.volume.accessMode "ReadWriteMany"))) }}
+    {{- if .Values.strategy }}
+    {{- toYaml .Values.strategy | nindent 4 }}
+    {{- else if and $model.name (or $model.gpus (and $hasClaim (ne $model.volume.accessMode "ReadWriteMany"))) }}
     # The new pod could not get the GPU or the volume while the old one has it.
     type: Recreate
     {{- else }}
@@ -18,6 +34,7 @@ spec:
     rollingUpdate:
       maxUnavailable: 0
     {{- end }}
+  {{- end }}
   selector:
     matchLabels:
       {{- include "truestream.selector" . | nindent 6 }}
@@ -26,7 +43,7 @@ spec:
       labels:
         {{- merge (include "truestream.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        {{- merge (dict "checksum/config" (include "truestream.config" . | sha256sum)) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "checksum/config" (include "truestream.checksum" .)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "truestream.serviceAccountName" . }}
       automountServiceAccountToken: false
@@ -41,10 +58,13 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
-      {{- range $name := list "nodeSelector" "tolerations" "affinity" "runtimeClassName" }}
-      {{- with get $.Values $name }}
-      {{- dict $name . | toYaml | nindent 6 }}
-      {{- end }}
+      {{- include "truestream.given" (list .Values "nodeSelector" "tolerations" "affinity" "runtimeClassName" "priorityClassName" "initContainers") | indent 6 }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- $ours := dict "matchLabels" (include "truestream.selector" $ | fromYaml) }}
+        {{- range . }}
+        - {{ set (deepCopy .) "labelSelector" (.labelSelector | default $ours) | toJson }}
+        {{- end }}
       {{- end }}
       containers:
         - name: truestream
@@ -54,19 +74,17 @@ spec:
           env:
             - name: HOME
               value: /tmp
-            {{- include "truestream.fromSecret" (list "TRUESTREAM_API_KEYS" .Values.apiKeys) | indent 12 }}
             {{- include "truestream.fromSecret" (list "TRUESTREAM_STORE" (.Values.store | default dict)) | indent 12 }}
             {{- if $model.name }}
             - name: HF_HOME
               value: /models/huggingface
             {{- include "truestream.fromSecret" (list "HF_TOKEN" $model.hubToken) | indent 12 }}
-            {{- else }}
-            {{- include "truestream.fromSecret" (list "TRUESTREAM_BACKEND_API_KEY" .Values.backend.apiKey) | indent 12 }}
             {{- end }}
             {{- range $name, $value := .Values.env }}
             - name: {{ quote $name }}
               {{- kindIs "map" $value | ternary $value (dict "value" $value) | toYaml | nindent 14 }}
             {{- end }}
+          {{- include "truestream.given" (list .Values "envFrom") | indent 10 }}
           ports:
             - name: http
               containerPort: 8000
@@ -80,7 +98,7 @@ spec:
             periodSeconds: 20
             timeoutSeconds: 10
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: {{ if .Values.readyWithoutBackend }}/healthz{{ else }}/readyz{{ end }}, port: http}
             periodSeconds: 10
             timeoutSeconds: 8
           lifecycle:
@@ -95,6 +113,9 @@ spec:
             {{- merge $gpus .Values.resources | toYaml | nindent 12 }}
           volumeMounts:
             - {name: config, mountPath: /etc/truestream, readOnly: true}
+            {{- if $secretFiles }}
+            - {name: truestream-secrets, mountPath: /etc/truestream-secrets, readOnly: true}
+            {{- end }}
             - {name: tmp, mountPath: /tmp}
             {{- if $model.name }}
             - {name: models, mountPath: /models}
@@ -106,13 +127,28 @@ spec:
         - name: config
           configMap:
             name: {{ include "truestream.fullname" . }}
+            items:
+              - {key: config.yaml, path: config.yaml}
+              {{- range $path, $_ := include "truestream.files" . | fromJson }}
+              - {key: {{ replace "/" "." $path | quote }}, path: {{ quote $path }}}
+              {{- end }}
+        {{- if $secretFiles }}
+        - name: truestream-secrets
+          projected:
+            sources:
+              {{- range $setting, $from := $secretFiles }}
+              - secret:
+                  name: {{ quote $from.secret }}
+                  items: [{key: {{ quote $from.key }}, path: {{ $setting }}}]
+              {{- end }}
+        {{- end }}
         - name: tmp
           emptyDir: {}
-        {{- if $hasClaim }}
+        {{- if and $hasClaim (not $hasVolumeEach) }}
         - name: models
           persistentVolumeClaim:
             claimName: {{ $model.volume.existingClaim | default (include "truestream.fullname" .) | quote }}
-        {{- else if $model.name }}
+        {{- else if and $model.name (not $hasClaim) }}
         - name: models
           emptyDir:
             sizeLimit: {{ $model.volume.size | quote }}
