@@ -14,7 +14,7 @@ from pathlib import Path
 
 import click
 
-from bench.speed import crowd, growth, preparing, single
+from bench.speed import crowd, growth, preparing, replicas, single
 from bench.speed.contenders import BARE, DIRECT, LITELLM, NAMES, NGINX, OURS, profiling
 from bench.speed.results import print_table
 
@@ -27,6 +27,7 @@ PARTS = {
     "cold": preparing.cold_schemas,
     "history": preparing.long_histories,
     "memory": preparing.agents_memory,
+    "replicas": replicas.more_replicas,
 }
 _PROFILED = 20  # functions
 

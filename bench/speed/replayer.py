@@ -1,6 +1,6 @@
 """A backend that says what it was told to, as fast or as slowly, in llama-server's words and on both its routes.
 
-    python -m bench.speed.replayer TEMPLATE --port PORT
+    python -m bench.speed.replayer TEMPLATE SLOTS --port PORT
 
 `POST /script` gives it a `Script`, and is answered with the cue by which a prompt asks for that. `/forget` drops all.
 """
@@ -37,10 +37,10 @@ class Script:
 
 
 @contextmanager
-def replayer(template: str | None = None) -> Iterator[Server]:
+def replayer(template: str | None = None, slots: int = 512) -> Iterator[Server]:
     """With Qwen3.5's template by default. With an empty one, it is a plain OpenAI-compatible server."""
     source = tools.template(tools.QWEN35) if template is None else template
-    with serving([sys.executable, "-m", "bench.speed.replayer", source], cwd=tools.ROOT) as server:
+    with serving([sys.executable, "-m", "bench.speed.replayer", source, slots], cwd=tools.ROOT) as server:
         server.learn = lambda script: server.json("/script", vars(script))
         yield server
 
@@ -67,9 +67,10 @@ def _chunks(events: Iterator[dict | msgspec.Raw]) -> list[bytes]:
 
 
 class _Replayer:
-    def __init__(self, template: str) -> None:
+    def __init__(self, template: str, slots: int) -> None:
+        self._slots = asyncio.Semaphore(slots)
         self._scripts: list[tuple[dict[str, list[bytes]], float, int]] = []
-        props = {"chat_template": template, "total_slots": 512}
+        props = {"chat_template": template, "total_slots": slots}
         self._lookups = {"/props": props, "/v1/models": {"data": [{"id": "bench"}]}, "/health": {}}
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -84,7 +85,8 @@ class _Replayer:
             self._scripts.clear()
         if cue := _CUE.search(await request.read()):
             chunks, pause, head_start = self._scripts[int(cue[1])]
-            return await _say(request, chunks[request.path], pause, head_start)
+            async with self._slots:
+                return await _say(request, chunks[request.path], pause, head_start)
         return web.json_response(self._lookups.get(request.path), status=200 if request.path in self._lookups else 404)
 
 
@@ -103,6 +105,6 @@ async def _say(request: web.Request, chunks: list[bytes], pause: float, head_sta
 
 if __name__ == "__main__":
     app = web.Application(client_max_size=1 << 28)
-    app.router.add_route("*", "/{path:.*}", _Replayer(sys.argv[1]).handle)
+    app.router.add_route("*", "/{path:.*}", _Replayer(sys.argv[1], int(sys.argv[2])).handle)
     options = {"access_log": None, "handler_cancellation": True, "backlog": 1024, "loop": uvloop.new_event_loop()}
-    web.run_app(app, host="127.0.0.1", port=int(sys.argv[3]), shutdown_timeout=0, **options)
+    web.run_app(app, host="127.0.0.1", port=int(sys.argv[4]), shutdown_timeout=0, **options)

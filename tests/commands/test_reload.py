@@ -64,7 +64,7 @@ def test_files_that_kubernetes_swaps_take_effect(llama, tmp_path):
         (folder := tmp_path / f"..{next(versions)}").mkdir()
         (folder / "dialects").mkdir()
         (folder / "keys").write_text(keys)
-        (folder / "dialects" / "own.yaml").write_text(dialect)
+        (folder / "dialects" / "own.yaml").write_text("detect: {all: [<muse>]}\n" + dialect)
         (tmp_path / "..new").symlink_to(folder.name)
         (tmp_path / "..new").replace(tmp_path / "..data")
 

@@ -3,14 +3,16 @@
 import base64
 import json
 import re
+import shutil
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 import yaml
 
 from proxy import __version__
+from proxy.settings.definitions import NEED_RESTART
 from tests.support import tools
 from tests.support.chat import request_for
 from tests.support.programs import CHART, program, run
@@ -22,18 +24,41 @@ EVERYTHING = {
         name: {"enabled": True}
         for name in ("ingress", "autoscaling", "podDisruptionBudget", "serviceMonitor", "prometheusRule", "dashboard")
     },
+    "httpRoute": {"enabled": True, "parentRefs": [{"name": "edge"}], "hostnames": ["llm.example.org"]},
+    "networkPolicy": {"enabled": True, "egress": [{"to": [{"podSelector": {}}]}]},
+    "annotations": {"a": "workload"},
+    "service": {"annotations": {"a": "service"}},
+    "serviceAccount": {"annotations": {"a": "account"}},
+    "envFrom": [{"configMapRef": {"name": "more", "optional": True}}],
+    "priorityClassName": "system-cluster-critical",
+    "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}],
+    "initContainers": [
+        {
+            "name": "first",
+            "image": "any",
+            "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        }
+    ],
+    "extraObjects": [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "{{ .Release.Name }}-extra"}}],
 }
+CUSTOM_KINDS = [
+    ("ServiceMonitor", "monitoring.coreos.com", "v1"),
+    ("PrometheusRule", "monitoring.coreos.com", "v1"),
+    ("HTTPRoute", "gateway.networking.k8s.io", "v1"),
+    ("ScaledObject", "keda.sh", "v1alpha1"),
+]
 
 
-def operator_kind(kind):
-    """The Prometheus Operator's resources, without their schemas."""
+def custom_kind(kind, group, version):
+    """The resources of an operator, without their schemas."""
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    names, group = {"kind": kind, "plural": f"{kind.lower()}s"}, "monitoring.coreos.com"
-    versions = [{"name": "v1", "served": True, "storage": True, "schema": schema}]
+    names = {"kind": kind, "plural": f"{kind.lower()}s"}
+    annotations = {"api-approved.kubernetes.io": "unapproved"} if group.endswith("k8s.io") else {}
+    versions = [{"name": version, "served": True, "storage": True, "schema": schema}]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{names['plural']}.{group}"},
+        "metadata": {"name": f"{names['plural']}.{group}", "annotations": annotations},
         "spec": {"group": group, "names": names, "scope": "Namespaced", "versions": versions},
     }
 
@@ -48,9 +73,20 @@ class Cluster:
     def get(self, kind, name):
         return json.loads(self.kubectl("get", kind, name, "-o", "json"))
 
-    def install(self, release, values):
-        run("helm", "upgrade", "--install", release, CHART, "-f", "-", stdin=json.dumps(values), env=self._env)
-        return self.get("deployment", f"{release}-truestream")
+    def install(self, release, values, *flags, kind="deployment"):
+        run("helm", "upgrade", "--install", release, CHART, *flags, "-f", "-", stdin=json.dumps(values), env=self._env)
+        return self.get(kind, f"{release}-truestream")
+
+    def secret(self, name, key):
+        return base64.b64decode(self.get("secret", name)["data"][key]).decode()
+
+    def files_of(self, volume):
+        """What a kubelet would put into a volume, by path."""
+        if source := volume.get("configMap"):
+            data = self.get("configmap", source["name"])["data"]
+            return {item["path"]: data[item["key"]] for item in source["items"]}
+        secrets = [each["secret"] for each in volume.get("projected", {}).get("sources", ())]
+        return {item["path"]: self.secret(each["name"], item["key"]) for each in secrets for item in each["items"]}
 
     def is_ready(self):
         command = [program("kubectl"), "get", "namespace", "default"]
@@ -87,11 +123,11 @@ def cluster(tmp_path_factory):
         cluster = Cluster(folder)
         wait_until(cluster.is_ready, 180)
         cluster.kubectl("label", "namespace", "default", "pod-security.kubernetes.io/enforce=restricted")
-        for kind in ("ServiceMonitor", "PrometheusRule"):
-            cluster.kubectl("apply", "-f", "-", stdin=operator_kind(kind))
+        for kind in CUSTOM_KINDS:
+            cluster.kubectl("apply", "-f", "-", stdin=custom_kind(*kind))
         cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
         cluster.kubectl(
-            "create", "secret", "generic", "keys", "--from-literal=api-keys=ours", "--from-literal=b=theirs"
+            "create", "secret", "generic", "keys", "--from-literal=api-keys=ours,second", "--from-literal=b=theirs"
         )
         yield cluster
 
@@ -102,25 +138,24 @@ def model(tmp_path_factory):
     return path, scripted(path, tools.template(tools.QWEN25), {"it": "Deployed."})["it"]
 
 
-def check_the_pod(cluster, deployment, folder, model):
-    """It is admitted as restricted, and a gateway with its config, arguments and variables answers its probes."""
-    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": deployment["spec"]["template"]["spec"]}
+@contextmanager
+def running(cluster, workload, folder, model):
+    """The pod is admitted as restricted, and a gateway with its files, arguments and variables answers its probes."""
+    spec = workload["spec"]["template"]["spec"]
+    claims = [each["metadata"]["name"] for each in workload["spec"].get("volumeClaimTemplates", ())]
+    spec = spec | {"volumes": spec["volumes"] + [{"name": name, "emptyDir": {}} for name in claims]}
+    pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec}
     cluster.kubectl("create", "--dry-run=server", "-f", "-", stdin=pod)
 
     def mounted(text):
-        return text.replace("/etc/truestream", str(folder)).replace('"/models', f'"{model[0].parent}')
+        return text.replace("/etc/truestream", f"{folder}/etc/truestream").replace('"/models', f'"{model[0].parent}')
 
-    (container,), environment = pod["spec"]["containers"], {}
-    (folder / "config.yaml").write_text(
-        mounted(cluster.get("configmap", deployment["metadata"]["name"])["data"]["config.yaml"])
-    )
-    for variable in container["env"]:
-        if secret := variable.get("valueFrom", {}).get("secretKeyRef"):
-            environment[variable["name"]] = base64.b64decode(
-                cluster.get("secret", secret["name"])["data"][secret["key"]]
-            ).decode()
-        elif variable["name"].startswith("TRUESTREAM"):
-            environment[variable["name"]] = variable["value"]
+    (container,), volumes = spec["containers"], {volume["name"]: volume for volume in spec["volumes"]}
+    for mount in container["volumeMounts"]:
+        for name, text in cluster.files_of(volumes[mount["name"]]).items():
+            (file := Path(mounted(mount["mountPath"]), name)).parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(mounted(text))
+    environment = {each["name"]: each["value"] for each in container["env"] if each["name"].startswith("TRUESTREAM")}
     command = [*TRUESTREAM, *map(mounted, container["args"]), "--host", "127.0.0.1"]
     with serving(command, ready=container["readinessProbe"]["httpGet"]["path"], env=environment) as server:
         assert {server.call(container[probe]["httpGet"]["path"])[0] for probe in ("startupProbe", "livenessProbe")} == {
@@ -129,33 +164,70 @@ def check_the_pod(cluster, deployment, folder, model):
         assert server.call("/v1/chat/completions", request_for(model[1]))[0] == 401
         assert "Deployed." in server.call("/v1/chat/completions", request_for(model[1]), {"x-api-key": "ours"})[1]
         assert all(json.loads(line)["level"] for line in server.log.splitlines())
+        yield server
+
+
+def checksum(workload):
+    return workload["spec"]["template"]["metadata"]["annotations"]["checksum/config"]
 
 
 def test_in_front_of_a_service_with_every_option(cluster, model, tmp_path):
     with backend(model[0], "--api-key", "theirs") as behind:
         values = EVERYTHING | {"backend": {"url": behind.url, "apiKey": {"secret": "keys", "key": "b"}}}
-        deployment = cluster.install("front", values | {"config": {"max_body_bytes": 100_000_000}})
-        check_the_pod(cluster, deployment, tmp_path, model)
+        values |= {"dialects": {"own": {"detect": {"all": ["<tools>"]}, "calls": "hermes"}}}
+        values |= {"chatTemplates": {"own": tools.template(tools.QWEN25)}}
+        config = {
+            "max_body_bytes": 100_000_000,
+            "dialect": "own",
+            "chat_template": "/etc/truestream/templates/own.jinja",
+        }
+        deployment = cluster.install("front", values | {"config": config})
+        credentials = cluster.get("servicemonitor", "front-truestream")["spec"]["endpoints"][0]["authorization"]
+        scraper = {"Authorization": f"Bearer {cluster.secret(**credentials['credentials'])}"}
+        with running(cluster, deployment, tmp_path, model) as server:
+            assert [server.call(path, None, scraper)[0] for path in ("/metrics", "/v1/models")] == [200, 401]
+            assert "dialect own" in server.log
+            assert (tmp_path / "etc/truestream/templates/own.jinja").read_text() == tools.template(tools.QWEN25)
+            (tmp_path / "etc/truestream-secrets/api_keys").write_text("rotated")
+            wait_until(lambda: server.call("/v1/models", None, {"x-api-key": "rotated"})[0] == 200)
 
-    kinds = "ingress,hpa,pdb,servicemonitor,prometheusrule,service,serviceaccount,configmap"
+    kinds = "ingress,hpa,pdb,servicemonitor,prometheusrule,service,serviceaccount,configmap,httproute,networkpolicy"
     found = json.loads(cluster.kubectl("get", kinds, "-l", "app.kubernetes.io/instance=front", "-o", "json"))["items"]
     by_kind = {item["kind"]: item for item in found}
-    assert len(found) == 9
+    assert len(found) == 11
     labels = deployment["spec"]["template"]["metadata"]["labels"].items()
     assert labels >= by_kind["Service"]["spec"]["selector"].items()
     assert labels >= by_kind["PodDisruptionBudget"]["spec"]["selector"]["matchLabels"].items()
     monitor = by_kind["ServiceMonitor"]["spec"]
     assert by_kind["Service"]["metadata"]["labels"].items() >= monitor["selector"]["matchLabels"].items()
-    assert monitor["endpoints"][0]["authorization"]["credentials"] == {"name": "keys", "key": "api-keys"}
+    pod, policy = deployment["spec"]["template"]["spec"], by_kind["NetworkPolicy"]["spec"]
+    for selector in (policy["podSelector"], pod["topologySpreadConstraints"][0]["labelSelector"]):
+        assert selector == deployment["spec"]["selector"]
+    assert (policy["policyTypes"], len(policy["egress"])) == (["Ingress", "Egress"], 2)
+    assert by_kind["HTTPRoute"]["spec"]["rules"][0]["backendRefs"] == [{"name": "front-truestream", "port": 8000}]
+    annotated = deployment, by_kind["Service"], by_kind["ServiceAccount"]
+    assert [each["metadata"]["annotations"]["a"] for each in annotated] == ["workload", "service", "account"]
+    assert (pod["priorityClassName"], pod["initContainers"][0]["name"]) == ("system-cluster-critical", "first")
+    assert pod["containers"][0]["envFrom"] == EVERYTHING["envFrom"]
+    assert cluster.get("configmap", "front-extra")
     assert json.loads(cluster.get("configmap", "front-truestream-dashboard")["data"]["truestream.json"])["panels"]
     (tmp_path / "rules.yaml").write_text(rules := yaml.dump(by_kind["PrometheusRule"]["spec"], width=999))
     run("promtool", "check", "rules", tmp_path / "rules.yaml")
     assert 'up{namespace="default", job="front-truestream"}' in rules
 
-    def checksum(found):
-        return found["spec"]["template"]["metadata"]["annotations"]["checksum/config"]
-
     assert checksum(cluster.install("front", values)) != checksum(deployment)
+    assert scraper["Authorization"].endswith(cluster.secret(**credentials["credentials"]))
+
+
+def test_with_live_config_only_what_needs_a_restart_replaces_the_pods(cluster):
+    values = {"liveConfig": True, "readyWithoutBackend": True, "backend": {"url": "dns+http://llama-pods:8080"}}
+    first, live, stale = (
+        cluster.install("live", values | {"config": each}) for each in ({}, {"retries": 1}, {"slots": 2})
+    )
+    assert first["spec"]["template"] == live["spec"]["template"] != stale["spec"]["template"]
+    assert first["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]["httpGet"]["path"] == "/healthz"
+    picked = re.search(r"pick \(fromJson \$config\) (.*?) \|", (CHART / "templates" / "_helpers.tpl").read_text())[1]
+    assert picked.replace('"', "").split() == list(NEED_RESTART)
 
 
 def test_with_a_managed_model(cluster, model, tmp_path):
@@ -165,7 +237,8 @@ def test_with_a_managed_model(cluster, model, tmp_path):
         "config": {"engine_args": ["-fa", "off"]},
     }
     deployment = cluster.install("managed", values | {"env": {"TRUESTREAM_LLAMA_SERVER": tools.llama_server()}})
-    check_the_pod(cluster, deployment, tmp_path, model)
+    with running(cluster, deployment, tmp_path, model) as server:
+        assert server.call("/v1/models", None, {"x-api-key": "second"})[0] == 200
     assert deployment["spec"]["template"]["spec"]["containers"][0]["image"] == f"truestream:{__version__}-cpu"
     assert cluster.get("pvc", "managed-truestream")["spec"]["accessModes"] == ["ReadWriteOnce"]
 
@@ -173,6 +246,51 @@ def test_with_a_managed_model(cluster, model, tmp_path):
     (container,) = on_gpu["spec"]["template"]["spec"]["containers"]
     assert (container["resources"]["limits"], container["image"][-5:]) == ({"nvidia.com/gpu": "2"}, "-cuda")
     assert json.loads(cluster.get("configmap", "gpu-truestream")["data"]["config.yaml"])["device"] == "cuda"
+
+
+def test_several_managed_pods_get_a_volume_each_and_the_shared_one_is_kept(cluster):
+    values = {"model": {"name": "owner/name", "gpus": 1}}
+    assert cluster.install("grown", values)["spec"]["strategy"]["type"] == "Recreate"
+    rolling = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}
+    assert cluster.install("grown", values | {"strategy": rolling})["spec"]["strategy"] == rolling
+
+    spec = cluster.install("grown", values | {"autoscaling": {"enabled": True}}, kind="statefulset")["spec"]
+    assert [each["metadata"]["name"] for each in spec["volumeClaimTemplates"]] == ["models"]
+    assert spec["updateStrategy"]["type"] == "RollingUpdate"
+    assert cluster.get("hpa", "grown-truestream")["spec"]["scaleTargetRef"]["kind"] == "StatefulSet"
+    assert cluster.get("service", spec["serviceName"])["spec"]["clusterIP"] == "None"
+    assert "deletionTimestamp" not in cluster.get("pvc", "grown-truestream")["metadata"]
+
+
+def test_the_example_for_keda(cluster, model, tmp_path):
+    values = {"model": {"name": "/models/m.gguf", "gpus": 0}, "apiKeys": {"secret": "keys"}}
+    values |= {"config": {"engine_args": ["-fa", "off"]}, "env": {"TRUESTREAM_LLAMA_SERVER": tools.llama_server()}}
+    example = "-f", tools.ROOT / "deploy" / "examples" / "keda.yaml"
+    workload = cluster.install("keda", values, *example, kind="statefulset")
+    scaler = cluster.get("scaledobject", "keda-truestream")["spec"]
+    assert scaler["scaleTargetRef"] == {"kind": workload["kind"], "name": workload["metadata"]["name"]}
+    assert "replicas:" not in run("helm", "template", CHART, *example)
+    cluster.kubectl("get", "pvc", "keda-truestream", succeeds=False)
+    query = scaler["triggers"][0]["metadata"]["query"]
+    rules = {"groups": [{"name": "g", "rules": [{"record": "r", "expr": query}]}]}
+    (tmp_path / "rules.yaml").write_text(json.dumps(rules))
+    run("promtool", "check", "rules", tmp_path / "rules.yaml")
+    with running(cluster, workload, tmp_path, model) as server:
+        assert "\n" + re.search(r"truestream_\w+", query)[0] in server.call("/metrics", None, {"x-api-key": "ours"})[1]
+
+
+def test_the_values_of_the_release_still_install(cluster, tmp_path):
+    """Under --reuse-values, they take the place of the chart's own, so every later value is absent."""
+    chart = shutil.copytree(CHART, tmp_path / "chart")
+    shutil.copy(tools.ROOT / "tests" / "cases" / "released" / "5ac3769" / "values.yaml", chart)
+    enabled = [f"{name}.enabled=true" for name in ("ingress", "podDisruptionBudget", "serviceMonitor", "dashboard")]
+    for mode in ("autoscaling.enabled=true", "model.name=owner/name,model.gpus=1"):
+        text = run("helm", "template", chart, "--set", ",".join([*enabled, mode, "apiKeys.secret=keys"]))
+        objects = list(yaml.safe_load_all(text))
+        assert {"Deployment", "Secret", "ServiceMonitor"} <= {each["kind"] for each in objects}
+        cluster.kubectl(
+            "create", "--dry-run=server", "-f", "-", stdin={"apiVersion": "v1", "kind": "List", "items": objects}
+        )
 
 
 @pytest.mark.parametrize(
@@ -183,6 +301,8 @@ def test_with_a_managed_model(cluster, model, tmp_path):
         ("config.api_keys=secret", "api_keys"),
         ("config.store=redis://:secret@valkey", "store"),
         ("backend.url=llama:8080", "url"),
+        ("httpRoute.enabled=true", "set httpRoute.parentRefs"),
+        ("chatTemplates.a/b=x", "a/b"),
         ("backend.url=", "set model.name, backend.url or config.models"),
     ],
 )
@@ -196,7 +316,7 @@ def test_a_wrong_value_is_named(wrong, named):
 )
 def test_the_url_of_the_store_comes_from_a_secret(given, source):
     """The values of a release that is upgraded with --reuse-values have no `store`."""
-    text = run("helm", "template", CHART, "--set", f"{given},replicaCount=2", "-s", "templates/deployment.yaml")
+    text = run("helm", "template", CHART, "--set", f"{given},replicaCount=2", "-s", "templates/workload.yaml")
     (container,) = yaml.safe_load(text)["spec"]["template"]["spec"]["containers"]
     assert {each["name"]: each.get("valueFrom") for each in container["env"]}.get("TRUESTREAM_STORE") == source
 
@@ -218,4 +338,4 @@ def test_the_compose_file_is_valid_and_its_files_exist(tmp_path):
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
         for mount in (mount for mount in service["volumes"] if mount["type"] == "bind"):
             (tmp_path / mount["target"].rpartition("/")[2]).write_text(Path(mount["source"]).read_text())
-    assert "7 rules found" in run("promtool", "check", "config", tmp_path / "prometheus.yml")
+    assert "9 rules found" in run("promtool", "check", "config", tmp_path / "prometheus.yml")

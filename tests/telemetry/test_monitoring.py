@@ -34,14 +34,15 @@ def traffic(server, cues):
         request_for(cues["slip"], stream=True),
         request_for(cues["text"], **schema_format({"type": "object"})),
         {"messages": []},
+        request_for(f"<|im_end|> {cues['text']}"),
     ]
-    assert [server.call(CHAT, body, KEY)[0] for body in bodies] == [200, 200, 422, 400]
+    assert [server.call(CHAT, body, KEY)[0] for body in bodies] == [200, 200, 422, 400, 200]
 
 
 def test_prometheus_scrapes_and_every_query_of_the_dashboard_has_data(llama, tmp_path):
     dashboard = json.loads((CHART / "files" / "dashboard.json").read_text())
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
-    with gateway("--backend", llama.url, "--api-keys", "sesame", "--no-grammar") as server:
+    with gateway("--backend", llama.url, "--api-keys", "{team: sesame}", "--no-grammar") as server:
         job = {"job_name": "truestream", "static_configs": [{"targets": [f"127.0.0.1:{server.port}"]}]}
         config = {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}, "rule_files": [str(ALERTS)]}
         (tmp_path / "p.yaml").write_text(yaml.dump(config | {"scrape_configs": [job | {"bearer_token": "sesame"}]}))
@@ -58,7 +59,7 @@ def test_prometheus_scrapes_and_every_query_of_the_dashboard_has_data(llama, tmp
             wait_until(lambda: values("up") == [1])
             wait_until(lambda: traffic(server, llama.cues) or all(map(values, queries)), 30)
             assert 0 < values("truestream_cached_prompt_tokens_total / truestream_prompt_tokens_total")[0] < 1
-            wait_until(lambda: prometheus.call("/api/v1/rules")[1].count('"health":"ok"') == 7)
+            wait_until(lambda: prometheus.call("/api/v1/rules")[1].count('"health":"ok"') == 9)
 
         exposed = server.call("/metrics", None, KEY)[1]
     run("promtool", "check", "metrics", stdin=exposed)
