@@ -203,7 +203,8 @@ NEXT_YEARS = """
 
 
 def test_a_template_that_no_dialect_reads_is_relayed_until_the_operator_adds_one(tmp_path):
-    cue = scripted(tmp_path / "m.gguf", NEXT_YEARS, {"it": '<run>f<with>{"a": "b"}</run>'})["it"]
+    hiding = "{% if messages[0].reasoning_content %}{% endif %}"  # so that no dialect can be inferred
+    cue = scripted(tmp_path / "m.gguf", hiding + NEXT_YEARS, {"it": '<run>f<with>{"a": "b"}</run>'})["it"]
     (tmp_path / "run.yaml").write_text('detect: {all: ["<run>"]}\ncalls: {open: "<run>{name}<with>", close: "</run>"}')
     with backend(tmp_path / "m.gguf") as behind:
         for flags, path in (((), "relay"), (("--dialect-dir", tmp_path), "raw")):

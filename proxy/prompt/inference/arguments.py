@@ -18,7 +18,7 @@ Writer = Callable[[Json], str]
 """A function that returns one call with the given arguments, as the template writes it."""
 
 
-class Body(NamedTuple):
+class CallBody(NamedTuple):
     """One way to read the bodies of the sample calls."""
 
     blocks: Json
@@ -38,13 +38,13 @@ class _Pairs(NamedTuple):
     """All from the first key to the last value."""
 
 
-def bodies_in(text: str, write: Writer) -> Iterator[Body]:
+def bodies_in(text: str, write: Writer) -> Iterator[CallBody]:
     """Yield the readings that the sample calls in `text` allow, the likeliest first."""
     objects = list(_objects_in(text))
     if calls := [(spelled, each) for spelled, each in objects if ARGUMENTS in each.values()]:
         yield from _members(text, calls)
     if spelled := next((spelled for spelled, each in objects if each == ARGUMENTS), None):
-        yield Body({}, text.split(spelled))
+        yield CallBody({}, text.split(spelled))
     elif pairs := _pairs(write(ARGUMENTS), VALUE, LAST_VALUE):
         yield from _literals(text, pairs, write)
         yield _tagged(text, pairs, write)
@@ -57,7 +57,7 @@ def _objects_in(text: str) -> Iterator[tuple[str, Json]]:
             yield text[brace.start() : end], value
 
 
-def _members(text: str, calls: list[tuple[str, Json]]) -> Iterator[Body]:
+def _members(text: str, calls: list[tuple[str, Json]]) -> Iterator[CallBody]:
     """Read each call as one JSON object, if it has nothing but a name, the arguments and an id."""
     first = calls[0][1]
     name, arguments = (next((key for key in first if first[key] == each), None) for each in (NAMES[0], ARGUMENTS))
@@ -68,7 +68,7 @@ def _members(text: str, calls: list[tuple[str, Json]]) -> Iterator[Body]:
             "arguments": list(dict.fromkeys([arguments, "arguments", "parameters"])),
         }
         around = re.split("|".join(re.escape(spelled) for spelled, _ in calls), text)
-        yield Body({"members": members | ({"id": others[0]} if others else {})}, around)
+        yield CallBody({"members": members | ({"id": others[0]} if others else {})}, around)
 
 
 def _pairs(text: str, value: object, last_value: object) -> _Pairs | None:
@@ -76,7 +76,7 @@ def _pairs(text: str, value: object, last_value: object) -> _Pairs | None:
     return _Pairs(found[1], found[3], found[4], found[5], found[2]) if found else None
 
 
-def _literals(text: str, strings: _Pairs, write: Writer) -> Iterator[Body]:
+def _literals(text: str, strings: _Pairs, write: Writer) -> Iterator[CallBody]:
     """Read the arguments as literals, if single characters punctuate them and only strings have a quote."""
     numbers = _pairs(write(dict.fromkeys(ARGUMENTS, _NUMBER)), _NUMBER, _NUMBER)
     if not numbers or numbers.between.strip() != ",":
@@ -86,10 +86,10 @@ def _literals(text: str, strings: _Pairs, write: Writer) -> Iterator[Body]:
     if opener and closer:
         literals = {"open": opener[0].strip(), "assign": numbers.assignment.strip(), "close": closer[0].strip()}
         literals |= {} if quote in ("", '"', "'") else {"raw_quote": quote}
-        yield Body({"literals": literals}, text.split(opener[0] + strings.text + quote + closer[0]))
+        yield CallBody({"literals": literals}, text.split(opener[0] + strings.text + quote + closer[0]))
 
 
-def _tagged(text: str, pairs: _Pairs, write: Writer) -> Body:
+def _tagged(text: str, pairs: _Pairs, write: Writer) -> CallBody:
     """Read the arguments as tags: nested elements if the closer repeats the key, and otherwise flat pairs."""
     before_key = common_end(pairs.before.rpartition(NAMES[0])[2], pairs.between).lstrip()
     closer = pairs.between.removesuffix(before_key)
@@ -103,13 +103,13 @@ def _tagged(text: str, pairs: _Pairs, write: Writer) -> Body:
 
     if KEY in closer:
         item = written([VALUE]).partition(VALUE)[0].rpartition(before_key)[2].removesuffix(pairs.assignment)
-        return Body({"elements": tags | {"item": item}}, around)
+        return CallBody({"elements": tags | {"item": item}}, around)
     tags |= _stated_types(before_key, pairs.assignment, [written(value) for value in _OTHERS])
     opening, value, closing = written(_WITH_MARKUP).removeprefix(pairs.assignment).partition(_WITH_MARKUP)
     if value and opening.strip() and closing.strip():
         tags["quote"] = {"open": opening, "close": closing.rstrip()}
     is_python = f"'{VALUE}'" in written(_OTHERS[-1])
-    return Body({"tags": tags} | ({"literals": {}} if is_python else {}), around)
+    return CallBody({"tags": tags} | ({"literals": {}} if is_python else {}), around)
 
 
 def _stated_types(before_key: str, of_string: str, of_others: list[str]) -> Json:

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from proxy.core.turn import Json
-from proxy.prompt.inference.arguments import Body, bodies_in
+from proxy.prompt.inference.arguments import CallBody, bodies_in
 from proxy.prompt.inference.samples import ARGUMENTS, IDS, NAMES
 from proxy.prompt.words import closes, common_end, common_start, words
 
@@ -35,7 +35,7 @@ def syntaxes_of(write: Callable[[int, Json], str], count: int, ends: Sequence[st
             yield _syntax(body, ends, lead)
 
 
-def _syntax(body: Body, ends: Sequence[str], lead: str) -> Syntax:
+def _syntax(body: CallBody, ends: Sequence[str], lead: str) -> Syntax:
     before, *betweens, after = _with_fields(body.around)
     before = before.lstrip()
     if betweens:
