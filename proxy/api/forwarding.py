@@ -98,11 +98,11 @@ async def _destination(request: web.Request, body: bytes | None) -> tuple[Servic
     services, is_limited = context.services, context.caller.rights.models is not None
     service = services.listed.get(name) or services.named("")
     context.model = service.name
-    if name or body:
+    if (name or body) and (is_limited or not is_for_admins(request)):  # an admin may name a model to install
         await check_name(context, name)
+    if is_limited and ({*request.query.getall("model", ()), name} != {name} or (body and not fields)):
+        raise ForbiddenError("model: a key that is limited to some models must name just one, in a JSON body")
     if is_limited and body:  # the backend must see the name that was checked, and no other
-        if not fields or {*request.query.getall("model", ()), name} != {name}:
-            raise ForbiddenError("model: a key that is limited to some models must name one, in a JSON body")
         fields = {key: value for key, value in fields.items() if key.lower() != "model"}
         return service, fields, msgspec.json.encode(fields | {"model": _name_at_backend(service, name)})
     if name and "model" in fields and _name_at_backend(service, name) != name:

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from proxy.core.yaml_files import load_yaml
 
-_LOOKS_LIKE_YAML = re.compile(r"[^,\s][ \t]+[^,\s]|:\s*$|\A\[.*\]\Z|\A\{.*:.*\}\Z", re.MULTILINE | re.DOTALL)
+_LOOKS_LIKE_YAML = re.compile(r"[^,\s][ \t]+[^,\s]|:\s*$|^---\s*$|\A\[.*\]\Z|\A\{.*:.*\}\Z", re.MULTILINE | re.DOTALL)
 
 
 class ApiKey(msgspec.Struct, frozen=True, kw_only=True):

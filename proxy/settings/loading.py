@@ -139,6 +139,8 @@ class _Reader:
         return self.values(_placed(content, hints, source, "."), hints)
 
     def _keys(self, content: Any, source: str) -> Any:
+        if not isinstance(content, dict | list | tuple):
+            raise ValueError("expected keys with commas or line ends between them, or lines of the form `name: key`")
         if not isinstance(content, dict):
             return value_of("api_keys", content, _HINTS["api_keys"])
         keys = {}
@@ -146,6 +148,8 @@ class _Reader:
             if not (isinstance(name, str) and _KEY_NAME.fullmatch(name)):
                 raise ValueError("a key's name is made of up to 64 letters, digits, spaces and . _ - + @")
             fields = entry if isinstance(entry, dict) else {"key": entry}
+            if fields.get("models", ()) is None:  # as if absent, it would allow them all
+                raise ValueError(f"{name}.models is empty: write [] for no model, or leave it out for all")
             keys[name] = ApiKey(**self._entry(fields, _KEY_HINTS, f"{source}.{name}"))
             if not keys[name].key:
                 raise ValueError(f"{name} has no key")

@@ -143,6 +143,11 @@ async def test_a_misspelt_model_can_be_refused_with_the_right_names(team, path):
         assert (await client.post(path, json=ASKING[path] | {"model": name})).status == 200, name
 
 
+async def test_a_model_that_is_to_be_installed_is_not_refused(team):
+    client = await team("/api/pull", unknown_model="refuse")
+    assert (await client.post("/api/pull", json={"model": "new"}, headers=key("o"))).status == 200
+
+
 async def test_the_only_listed_model_takes_no_other_name_when_they_are_refused(canned, gateway_with):
     models = {"qwen": {"backends": [(await canned()).gateway.settings.backend]}}
     for choice, status in (("serve", 200), ("refuse", 404)):

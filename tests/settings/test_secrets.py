@@ -66,9 +66,11 @@ def test_each_secret_can_be_in_a_file_and_a_higher_layer_wins(saved, tmp_path):
         ("a: s3cret\nb: s3cret", "a and b have the same key"),
         ("a: {key: s3cret, modles: [m]}", "Did you mean models?"),
         ("a: {key: s3cret, max_in_flight: -1}", "a.max_in_flight"),
+        ("a:\n  key: s3cret\n  models:\n  # - m", "a.models is empty"),
+        ("---\ns3cret", "expected keys with commas"),
         ("a: s3cret é", "a.key: a key is made of visible ASCII"),
         ('"a\\nb": s3cret', "a key's name is made of"),
-        ("s3cret s3cret", "Expected `object | array`"),
+        ("s3cret s3cret", "expected keys with commas"),
         ("s3cret".encode("utf-16"), "is not in UTF-8"),
     ],
 )

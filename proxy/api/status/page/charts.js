@@ -47,7 +47,7 @@ const CHARTS = [
     format: duration,
     headline: (hour) => hour.first_token_p50,
     series: [
-      ["95%", "pale", (period) => period.first_token_p95],
+      ["p95", "pale", (period) => period.first_token_p95],
       ["median", "main", (period) => period.first_token_p50],
     ],
   },
@@ -56,7 +56,7 @@ const CHARTS = [
     format: duration,
     headline: (hour) => hour.seconds_p50,
     series: [
-      ["95%", "pale", (period) => period.seconds_p95],
+      ["p95", "pale", (period) => period.seconds_p95],
       ["median", "main", (period) => period.seconds_p50],
     ],
   },

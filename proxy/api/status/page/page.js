@@ -47,6 +47,8 @@ function askForKey(refusal) {
   latest = null;
   clearTimeout(timer);
   dialog.close();
+  drawn.delete("requests");
+  for (const id of ["requests", "recording"]) byId(id).replaceChildren();
   notify([]);
   main.hidden = byId("pause").hidden = byId("forget").hidden = true;
   byId("sign-in").hidden = false;
@@ -150,7 +152,7 @@ function requests({ rows, mayOpen, isFiltered }) {
     ["Request", "wide", (row) => lines(element("code", {}, row.id), `${row.method} ${row.path}`)],
     rows.some((row) => row.key) && ["Key", "", (row) => row.key],
     ["Model", "", (row) => lines(row.model, row.backend)],
-    ["Outcome", "", (row) => lines(outcome(row), row.error)],
+    ["Outcome", "wide word", (row) => lines(outcome(row), row.error)],
     ["Queued", "number", (row) => duration(row.queued)],
     ["First token", "number", (row) => duration(row.first_token)],
     ["Total", "number", (row) => duration(row.seconds)],
