@@ -14,6 +14,7 @@ from proxy.settings import Settings
 UNKNOWN_SLOTS = 512
 _RETRY_AFTER = "5"  # seconds
 _SLOW = 0.2
+_OVERTAKING = 4  # arrivals for each replica; among so many, there is nearly always one that prefers a given replica
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,9 @@ class Permit:
             timer.cancel()
 
 
+_Lane = tuple[bytes, Capacity, frozenset[Capacity]]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class _Waiter:
     ticket: Ticket
@@ -63,24 +67,25 @@ class _Waiter:
     answer: asyncio.Future[Permit | BusyError | None]
 
     @property
-    def lane(self) -> tuple[bytes, frozenset[Capacity]]:
-        """What it shares with those that can go on exactly when it can, so that only the first needs looking at."""
-        return self.ticket.caller, frozenset(self.capacities)
+    def lane(self) -> _Lane:
+        """What it shares with those that can go on when it can and prefer the same, so that only the first counts."""
+        return self.ticket.caller, self.capacities[0], frozenset(self.capacities)
 
 
 class Admission:
     """The slots that are taken, and the queue.
 
-    A free slot goes straight to the caller that has gone longest without one, and there to the oldest request.
+    A free slot goes straight to the caller that has gone longest without one, and there to the oldest request. One
+    that is a little newer goes first if the slot is its first choice, which has its conversation in the prompt cache.
     """
 
     def __init__(self, settings: Settings) -> None:
         self.queued = 0
         """The number of requests that wait."""
         self._taken: Counter[Hashable] = Counter()  # by a capacity's key, and by a caller
-        self._lanes: dict[tuple[bytes, frozenset[Capacity]], list[_Waiter]] = {}
+        self._lanes: dict[_Lane, list[_Waiter]] = {}
         self._last_turns: dict[bytes, int] = {}
-        self._clock = count(1)
+        self._turns, self._arrivals = count(1), count()
         self.adopt(settings)
 
     def adopt(self, settings: Settings) -> None:
@@ -92,16 +97,17 @@ class Admission:
 
     def reconsider(self) -> None:
         """End every wait without a permit, since there may be other capacities by now."""
-        for waiter in sorted((each for lane in self._lanes.values() for each in lane), key=self._rank):
+        waiters = (waiter for lane in self._lanes.values() for waiter in lane)
+        for waiter in sorted(waiters, key=lambda each: self._rank(each, each.capacities[0])):
             self._answer(waiter, None)
 
     def ticket(self, caller: bytes) -> Ticket:
         """Return the place of a request that has just arrived."""
-        return Ticket(caller, next(self._clock))
+        return Ticket(caller, next(self._arrivals))
 
     def load_of(self, capacity: Capacity) -> tuple[int, int]:
         """Return how many requests have one of a capacity's slots, and how many would take one."""
-        waiting = sum(len(lane) for (_, capacities), lane in self._lanes.items() if capacity in capacities)
+        waiting = sum(len(lane) for (*_, capacities), lane in self._lanes.items() if capacity in capacities)
         return self._taken[capacity.key], waiting
 
     def refuse_beyond(self, count: int, allowance: int) -> None:
@@ -114,7 +120,7 @@ class Admission:
         if not self._has_room(capacity, ticket.caller):
             return None
         self._taken.update((capacity.key, ticket.caller))
-        self._last_turns[ticket.caller] = next(self._clock)
+        self._last_turns[ticket.caller] = next(self._turns)
         return Permit(self, capacity, ticket.caller)
 
     async def wait(self, capacities: Sequence[Capacity], ticket: Ticket) -> Permit | None:
@@ -150,23 +156,24 @@ class Admission:
                 del self._taken[key]
         while ready := [
             (lane[0], capacity)
-            for (caller, _), lane in self._lanes.items()
+            for (caller, *_), lane in self._lanes.items()
             for capacity in lane[0].capacities
             if self._has_room(capacity, caller)
         ]:
-            waiter, capacity = min(ready, key=lambda pair: self._rank(pair[0]))
+            waiter, capacity = min(ready, key=lambda pair: self._rank(*pair))
             self._answer(waiter, self.try_acquire(capacity, waiter.ticket))
 
     def _has_room(self, capacity: Capacity, caller: bytes) -> bool:
         limit = self._limits.get(caller)
         return self._taken[capacity.key] < capacity.size and not (limit and self._taken[caller] >= limit)
 
-    def _rank(self, waiter: _Waiter) -> tuple[int, int]:
-        return self._last_turns.get(waiter.ticket.caller, 0), waiter.ticket.number
+    def _rank(self, waiter: _Waiter, capacity: Capacity) -> tuple[int, int]:
+        handicap = 0 if capacity == waiter.capacities[0] else _OVERTAKING * len(waiter.capacities)
+        return self._last_turns.get(waiter.ticket.caller, 0), waiter.ticket.number + handicap
 
     def _most_dispensable(self) -> _Waiter:
         waiting: Counter[bytes] = Counter()
-        for (caller, _), lane in self._lanes.items():
+        for (caller, *_), lane in self._lanes.items():
             waiting[caller] += len(lane)
         newest = (lane[-1] for lane in self._lanes.values())
         return max(newest, key=lambda waiter: (waiting[waiter.ticket.caller], waiter.ticket.number))

@@ -59,6 +59,18 @@ async def test_keys_take_turns_and_each_keeps_its_own_order(is_reconsidered):
     assert queue.order == ["b0", "p0", "o0", "b1", "p1", "b2", "b3", "b4"]
 
 
+async def test_a_free_replica_takes_its_own_conversations_first_but_starves_no_other():
+    queue, other = Queue(), Capacity("other", 1)
+    await queue.ask("other", capacities=[other])
+    queue.permits.clear()  # so it stays taken
+    await queue.ask("batch", "-first")
+    await queue.ask("batch", "-moves", [other, ONE])
+    for _ in range(20):
+        await queue.ask("batch", capacities=[ONE, other])
+    await queue.finish_all()
+    assert 4 < queue.order.index("b-moves") < 12
+
+
 async def test_a_full_queue_refuses_the_key_that_fills_it():
     queue = Queue(queue_size=3)
     batch = [await queue.ask("batch", str(number)) for number in range(5)]
