@@ -21,7 +21,7 @@ async def follow_settings(gateway: Gateway, sources: Sources, is_asked: asyncio.
     """Reload whenever `is_asked` is set or a file has changed, for ever."""
     while True:
         with suppress(TimeoutError):
-            await asyncio.wait_for(is_asked.wait(), _LOOK_INTERVAL)
+            await asyncio.wait_for(is_asked.wait(), _LOOK_INTERVAL if sources.has_files else None)
         if is_asked.is_set() or await _has_changed(sources):
             is_asked.clear()
             await _reload(gateway, sources)

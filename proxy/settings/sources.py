@@ -20,6 +20,10 @@ class Sources:
         self._flags = flags
         self._stamps: dict[Path, object] = {}
 
+    @property
+    def has_files(self) -> bool:
+        return bool(self._stamps)
+
     def load(self, running: Settings | None = None) -> Settings:
         """Read the settings, which are to follow those that are `running`. Raises SetupError."""
         watched = self._stamps | self.changes()  # so that a bad file is reported once, and its mending is seen
