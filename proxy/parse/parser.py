@@ -9,14 +9,17 @@
 
 from contextlib import suppress
 
-from proxy.core.events import Content, Event, Reasoning
+from proxy.core.events import CallArguments, Content, Event, Reasoning
 from proxy.dialects import Dialect, Start
 from proxy.parse.calls import Tools
 from proxy.parse.channels import ChannelParser
+from proxy.parse.json_text import escape
 from proxy.parse.output import Output
 from proxy.parse.reader import CutOff, Reader
 from proxy.parse.regions import RegionParser
 from proxy.parse.spellings import with_common_syntaxes
+
+_MOST_BYPASSED = 64  # pieces; a list takes more memory than the buffers do
 
 
 class Parser:
@@ -34,6 +37,9 @@ class Parser:
         else:
             self._steps = RegionParser(reader, output, dialect, tools, hold).turn(start)
         next(self._steps, None)
+        # The fast path through a long string argument: the characters that leave it, and the text that has taken it.
+        self._ends_string: frozenset[str] | None = None
+        self._bypassed: list[str] = []
 
     @property
     def thinking(self) -> bool:
@@ -46,13 +52,29 @@ class Parser:
 
     def feed(self, text: str) -> list[Event]:
         """Parse the next piece of text, and return the events that it settles."""
+        if self._ends_string is not None:
+            if text and len(self._bypassed) < _MOST_BYPASSED and self._ends_string.isdisjoint(text):
+                self._bypassed.append(text)
+                return [CallArguments(escape(text))]
+            self._catch_up()
         if self._reader.feed(text):
             next(self._steps, None)
+        elif self._output.arguments:  # text up to a marker can only be a string's, in a call that is live
+            self._ends_string = self._reader.stops
         return self._output.drain()
 
     def finish(self, cut: bool = False) -> list[Event]:
         """End the text, and return the last events. `cut` says that the token limit ended it, not the model."""
+        self._catch_up()
         self._reader.end(cut)
         with suppress(CutOff):
             next(self._steps, None)
         return self._output.drain()
+
+    def _catch_up(self) -> None:
+        """Show the parsers the text that has bypassed them, in one piece. Its events have gone out already."""
+        if self._bypassed:
+            self._reader.feed("".join(self._bypassed))
+            self._bypassed.clear()
+            self._output.arguments.clear()
+        self._ends_string = None

@@ -82,9 +82,18 @@ class Reader:
         self._position, self._passing = 0, None
         return True
 
+    def test_for(self, sink: Sink) -> Callable[[str], object] | None:
+        """Return the test for further text that would go straight to `sink`, or None if none would."""
+        return self._passing[0] if self._passing and self._passing[1] == sink else None
+
+    @property
+    def stops(self) -> frozenset[str] | None:
+        """The characters with which a marker begins, while text is being passed on up to one."""
+        return self._passing[2] if self._passing else None
+
     def stops_for(self, sink: Sink) -> frozenset[str] | None:
         """Return the characters without which any further text would go straight to `sink`, or None if it would not."""
-        return self._passing[2] if self._passing and self._passing[1] == sink else None
+        return self.stops if self._passing and self._passing[1] == sink else None
 
     def end(self, cut: bool) -> None:
         """Mark the end of the text. `cut` says that it came from the token limit."""

@@ -8,7 +8,7 @@ import pytest
 from proxy.core.events import CallArguments, CallBroken, Content, Repair, Repaired
 from proxy.dialects import Start, shipped
 from tests.support.families import WITH_CALLS, spelled
-from tests.support.parsing import NUMBER, TEXT, calls_in, parse, parser_for
+from tests.support.parsing import NUMBER, TEXT, calls_in, parse, parse_pieces, parser_for
 
 NS = "]<]minimax[>["
 
@@ -147,3 +147,15 @@ def test_a_string_may_hold_markup_that_leads_to_no_call(dialect):
     for value in (f"a{closer}{opener} opens", f"a\n{call_closer}\n{opener} b", f"a\n{call_closer}", f"{closer}."):
         calls = [("save", {"text": value, "path": "p"}), ("save", {"text": value})]
         assert calls_in(parse(dialect, spelled(dialect, *calls))) == calls
+
+
+@pytest.mark.parametrize("dialect", WITH_CALLS)
+def test_a_long_string_in_a_live_call_is_the_same_in_any_pieces(dialect):
+    call = ("save", {"path": "a", "text": 'Plain "words" and\ta \\ go on. ' * 40 + "\nThen <b>a tag</b>, and more."})
+    text = spelled(dialect, call).removeprefix(shipped()[dialect].prompted)
+    for end, cut in ((len(text), False), (len(text) // 2, True)):
+        whole = parse_pieces(dialect, [text[:end]], cut, hold=0)
+        assert cut or calls_in(whole) == [call]
+        for size in (1, 3):
+            pieces = [text[start : min(start + size, end)] for start in range(0, end, size)]
+            assert parse_pieces(dialect, pieces, cut, hold=0) == whole

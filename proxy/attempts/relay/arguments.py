@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -35,8 +36,12 @@ class ObjectScanner:
     def catch_up(self, fragments: list[str]) -> None:
         """Read those of `fragments` that are new."""
         text, self._read_so_far = "".join(fragments[self._read_so_far :]), len(fragments)
-        if self._reader.feed(text):
+        if text and self._reader.feed(text):
             next(self._steps, None)
+
+    def test_for_plain(self) -> Callable[[str], object] | None:
+        """Return the test for further text that would only be added to the first object, as a string's letters are."""
+        return self._reader.test_for(self.pieces[0].append)
 
     def _read(self) -> Step[None]:
         reader = self._reader

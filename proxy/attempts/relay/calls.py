@@ -5,7 +5,7 @@ bytes goes live, as on the raw path.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from proxy.attempts.relay.arguments import objects_in, value_of
 from proxy.attempts.relay.call import ReportedCall
@@ -43,22 +43,29 @@ class CallAssembler:
         self._latest: dict[int | str, ReportedCall] = {}
         self._ids: list[str] = []
         self._run_by_backend: dict[str, int] = {}  # for each tool, how many calls were held when it last ran
-        self._passed_on = 0  # pieces of the live call's arguments
+        self._is_plain: Callable[[str], object] | None = (
+            None  # the test for more of the live call that needs no reading
+        )
 
     def feed(self, fragment: Fragment) -> list[Event]:
         """Add a fragment, and return the events of a call that is live."""
         call = self._call_for(fragment)
         if fragment.was_object:
             self._note(Repair.CALL_FORMAT)
-        if not fragment.arguments:
+        if not (text := fragment.arguments):
             return []
-        call.parts.append(fragment.arguments)
         if call is self.live:
-            return self._more_of(call)
+            if self._is_plain and self._is_plain(text):  # the scanner is shown it later, with its neighbours
+                call.parts.append(text)
+                return [CallArguments(text)]
+            call.objects.catch_up(call.parts)
+            call.parts.append(text)
+            return self._more_of(call, since=len(call.objects.pieces[0]))
+        call.parts.append(text)
         if self._hold is None or call.size > self._hold:
             return []
         # A call that comes in one piece gains nothing by going live.
-        call.size += len(fragment.arguments.encode())
+        call.size += len(text.encode())
         if len(call.parts) == 1:
             call.size = min(call.size, self._hold)
         return self._go_live(call) if call.size > self._hold and not _is_cumulative(call) else []
@@ -155,13 +162,13 @@ class CallAssembler:
         self._held, self._run_by_backend = held[len(before) :], {}
         if self._earlier.may_have(call) and not self._has_twins:
             return events
-        self.live, call.sent, self._passed_on = call, True, 0
-        return [*events, CallStarted(call.name), *self._more_of(call)]
+        self.live, call.sent = call, True
+        return [*events, CallStarted(call.name), *self._more_of(call, since=0)]
 
-    def _more_of(self, live: ReportedCall) -> list[Event]:
+    def _more_of(self, live: ReportedCall, since: int) -> list[Event]:
+        """Return the arguments from the scanner's piece number `since` on."""
         live.objects.catch_up(live.parts)
-        pieces = live.objects.pieces[0]
-        text, self._passed_on = "".join(pieces[self._passed_on :]), len(pieces)
+        text, self._is_plain = "".join(live.objects.pieces[0][since:]), live.objects.test_for_plain()
         return [CallArguments(text)] if text else []
 
     def _end_live(self) -> list[Event]:
