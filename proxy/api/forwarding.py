@@ -1,8 +1,8 @@
 """Which backend gets a request that the gateway does not translate, and whether its caller may send it."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
 
 import msgspec
 from aiohttp import web
@@ -27,7 +27,7 @@ class Forwarding:
 
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
-        self._turns = count()
+        self._turns: Counter[str] = Counter()  # by model, or two that are asked in turn would not be spread
 
     async def other(self, request: web.Request) -> web.StreamResponse:
         """Pass a request through. Its body is read first only where the model's name or the prompt decides anything."""
@@ -45,7 +45,7 @@ class Forwarding:
         service, fields, body = await _destination(request, body)
         async with self._pool.within_limit(context_of(request).caller):
             first = first_up(service.replicas)
-            *others, last = self._in_order(service.replicas, fields) if is_stateless(request) else [first]
+            *others, last = self._in_order(service, fields) if is_stateless(request) else [first]
             for backend in others:
                 try:
                     return await pass_through(request, backend, body)
@@ -77,13 +77,15 @@ class Forwarding:
             raise NotFoundError(f"backend: expected one of {', '.join(backends)}", param="backend")
         return await pass_through(request, backends[label], path="/metrics")
 
-    def _in_order(self, replicas: list[Backend], fields: _Fields) -> Sequence[Backend]:
+    def _in_order(self, service: Service, fields: _Fields) -> Sequence[Backend]:
         """Return the least busy first. Among equals, a long prompt keeps to one replica, and all else takes turns."""
+        replicas = service.replicas
         prompt = bytes(memoryview(fields.get("prompt") or fields.get("input_prefix") or b"")[:_CACHED_PROMPT])
         if len(prompt) == _CACHED_PROMPT:
             replicas = ranked(prompt, replicas)
         else:
-            first = next(self._turns) % len(replicas)
+            self._turns[service.entry] += 1
+            first = self._turns[service.entry] % len(replicas)
             replicas = replicas[first:] + replicas[:first]
         return sorted(replicas, key=lambda backend: (not backend.is_up, backend.server.streams))
 

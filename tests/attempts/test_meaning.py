@@ -104,12 +104,12 @@ def test_the_grammar_offers_reasoning_only_where_the_template_has_it(template, r
 
 def test_a_model_whose_template_shows_calls_keeps_its_prose_after_them_and_loses_an_invented_result(tmp_path):
     call = spelled("deepseek-v3.1", ("f", {"v": 1}))
-    scripts = {"prose": f"One {call} and done.", "invents": f'One{call}\n{{"v": 3}} It is 3.'}
+    scripts = {"prose": f"Hm.</think>One {call} and done.", "invents": f'Hm.</think>One{call}\n{{"v": 3}} It is 3.'}
     cues = scripted(tmp_path / "m.gguf", source_of("deepseek-ai-DeepSeek-V3.1"), scripts)
     with gateway_for(tmp_path / "m.gguf", tools.NEWEST, "--no-grammar") as server:
         for name, content, repairs in (("prose", "One  and done.", 0), ("invents", "One", 2)):
             answer = ask(server, cues[name], tools=[tool("f", v=WHOLE)])
-            assert answer == Answer(content, "", [("f", {"v": 1})], "tool_calls")
+            assert answer == Answer(content, "Hm.", [("f", {"v": 1})], "tool_calls")
             assert server.repairs()["text_after_calls"] == repairs
 
 

@@ -113,6 +113,12 @@ async def test_embeddings_are_spread_and_pass_over_a_pod_that_is_gone(pods):
     assert (after[1], sum(after)) == (2, 16)
 
 
+async def test_two_models_that_are_asked_in_turn_are_both_spread(pods):
+    found = await pods("/v1/embeddings", models={"a": {}, "b": {}})
+    await shares(found, "/v1/embeddings", [{"model": name} for name in "abab"])
+    assert [sorted(body["model"] for body in each.received) for each in found.backends[:2]] == [["a", "b"]] * 2
+
+
 async def test_a_long_prompt_keeps_to_the_pod_that_has_it_in_its_cache(pods):
     found = await pods("/v1/completions")
     bodies = [{"prompt": "Once upon a time. " * 20 * number} for number in range(1, 7)]
