@@ -1,7 +1,5 @@
 """Who may ask: API keys, and the web origins that a browser lets in. And who is asking."""
 
-import hashlib
-
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
@@ -37,7 +35,7 @@ async def check_access(request: web.Request, handler: Handler) -> web.StreamResp
         # A cookie counts only by itself, since a load balancer may add one to any request.
         proofs = [name for name in CREDENTIALS if name in headers and name != "cookie"] or ["cookie"]
         credentials = sorted({_credential(headers.get(name, "")) for name in proofs})
-        context.owner = hashlib.sha256(b"\n".join(credentials)).digest()
+        context.owner = digest_of(b"\n".join(credentials))
     return await handler(request)
 
 

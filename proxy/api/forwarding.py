@@ -61,7 +61,7 @@ class Forwarding:
         context = context_of(request)
         service, _, body = await _destination(request, body)
         backend = first_up(service.replicas)
-        stores = (await backend.adapter(backend.server.client(context.headers))).quirks.stores_responses
+        stores = (await backend.adapter_for(context.headers)).quirks.stores_responses
         if stores == "no" or (only_if_known and stores != "yes"):
             raise refusal
         is_about_an_id = stores == "yes" and not only_if_known

@@ -53,7 +53,7 @@ async def describe_model(request: web.Request) -> web.StreamResponse:
     if name in context.services.listed:
         return _model_response(request, _described(name))
     backend = first_up(context.services.named(name).replicas)
-    if (await backend.adapter(backend.server.client(context.headers))).quirks.serves_one_model:
+    if (await backend.adapter_for(context.headers)).quirks.serves_one_model:
         listed = (await _listing(context, query))["data"]
         return _model_response(request, (listed[-1] if listed else _described(name)) | {"id": name})
     is_admin = context.caller.rights.admin  # LocalAI has its gallery and its jobs below /models
@@ -72,7 +72,7 @@ async def _is_known_to_backend(context: RequestContext, name: str) -> bool:
     if not (other := context.services.other) or other.name:
         return False
     backend = first_up(other.replicas)
-    adapter = await backend.adapter(backend.server.client(context.headers))
+    adapter = await backend.adapter_for(context.headers)
     return name in adapter.names or any(model.name == name and model.is_listed for model in backend.models)
 
 

@@ -70,7 +70,6 @@ class Traffic:
         status = 0
         self._unfinished += 1
         self.open += counts
-        metrics.open_requests.inc(counts)
         try:
             try:
                 response = await handler(request)
@@ -90,7 +89,6 @@ class Traffic:
         finally:
             self._unfinished -= 1
             self.open -= counts
-            metrics.open_requests.dec(counts)
             if self.recorder and (capture := request.get(CAPTURE)):
                 self.recorder.end(context, capture)
             if counts:

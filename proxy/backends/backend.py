@@ -132,6 +132,10 @@ class Backend:
                 known.checked = time.monotonic()
             return known.value
 
+    async def adapter_for(self, client_headers: MultiMapping[str]) -> Adapter:
+        """Return the adapter, looking at the server with one client's credentials if need be. Raises GatewayError."""
+        return await self.adapter(self.server.client(client_headers))
+
     async def route(self, name: str, config: ModelConfig, client_headers: MultiMapping[str]) -> Route:
         """Return one client's route to the model that answers to `name`. Raises GatewayError."""
         client = self.server.client(client_headers)

@@ -85,12 +85,18 @@ def _checked_by(read: Callable[[str], str]) -> Callable[[click.Context, click.Pa
     return callback
 
 
+_api_key_option = click.option(
+    "--api-key", envvar="TRUESTREAM_CHECK_API_KEY", show_envvar=True, callback=_checked_by(checked_key), help="Its key."
+)
+_dialect_dir_option = click.option(
+    "--dialect-dir", type=click.Path(path_type=Path), help="A folder of your own dialect files."
+)
+
+
 @main.command()
 @click.argument("url", callback=_checked_by(base_url))
 @click.option("--model", help="The model to ask, where the server lists several.")
-@click.option(
-    "--api-key", envvar="TRUESTREAM_CHECK_API_KEY", show_envvar=True, callback=_checked_by(checked_key), help="Its key."
-)
+@_api_key_option
 @click.option("--max-tokens", type=click.IntRange(16), default=1024, show_default=True, help="For each answer.")
 @click.option(
     "--timeout", type=click.IntRange(1, 86400), default=600, show_default=True, help="Seconds that it may be silent."
@@ -121,7 +127,7 @@ def check(url: str, model: str | None, api_key: str | None, max_tokens: int, tim
 @main.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--case", type=click.Path(path_type=Path), help="Write it to this new file as a test case.")
-@click.option("--dialect-dir", type=click.Path(path_type=Path), help="A folder of your own dialect files.")
+@_dialect_dir_option
 def replay(file: Path, case: Path | None, dialect_dir: Path | None) -> None:
     """Show a request that was recorded under --record-dir, and run it again. No backend or model is needed.
 
@@ -139,10 +145,8 @@ def replay(file: Path, case: Path | None, dialect_dir: Path | None) -> None:
 @main.command()
 @click.argument("source", metavar="TEMPLATE_OR_GGUF_OR_URL")
 @click.option("--model", default="", help="The model to ask about, where the server has several.")
-@click.option(
-    "--api-key", envvar="TRUESTREAM_CHECK_API_KEY", show_envvar=True, callback=_checked_by(checked_key), help="Its key."
-)
-@click.option("--dialect-dir", type=click.Path(path_type=Path), help="A folder of your own dialect files.")
+@_api_key_option
+@_dialect_dir_option
 def dialect(source: str, model: str, api_key: str | None, dialect_dir: Path | None) -> None:
     """Say which dialect reads a chat template and why, or print the dialect file that is inferred from it.
 

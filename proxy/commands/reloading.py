@@ -51,5 +51,3 @@ async def _reload(gateway: Gateway, sources: Sources) -> None:
             log.warning("these settings keep their values until a restart: %s", ", ".join(stale))
         activity.has_bad_settings, activity.needs_restart = False, stale
     metrics.reloads["refused" if activity.has_bad_settings else "applied"].inc()
-    metrics.settings_refused.set(activity.has_bad_settings)
-    metrics.restart_needed.set(len(activity.needs_restart))

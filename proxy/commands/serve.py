@@ -20,7 +20,7 @@ from proxy.core.errors import SetupError
 from proxy.engine import Launch, Supervisor, plan_launch
 from proxy.gateway import Gateway
 from proxy.offload import workers
-from proxy.routing import Pool, Services
+from proxy.routing import Services
 from proxy.settings import Settings
 from proxy.settings.sources import Sources
 from proxy.store import open_store
@@ -93,7 +93,7 @@ async def _serve(settings: Settings, sources: Sources, launch: Launch | None, tr
         gateway = Gateway(settings, engine, tracer=tracer)
         if supervisor:
             await stack.enter_async_context(supervisor)
-        _export(gateway.pool)
+        _export(gateway)
 
         # Without handler_cancellation, the backend would go on generating for a client that has left.
         runner = web.AppRunner(gateway.app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
@@ -120,10 +120,13 @@ async def _serve(settings: Settings, sources: Sources, launch: Launch | None, tr
             await gateway.traffic.drain(runner, min(patience, gateway.settings.drain_timeout))
 
 
-def _export(pool: Pool) -> None:
+def _export(gateway: Gateway) -> None:
     metrics.tasks.set_function(lambda: len(asyncio.all_tasks()))
-    metrics.queued.set_function(lambda: pool.admission.queued)
-    metrics.export_health(pool.health)
+    metrics.open_requests.set_function(lambda: gateway.traffic.open)
+    metrics.queued.set_function(lambda: gateway.pool.admission.queued)
+    metrics.settings_refused.set_function(lambda: gateway.activity.has_bad_settings)
+    metrics.restart_needed.set_function(lambda: len(gateway.activity.needs_restart))
+    metrics.export_health(gateway.pool.health)
 
 
 def _allow_many_files() -> None:

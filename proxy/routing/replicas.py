@@ -26,10 +26,6 @@ class Source:
         self.label = label
         self.backends = backends
 
-    async def look_up(self) -> bool:
-        """Bring `backends` up to date, and return whether they have changed."""
-        return False
-
 
 class DnsSource(Source):
     """A URL whose host name has an address for each replica, as that of a headless Service does."""
@@ -42,7 +38,10 @@ class DnsSource(Source):
         self._trouble = ""
 
     async def look_up(self) -> bool:
-        """Ask for the addresses. If the name server fails, the last ones stay, since their pods are probably well."""
+        """Bring `backends` up to date, and return whether they have changed.
+
+        If the name server fails, the last addresses stay, since their pods are probably well.
+        """
         try:
             addresses = await self._addresses()
             self._report("" if addresses else "has no address")

@@ -87,7 +87,8 @@ class Services:
 
     async def look_up(self) -> bool:
         """Look up every DNS name, and return whether a replica has come or gone."""
-        return any(await asyncio.gather(*(source.look_up() for source in self.sources.values())))
+        names = (source for source in self.sources.values() if isinstance(source, DnsSource))
+        return any(await asyncio.gather(*(name.look_up() for name in names)))
 
     def named(self, name: str) -> Service:
         """Return the service for a name, which may be empty. Raises NotFoundError."""

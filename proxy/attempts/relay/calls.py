@@ -43,9 +43,7 @@ class CallAssembler:
         self._latest: dict[int | str, ReportedCall] = {}
         self._ids: list[str] = []
         self._run_by_backend: dict[str, int] = {}  # for each tool, how many calls were held when it last ran
-        self._is_plain: Callable[[str], object] | None = (
-            None  # the test for more of the live call that needs no reading
-        )
+        self._is_plain: Callable[[str], object] | None = None  # whether more of the live call needs no reading
 
     def feed(self, fragment: Fragment) -> list[Event]:
         """Add a fragment, and return the events of a call that is live."""
