@@ -47,7 +47,7 @@ def explanation(prompter: Prompter) -> str:
             f"No dialect applies: {prompter.doubt}.\n"
             "The gateway leaves this model to the backend's own parser, where there is one.\n"
         )
-    whose = "a shipped dialect" if dialect is dialects.shipped().get(dialect.name) else "one of your own dialects"
+    whose = "a shipped dialect" if dialects.is_shipped(dialect) else "one of your own dialects"
     if not dialect.detect.matches(template):
         reason = "The template lacks its usual words, but of all dialects it is the first to read"
     elif dialect.detect.all:

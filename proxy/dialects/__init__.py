@@ -15,7 +15,7 @@ from proxy.dialects.blocks import Calls
 from proxy.dialects.description import Dialect, Start
 from proxy.dialects.markup import Marker, Pattern
 
-__all__ = ["Calls", "Dialect", "Start", "catalog", "detect", "load", "shipped"]
+__all__ = ["Calls", "Dialect", "Start", "catalog", "detect", "is_shipped", "load", "shipped"]
 
 
 def load(name: str, source: bytes) -> Dialect:
@@ -31,6 +31,11 @@ def shipped() -> dict[str, Dialect]:
     written_out = {name: each["calls"] for name, each in documents.items() if isinstance(each.get("calls"), dict)}
     syntaxes = msgspec.convert(written_out, dict[str, Calls], strict=False, dec_hook=_markup)
     return {name: _dialect(name, document, syntaxes) for name, document in documents.items()}
+
+
+def is_shipped(dialect: Dialect) -> bool:
+    """Return whether a dialect comes with the package, and is not an operator's own of the same name."""
+    return dialect is shipped().get(dialect.name)
 
 
 def catalog(folder: Path | None) -> dict[str, Dialect]:
@@ -57,7 +62,7 @@ def detect(template: str, among: Mapping[str, Dialect] | None = None) -> Dialect
     """
 
     def precedence(dialect: Dialect) -> tuple[int, bool, int]:
-        is_own = dialect is not shipped().get(dialect.name)
+        is_own = not is_shipped(dialect)
         return dialect.detect.rank, is_own, 0 if is_own else len(dialect.detect.all)
 
     matching = (dialect for dialect in (among or shipped()).values() if dialect.detect.matches(template))

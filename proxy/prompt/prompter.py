@@ -64,7 +64,7 @@ class Prompter:
         self._capabilities = TemplateCapabilities(template, self.dialect.text_part)
         reads_calls = bool(dialect) or self._settle_dialect(template.source, (catalog or dialects.shipped()).values())
         self._defaults: Mapping[str, Any] = launch_defaults(servers_prompt, self._capabilities, self.dialect)
-        self._is_operators = not inferred_file and (bool(dialect) or not _is_shipped(self.dialect))
+        self._is_operators = not inferred_file and (bool(dialect) or not dialects.is_shipped(self.dialect))
         self._learn_reasoning(template.source)
 
         # Where the model's own calls cannot be read, tools go into its system text, with the commonest call syntax.
@@ -175,10 +175,6 @@ class Prompter:
             if mended == tools:
                 raise
             return self._capabilities.prompt(messages, mended, variables)
-
-
-def _is_shipped(dialect: Dialect) -> bool:
-    return dialect is dialects.shipped().get(dialect.name)
 
 
 def _in_words(tool: Json) -> Json:
