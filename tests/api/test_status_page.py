@@ -85,10 +85,26 @@ def test_an_operator_uses_it_by_keyboard_while_requests_come(llama, page, tmp_pa
 
         page.get_by_role("button", name="Forget key").press("Enter")
         sign_in(page, "d")
-        page.reload()
         expect(page.get_by_text("Your key sees only its own requests.")).to_be_visible()
+        page.get_by_label("Only repaired or failed").press("Space")
         expect(rows).to_have_count(12)
         assert page.locator("#requests button").count() == 0
+
+
+def test_a_key_outlasts_a_reload_from_when_it_is_given_until_it_is_forgotten(llama, page):
+    with gateway("--backend", llama.url, "--api-keys", json.dumps(KEYS)) as server:
+        page.goto(f"{server.url}/truestream/")
+        expect(page.get_by_label("API key")).to_be_focused()
+        page.route("**/status?*", lambda route: route.abort())
+        sign_in(page, "d")
+        expect(page.get_by_role("status")).to_contain_text("cannot be reached")
+        page.unroute("**/status?*")
+        page.reload()
+        expect(page.locator("#about")).to_contain_text("key docs")
+
+        page.get_by_role("button", name="Forget key").click()
+        page.reload()
+        expect(page.get_by_label("API key")).to_be_focused()
 
 
 def test_it_fits_a_phone_in_the_dark_and_outlasts_the_gateway(llama, page):

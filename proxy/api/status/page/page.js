@@ -58,7 +58,6 @@ function askForKey(refusal) {
 
 function show(status, isFiltered) {
   const { you, settings } = status;
-  if (key) sessionStorage.setItem("key", key);
   main.hidden = byId("pause").hidden = false;
   main.classList.remove("stale");
   byId("sign-in").hidden = true;
@@ -181,8 +180,9 @@ byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
   key = byId("secret").value.trim();
   byId("secret").value = "";
-  if (/^[!-~]+$/.test(key)) refresh();
-  else askForKey("A key is made of visible ASCII characters.");
+  if (!/^[!-~]+$/.test(key)) return askForKey("A key is made of visible ASCII characters.");
+  sessionStorage.setItem("key", key);
+  refresh();
 });
 byId("forget").addEventListener("click", () => askForKey(""));
 byId("pause").addEventListener("click", ({ target }) => {
