@@ -53,7 +53,7 @@ class Answer:
         """Return the last events. `cut` says that the token limit ended the text, and not the model."""
         events = self.feed(events, is_last=True)
         if self._json:
-            rest = self._json.finish(cut and not self.is_over)
+            rest = self._json.finish(cut and not self.is_over, self._called)
             events += self.logprobs.attach(rest) if self.logprobs else rest
         return events
 

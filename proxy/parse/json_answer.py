@@ -32,6 +32,7 @@ class JsonAnswer:
         self._shift = 0  # from an offset in the content to one in the raw output
         self._pieces: list[str] = []  # of the value, to go out as one event
         self._offset = 0  # of the first of them
+        self._has_value = False
         self._steps = self._read()
 
     def feed(self, events: list[Event]) -> list[Event]:
@@ -47,19 +48,23 @@ class JsonAnswer:
         events, self._events = self._events, []
         return events
 
-    def finish(self, cut: bool) -> list[Event]:
-        """Return the last events, with the repairs made. `cut` says that the token limit ended the text."""
+    def finish(self, cut: bool, has_calls: bool = False) -> list[Event]:
+        """Return the last events, with the repairs made. `cut` says that the token limit ended the text.
+
+        A whole turn with neither a value nor a call will be refused, so dropping its text has repaired nothing.
+        """
         self._reader.end(cut)
         with suppress(CutOff):
             self._read_on()
-        return self.feed([*map(Repaired, sorted(self._repairs))])
+        repairs = self._repairs if self._has_value or has_calls or cut else ()
+        return self.feed([*map(Repaired, sorted(repairs))])
 
     def _read_on(self) -> None:
         try:
             next(self._steps, None)
         finally:
             if self._pieces:
-                self._events.append(Content("".join(self._pieces), self._offset))
+                self._deliver("".join(self._pieces), self._offset)
                 self._pieces.clear()
 
     def _read(self) -> Step[None]:
@@ -104,7 +109,11 @@ class JsonAnswer:
         with suppress(Malformed):
             if not isinstance(decode(text), dict | list):
                 self._repairs = {Repair.TEXT_AROUND_JSON} if fenced else set()
-                self._events.append(Content(text, self._shift + whole.index(text, fenced.start(1) if fenced else 0)))
+                self._deliver(text, self._shift + whole.index(text, fenced.start(1) if fenced else 0))
+
+    def _deliver(self, text: str, offset: int) -> None:
+        self._has_value = True
+        self._events.append(Content(text, offset))
 
     def _send(self, text: str) -> None:
         if not self._pieces:

@@ -11,9 +11,10 @@ from tests.support.parsing import joined
 AROUND = Repaired(Repair.TEXT_AROUND_JSON)
 
 
-def extract(pieces, types, cut=False):
+def extract(pieces, types, cut=False, has_calls=False):
     answer = JsonAnswer(types)
-    return joined([event for piece in pieces for event in answer.feed([Content(piece)])] + answer.finish(cut))
+    events = [event for piece in pieces for event in answer.feed([Content(piece)])]
+    return joined(events + answer.finish(cut, has_calls))
 
 
 @pytest.mark.parametrize(
@@ -23,20 +24,24 @@ def extract(pieces, types, cut=False):
         ('```json\n{"a": 1}\n```', {"object"}, [Content('{"a": 1}'), AROUND]),
         ('Here, {name} and [1]: {"a": 1} or {"a": 2}', {"object"}, [Content('{"a": 1}'), AROUND]),
         ("It is [as asked]: [1, [2]].", {"array"}, [Content("[1, [2]]"), AROUND]),
-        ('[{"a": 1}]', {"object"}, [AROUND]),
-        ('{"a": [1]}', {"array"}, [AROUND]),
-        ("{'a': {}}", {"object"}, [AROUND]),
-        ('[1, oops, {"a": 1}]', {"object"}, [AROUND]),
+        ('[{"a": 1}]', {"object"}, []),
+        ('{"a": [1]}', {"array"}, []),
+        ("{'a': {}}", {"object"}, []),
+        ('[1, oops, {"a": 1}]', {"object"}, []),
         ('As [table 2] shows: {"a": 1}', {"object"}, [Content('{"a": 1}'), AROUND]),
         ('{"a": 1', {"object"}, [Content('{"a": 1')]),
         (' "a {\\"b\\"}" ', {"string", "object"}, [Content('"a {\\"b\\"}"')]),
         (" 12\n", {"integer"}, [Content("12")]),
         ("Sure:\n```\ntrue\n```", {"boolean"}, [Content("true"), AROUND]),
-        ("3 of 4", {"integer"}, [AROUND]),
+        ("3 of 4", {"integer"}, []),
     ],
 )
 def test_the_value_is_the_models_own_text(text, types, expected):
     assert extract([text], types) == extract(text, types) == expected
+
+
+def test_prose_before_a_call_or_the_token_limit_is_dropped_and_counted():
+    assert extract(["Well,"], {"object"}, has_calls=True) == extract(["Well,"], {"object"}, cut=True) == [AROUND]
 
 
 def test_cut_off_json_is_never_closed():

@@ -82,6 +82,7 @@ class TestDeciding:
         before = repairs(unsteered, "text_around_json")
         assert ask(unsteered, unsteered.cues["fenced"], **ANSWER) == Answer(BIG, "Hm.")
         assert ask(unsteered, unsteered.cues["valid"], **ANSWER) == Answer('{"n": 7}', "Hm.")
+        assert "no JSON object" in refusal(unsteered, "prose", **ANSWER)
         assert repairs(unsteered, "text_around_json") == before + 2
 
     def test_an_invalid_answer_is_an_error_with_its_path(self, unsteered):
