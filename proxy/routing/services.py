@@ -53,7 +53,8 @@ class Services:
         self.settings = settings
         self.engine = engine
         self.sessions: Sessions = before.sessions if before else Sessions()
-        self.sources: dict[tuple[str, str | None], Source] = {("", None): Source("engine", engine)} if engine else {}
+        managed = Source("engine", engine) if engine else None
+        self.sources: dict[tuple[str, str | None], Source] = {("", None): managed} if managed else {}
         """The sources by their URLs and keys."""
         self._read_defaults = read_defaults
         self._known = before.sources if before else {}
@@ -63,8 +64,7 @@ class Services:
 
         for_all = ModelSettings(**{name: getattr(settings, name) for name in ModelSettings.__struct_fields__})
         config = self._config("", for_all)
-        usual = self.sources.get(("", None))
-        usual = self._source(settings.backend, settings.backend_api_key) if settings.backend else usual
+        usual = self._source(settings.backend, settings.backend_api_key) if settings.backend else managed
         self.other = Service((usual,), config) if usual else None
         """The service for the names that are not listed."""
         self.listed: dict[str, Service] = {}

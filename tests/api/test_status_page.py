@@ -8,11 +8,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import tools
+from tests.support.canned import CHAT
 from tests.support.chat import request_for
 from tests.support.programs import chromium_in
 from tests.support.servers import backend, gateway, scripted
 
-CHAT = "/v1/chat/completions"
 MARKUP = "<img src=x onerror=alert(1)>"
 KEYS = {"ops": {"key": "o", "admin": True, "recordings": True}, "docs": "d"}
 SCRIPTS = {"text": "Hm.\n</think>\n\nPlums.", "slip": f"<think>\nHm.\n</think>\n\n{MARKUP}"}

@@ -8,10 +8,10 @@ import pytest
 
 from proxy.settings.definitions import NEED_RESTART, Settings
 from tests.support import tools
+from tests.support.canned import CHAT
 from tests.support.chat import request_for
 from tests.support.servers import backend, command, gateway, scripted, wait_until
 
-CHAT = "/v1/chat/completions"
 LONG = " ".join(f"w{number}" for number in range(300))
 
 

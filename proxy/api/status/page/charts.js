@@ -20,6 +20,16 @@ export function duration(seconds) {
 const share = (period) => (period.prompt_tokens ? Math.min(period.cached_tokens / period.prompt_tokens, 1) : null);
 const percent = (value) => (value == null ? "" : `${Math.round(100 * value)}%`);
 
+const timeChart = (title, name) => ({
+  title,
+  format: duration,
+  headline: (hour) => hour[`${name}_p50`],
+  series: [
+    ["p95", "pale", (period) => period[`${name}_p95`]],
+    ["median", "main", (period) => period[`${name}_p50`]],
+  ],
+});
+
 // Each series is a label, a colour and its value in a period. All rise from zero, and a later one is drawn in front.
 const CHARTS = [
   {
@@ -42,24 +52,8 @@ const CHARTS = [
     ],
   },
   { title: "Cache reuse", format: percent, headline: share, top: 1, series: [["of prompt tokens", "main", share]] },
-  {
-    title: "Time to the first token",
-    format: duration,
-    headline: (hour) => hour.first_token_p50,
-    series: [
-      ["p95", "pale", (period) => period.first_token_p95],
-      ["median", "main", (period) => period.first_token_p50],
-    ],
-  },
-  {
-    title: "Time to the last token",
-    format: duration,
-    headline: (hour) => hour.seconds_p50,
-    series: [
-      ["p95", "pale", (period) => period.seconds_p95],
-      ["median", "main", (period) => period.seconds_p50],
-    ],
-  },
+  timeChart("Time to the first token", "first_token"),
+  timeChart("Time to the last token", "seconds"),
 ];
 
 export function charts({ hour, minutes }) {
