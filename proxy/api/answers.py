@@ -26,6 +26,7 @@ from proxy.api.stored.state import StoredState
 from proxy.api.stored.threads import LostThreadError, ThreadState
 from proxy.api.traffic import CAPTURE, TRAFFIC, context_of
 from proxy.core.errors import RequestError
+from proxy.core.sinks import ReplySink, tapped
 from proxy.core.turn import Json
 from proxy.offload import pacing
 from proxy.pipeline import Pipeline
@@ -146,17 +147,20 @@ class Answers:
         context, model = context_of(request), asked.model or request.query.get("model", "")
         await check_name(context, model, context.services.other)
         turn = await with_reasoning_restored(asked.turn, state.entries, context)
-        batches = self._pipeline.run(model, turn, asked.stream, context)
-        if state.may_store and turn.tools:
-            batches = state.reasoning.watch(batches, context)
-        if capture := request.get(CAPTURE):
-            batches = capture.watch(batches, asked.stream, context)
+
+        async def answer(sink: ReplySink) -> None:
+            if state.may_store and turn.tools:
+                sink = tapped(sink, state.reasoning.note)
+            if capture := request.get(CAPTURE):
+                capture.watch(asked.stream, context)
+                sink = tapped(sink, capture.note)
+            await self._pipeline.run(model, turn, asked.stream, context, sink)
 
         def new_reply() -> R:
             return reply(model or context.served_name or "default")
 
         with state.in_clients_terms():
-            return await send(request, batches, new_reply, state, asked.stream)
+            return await send(request, answer, new_reply, state, asked.stream)
 
 
 def _settings(request: web.Request) -> Settings:

@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Callable, Iterable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
@@ -13,7 +13,8 @@ from aiohttp import web
 from proxy.api.errors import client_error, json_response
 from proxy.api.traffic import context_of
 from proxy.core.errors import GatewayError
-from proxy.core.events import Batches, Event
+from proxy.core.events import Event
+from proxy.core.sinks import Pending, ReplySink
 from proxy.core.turn import Json
 
 _STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -64,16 +65,21 @@ def new_id(prefix: str) -> str:
 
 async def send(
     request: web.Request,
-    batches: Batches,
+    answer: Callable[[ReplySink], Awaitable[None]],
     new_reply: Callable[[], R],
     keeper: Keeper[R],
     streamed: bool,
 ) -> web.StreamResponse:
-    """Send an answer. Its reply is made as late as can be, since the model's name may not be known before."""
-    async with aclosing(batches):
-        if streamed:
-            return await _Stream(request, new_reply, keeper).send(batches)
-        everything = [batch async for batch in batches if batch[1]]
+    """Send what `answer` gives to its sink. The reply is made late, since the model's name may not be known before."""
+    if streamed:
+        return await _Stream(request, new_reply, keeper).run(answer)
+    everything: list[tuple[int, list[Event]]] = []
+
+    def collect(choice: int, events: list[Event]) -> None:
+        if events:
+            everything.append((choice, events))
+
+    await answer(collect)
     reply = new_reply()
     body = reply.whole(everything)
     await keeper.keep_calls(reply)
@@ -93,7 +99,9 @@ class _Stream(Generic[R]):
         self._settings = self._context.settings
         self._response = web.StreamResponse(headers=_STREAM_HEADERS)
         self._last_write = time.monotonic()
-        self._is_writing = False
+        self._unsent = bytearray()
+        self._writing = asyncio.Lock()
+        self._is_direct = False  # whether the headers have left, and no frames wait or are being written
         self._transport = request.transport
         self._is_chunked = False
         self._write_timer: asyncio.TimerHandle | None = None
@@ -102,13 +110,11 @@ class _Stream(Generic[R]):
     def _reply(self) -> R:
         return self._new_reply()
 
-    async def send(self, batches: Batches) -> web.StreamResponse:
-        self._context.write = self._write_at_once
+    async def run(self, answer: Callable[[ReplySink], Awaitable[None]]) -> web.StreamResponse:
         keeping = asyncio.create_task(self._keep_alive())
         try:
             try:
-                async for index, events in batches:
-                    await self._write(self._reply.frames(index, events))
+                await answer(self._send)
                 await self._keeper.keep_answer(self._reply)
                 last = self._reply.end()
             except ConnectionError:
@@ -127,35 +133,51 @@ class _Stream(Generic[R]):
                 self._write_timer.cancel()
         return self._response
 
-    def _write_at_once(self, events: list[Event]) -> bool:
-        """Write to the connection itself, as a `Writer`, since aiohttp's writer can only be awaited."""
-        transport = self._transport
+    def _send(self, choice: int, events: list[Event]) -> Pending | None:
+        """Be the last sink. It writes to the connection itself if it can, since aiohttp's writer must be awaited."""
+        reply, transport = self._reply, self._transport
         if not transport or transport.is_closing():
             raise ConnectionResetError
-        if frames := self._reply.frames(0, events):
-            self._last_write = time.monotonic()
-            transport.write(b"%x\r\n%b\r\n" % (len(frames), frames) if self._is_chunked else frames)
-        return transport.get_write_buffer_size() < _MOST_UNSENT
+        frames = reply.frames(choice, events)
+        if not frames:
+            return None
+        has_new_calls = len(reply.call_ids) > self._kept_calls
+        if has_new_calls or not self._is_direct or transport.get_write_buffer_size() >= _MOST_UNSENT:
+            self._queue(frames)
+            return self._flush
+        self._last_write = time.monotonic()
+        transport.write(b"%x\r\n%b\r\n" % (len(frames), frames) if self._is_chunked else frames)
+        return None
 
     async def _write(self, frames: bytes) -> None:
-        if not frames:
-            return
-        self._last_write, self._is_writing = time.monotonic(), True
-        if len(self._reply.call_ids) > self._kept_calls:  # here, so that no keep-alive overtakes the frames
-            self._kept_calls = len(self._reply.call_ids)
-            await self._keeper.keep_calls(self._reply)
-        if not self._response.prepared:
-            await self._response.prepare(self._request)
-            self._is_chunked = "Transfer-Encoding" in self._response.headers  # not to a client of HTTP/1.0
-        if not self._write_timer:
-            self._write_timer = asyncio.get_running_loop().call_later(_TICK, self._check_client)
-        await self._response.write(frames)
-        self._is_writing = False
+        self._queue(frames)
+        await self._flush()
+
+    def _queue(self, frames: bytes) -> None:
+        self._unsent += frames
+        self._is_direct = False
+
+    async def _flush(self) -> None:
+        """Write the frames that wait. Several choices and the keep-alive may ask for that at once."""
+        async with self._writing:
+            frames, self._unsent = self._unsent, bytearray()
+            self._last_write = time.monotonic()
+            if len(self._reply.call_ids) > self._kept_calls:
+                self._kept_calls = len(self._reply.call_ids)
+                await self._keeper.keep_calls(self._reply)
+            if not self._response.prepared:
+                await self._response.prepare(self._request)
+                self._is_chunked = "Transfer-Encoding" in self._response.headers  # not to a client of HTTP/1.0
+            if not self._write_timer:
+                self._write_timer = asyncio.get_running_loop().call_later(_TICK, self._check_client)
+            if frames:
+                await self._response.write(frames)
+            self._is_direct = not self._unsent
 
     def _check_client(self) -> None:
         """Look after a write that waits for the client to read."""
         self._write_timer = None
-        if not self._is_writing:
+        if not self._writing.locked():
             return
         waited = time.monotonic() - self._last_write
         if waited > self._settings.silence_timeout and self._transport:
@@ -170,5 +192,5 @@ class _Stream(Generic[R]):
         with suppress(ConnectionError):
             while interval:
                 await asyncio.sleep(max(self._last_write + interval - time.monotonic(), interval / 4))
-                if not self._is_writing and time.monotonic() - self._last_write >= interval:
+                if not self._writing.locked() and time.monotonic() - self._last_write >= interval:
                     await self._write(self._reply.keep_alive())

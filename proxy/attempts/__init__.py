@@ -2,7 +2,7 @@
 
 from proxy.attempts.attempt import Attempt
 from proxy.attempts.raw import RawAttempt
-from proxy.attempts.relay import RelayAttempt
+from proxy.attempts.relay import Form, FormError, RelayAttempt
 from proxy.attempts.turn_text import raw_prompt
 
-__all__ = ["Attempt", "RawAttempt", "RelayAttempt", "raw_prompt"]
+__all__ = ["Attempt", "Form", "FormError", "RawAttempt", "RelayAttempt", "raw_prompt"]

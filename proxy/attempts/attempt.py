@@ -1,10 +1,10 @@
 """What the pipeline knows of an attempt, whichever path it takes."""
 
-from collections.abc import AsyncGenerator
 from typing import Protocol
 
 from proxy.attempts.answer import Answer
-from proxy.core.events import Event, EventSink, Usage
+from proxy.core.events import Usage
+from proxy.core.sinks import Sink
 
 
 class Attempt(Protocol):
@@ -22,8 +22,5 @@ class Attempt(Protocol):
     def usage(self) -> Usage:
         """The tokens spent so far."""
 
-    def events(self, sink: EventSink) -> AsyncGenerator[list[Event]]:
-        """Ask the backend, and yield the events that `sink` does not take. Raises GatewayError.
-
-        The last event is `Finished`. An empty list says only that the backend is at work.
-        """
+    async def run(self, sink: Sink) -> None:
+        """Ask the backend, and give the events to `sink`. The last is `Finished`. Raises GatewayError."""

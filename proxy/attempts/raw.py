@@ -1,8 +1,6 @@
 """One answer of the model on the raw path: render the prompt, ask the backend for raw text, and parse it."""
 
 import logging
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
@@ -11,8 +9,9 @@ from proxy.attempts.recovery import StallWatch, may_recover
 from proxy.attempts.steering import may_steer, progress_fields, wants_progress
 from proxy.attempts.turn_text import TurnText
 from proxy.backends import Piece, RawRequest, RawRoute, Spelled
-from proxy.core.errors import GatewayError
-from proxy.core.events import CallEnded, Event, EventSink, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.core.errors import BackendError, BusyError, RequestError
+from proxy.core.events import CallEnded, Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.core.sinks import Pending, Sink, deliver, follow, nothing
 from proxy.core.turn import Json, Turn
 from proxy.dialects import Start
 from proxy.offload import pacing
@@ -52,7 +51,9 @@ class RawAttempt:
         self._client = client
         self._turn = turn
         self._prompt = replace(prompt, text="")
-        self._is_spelled = isinstance(sent, list)
+        self._unreported: list[Event] = list(map(Repaired, prompt.repairs))
+        if isinstance(sent, list):
+            self._unreported.append(Repaired(Repair.CONTROL_TEXT))
         self._steering = contract if settings.grammar and may_steer(turn) else None
         tools = {tool.name: tool.parameters for tool in turn.tools}
         self._new_parser = partial(Parser, prompt.dialect, tools=tools, hold=limit_of(settings.call_hold_bytes))
@@ -73,6 +74,7 @@ class RawAttempt:
         self._reports = wants_progress(turn)
         self._is_plain = self.answer.passes_text and self._budget is None and not self._reports
         self._is_finished = False
+        self._hangs_up = False  # whether nothing more is wanted of the request that is open
         self._latest = Piece()
         self._earlier: Usage | None = None  # of the requests before this one
         self._spent = 0  # their tokens of completion
@@ -87,28 +89,21 @@ class RawAttempt:
         cached = (piece.timings or {}).get("cache_n", self._cached)
         return Usage(piece.tokens_evaluated, cached, piece.tokens_predicted)
 
-    async def events(self, sink: EventSink) -> AsyncGenerator[list[Event]]:
-        first: list[Event] = list(map(Repaired, self._prompt.repairs))
-        if self._is_spelled:
-            first.append(Repaired(Repair.CONTROL_TEXT))
+    async def run(self, sink: Sink) -> None:
+        self._sink = sink
         if self._budget == 0 and self.starts_in_reasoning:
             self._close_reasoning()
         try:
             while not self._is_finished:
-                closings, handle = self._text.closings, partial(self._handle, sink)
-                batches = self._route.complete(self._client, await self._request(), handle)
+                self._hangs_up = False
+                stream = self._route.complete(self._client, await self._request(), self._handle)
                 self._release_if_unneeded()
-                async with aclosing(batches):
-                    async for events in batches:
-                        yield first + events
-                        first = []
-                        if self._is_finished or self._text.closings > closings:
-                            break
-        except GatewayError as error:
+                await follow(stream, lambda: self._hangs_up)
+        except (RequestError, BackendError, BusyError) as error:
             if not (self._watch and self._watch.plain_end):
                 raise
             log.warning("a turn could not be recovered, and ends without an answer: %s", error)
-            yield self._finish([], self._watch.plain_end)
+            await deliver(sink, self._finish([], self._watch.plain_end))
 
     async def _request(self) -> Json:
         prompt = await self._text.as_prompt(self._route, self._client)
@@ -129,10 +124,12 @@ class RawAttempt:
 
     # Each token
 
-    def _handle(self, sink: EventSink, pieces: list[Piece]) -> list[Event] | None:
-        """Do what `_handle_any` does, by a shorter way for one token of an answer that needs only parsing."""
-        if not (self._is_plain and len(pieces) == 1 and (text := (piece := pieces[0]).content) and not piece.stop):
-            return self._handle_any(sink, pieces)
+    def _handle(self, pieces: list[Piece]) -> Pending | None:
+        """Send the events of `_events_of`, by a shorter way for one token of an answer that needs only parsing."""
+        piece = pieces[0]
+        if not (self._is_plain and len(pieces) == 1 and piece.content) or piece.stop or self._unreported:
+            return self._send(self._events_of(pieces))
+        text = piece.content
         self._latest = piece
         self.written += len(text)
         events = self._parser.feed(text)
@@ -144,13 +141,18 @@ class RawAttempt:
             if kind is not Reasoning or len(events) > 1:
                 self._note(events)
             if self.written >= watch.due and self._loops(watch):
-                return self.answer.feed(events) + self._break_loop()
+                return self._send(self.answer.feed(events) + self._break_loop())
         if len(events) > 1 or kind is CallEnded:
             events = self.answer.feed(events)
-        return None if sink.offer(events) else events
+        return self._sink(events)
 
-    def _handle_any(self, sink: EventSink, pieces: list[Piece]) -> list[Event] | None:
-        events: list[Event] = []
+    def _send(self, events: list[Event]) -> Pending | None:
+        """Send events, and wake the task if the request has ended with them."""
+        pending = self._sink(events)
+        return pending or (nothing if self._hangs_up else None)
+
+    def _events_of(self, pieces: list[Piece]) -> list[Event]:
+        events, self._unreported = self._unreported, []
         for piece in pieces:
             self._latest = piece
             if piece.prompt_progress:
@@ -167,7 +169,7 @@ class RawAttempt:
                 return events + self._close_reasoning()
             if (watch := self._watch) and self.written >= watch.due and self._loops(watch):
                 return events + self._break_loop()
-        return None if sink.offer(events) else events
+        return events
 
     def _parse(self, piece: Piece) -> list[Event]:
         text, offset = piece.content, self.written - self._parsed_from
@@ -192,7 +194,8 @@ class RawAttempt:
         return self._finish(events, piece)
 
     def _finish(self, events: list[Event], end: Piece) -> list[Event]:
-        self._is_finished, cut = True, end.stop_type == "limit"
+        self._is_finished = self._hangs_up = True
+        cut = end.stop_type == "limit"
         events = self.answer.finish(events, cut)
         usage = replace(self.usage, reasoning=self._reasoned)
         return [*events, Finished(self.answer.reason(cut), usage, end.timings, self.answer.stopped)]
@@ -244,6 +247,7 @@ class RawAttempt:
         return [Repaired(Repair.NO_ANSWER)]
 
     def _end_request(self) -> None:
+        self._hangs_up = True
         self._earlier, self._latest = self.usage, Piece()
         self._spent = self._earlier.completion
 

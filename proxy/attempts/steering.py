@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import msgspec
-
 from proxy.core.errors import Violation
 from proxy.core.turn import Json, Message, Turn
 from proxy.dialects import Start
@@ -41,11 +39,7 @@ def _is_other_answer(message: Message, answer: CompiledSchema) -> bool:
     """Tell at a glance whether `message` is an answer that was not given under this schema."""
     if message.role != "assistant" or message.calls or not (text := message.content.rpartition("</think>")[2].strip()):
         return False
-    try:
-        value = msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        return not text.startswith(("{", "["))  # the token limit may have cut it
-    return not answer.resembles(value)
+    return answer.resembles(text) is False and not (text.startswith(("{", "[")) and not text.endswith(("}", "]")))
 
 
 def with_tool_choice_in_words(turn: Turn) -> Turn:
@@ -79,12 +73,12 @@ def _with_content(turn: Turn, index: int, content: str) -> Turn:
     return replace(turn, messages=tuple(messages))
 
 
-def with_correction(turn: Turn, written: str, violation: Violation) -> Turn:
+def with_correction(turn: Turn, violation: Violation) -> Turn:
     """Return the turn for another attempt, in which the model sees what it wrote and what was wrong with it."""
     advice = f"That was refused: {violation}. Try again."
     if call := violation.call:
         return _with_messages(turn, Message("assistant", calls=(call,)), Message("tool", advice, call_id=call.id))
-    return _with_messages(turn, Message("assistant", turn.begun_answer + written), Message("user", advice))
+    return _with_messages(turn, Message("assistant", turn.begun_answer + violation.written), Message("user", advice))
 
 
 def _with_messages(turn: Turn, *more: Message) -> Turn:

@@ -87,14 +87,20 @@ class ModelOutputError(GatewayError):
 
 
 class Violation(ModelOutputError):
-    """An attempt has broken what the request demands. `call` is the call at fault, where it was a complete one."""
+    """A try has broken what the request demands. `call` is the call at fault, where it was a complete one."""
 
     def __init__(self, message: str, code: str, call: Call | None = None) -> None:
         super().__init__(message, code=code)
         self.call = call
+        self.written = ""
+        """The content of that try as the model wrote it, for showing to the model."""
 
 
-class WithheldCall(Violation):
+class RefusedCall(Violation):
+    """One call is at fault, and what the model wrote before it is sound."""
+
+
+class WithheldCall(RefusedCall):
     """The model has called a tool that it was shown only for the sake of the prompt cache."""
 
 

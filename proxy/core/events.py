@@ -4,11 +4,11 @@ Calls never overlap: `CallArguments` and `CallEnded` belong to the latest `CallS
 A call with no `CallEnded` was cut off.
 """
 
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, dataclass
 from enum import StrEnum
 from itertools import groupby
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import msgspec
 
@@ -159,17 +159,6 @@ TEXTS = (Reasoning, Content, CallArguments)
 """The events that are only a further piece of text."""
 Note = Callable[[Repair], None]
 """A function that is told of each repair that is made."""
-Batches = AsyncGenerator[tuple[int, list[Event]]]
-"""The events that arrived together, with the index of their choice."""
-Writer = Callable[[list[Event]], bool]
-"""A function that sends events to the client without waiting, and tells whether the client has room for more."""
-
-
-class EventSink(Protocol):
-    """The fast path: where an attempt offers its events from the connection's own callback, before any task wakes."""
-
-    def offer(self, events: list[Event]) -> bool:
-        """Deal with the events at once if that is possible. If this returns False, the attempt must yield them."""
 
 
 def joined(events: Iterable[Event]) -> Iterator[Event]:

@@ -1,4 +1,4 @@
-"""One Turn from end to end: a replica is chosen, attempts are made and judged, and the events are delivered."""
+"""One Turn from end to end: a replica is chosen, tries are made and judged, and the events are delivered."""
 
 from proxy.pipeline.pipeline import Pipeline
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from multidict import CIMultiDict
 
 from proxy.backends import Route
-from proxy.core.events import Writer
 from proxy.routing import Service, Services
 from proxy.routing.admission import Permit
 from proxy.settings import Settings
@@ -29,8 +28,6 @@ class RequestContext(RequestStats):
     permit: Permit | None = None
     rejections: list[str] = field(default_factory=list)
     """Why each attempt that was made again was refused."""
-    write: Writer | None = None
-    """Where the reply is a stream, this sends text without waking the request's task."""
     on_route: Callable[[Route, Service], Route] | None = None
     """Where requests are recorded, this is shown each route that is tried, and returns the one to take."""
 

@@ -1,7 +1,7 @@
 """From the client's turn to the one that any backend is to get, and to the next one if a backend refuses that."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from proxy.attempts import steering
@@ -20,51 +20,57 @@ _NO_NAME = "unnamed_tool"
 _WANTS_QUESTION = re.compile(r"user (query|message)|roles? must", re.IGNORECASE)
 
 
+@dataclass(eq=False)
 class Preparation:
-    """One client's turn on its way to a backend. After `prepare`, it has the `turn` to send and its `answer` schema."""
+    """One client's turn on its way to a backend, with what that backend's refusals have changed about it."""
 
-    turn: Turn
-    answer: CompiledSchema | None
+    _given: Turn
+    _settings: Settings
+    _note: Note
+    _truncation: Truncation = field(default_factory=Truncation)
+    _prepared: tuple[Turn, CompiledSchema | None] | None = field(default=None, init=False)
 
-    def __init__(self, given: Turn, service: Service, settings: Settings, note: Note) -> None:
+    @classmethod
+    def of(cls, given: Turn, service: Service, settings: Settings, note: Note) -> "Preparation":
+        """Return the preparation of a turn, in which the defaults fill what the client has left open."""
         for defaults in service.defaults:
             given = given.with_defaults(defaults)
         if given.thinking.budget is None and settings.reasoning_budget >= 0:
             given = replace(given, thinking=replace(given.thinking, budget=settings.reasoning_budget))
-        self._given = given
-        self._settings = settings
-        self._note = note
-        self._truncation = Truncation()
+        return cls(given, settings, note)
 
-    async def prepare(self) -> None:
-        """Put into words all that the model must be told. Raises RequestError."""
-        turn = await pacing.in_thread_if_slow(self._in_words)
-        is_shown = self._settings.schema_in_prompt
-        if (answer := await compiled_answer(turn, is_shown)) and is_shown:
-            turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, answer))
-        # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
-        self.turn, self.answer = (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)
+    @property
+    def wants_json(self) -> bool:
+        return self._given.wants_json
 
-    async def amend(self, refusal: GatewayError) -> bool:
-        """Change the turn by what a backend has said of it, and tell whether it is worth sending again."""
+    async def prepared(self) -> tuple[Turn, CompiledSchema | None]:
+        """Return the turn with all that the model must be told, and its answer's schema. Raises RequestError."""
+        if not self._prepared:
+            turn = await pacing.in_thread_if_slow(self._in_words)
+            is_shown = self._settings.schema_in_prompt
+            if (answer := await compiled_answer(turn, is_shown)) and is_shown:
+                turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, answer))
+            # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
+            self._prepared = (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)
+        return self._prepared
+
+    def amended(self, refusal: GatewayError) -> "Preparation | None":
+        """Return the preparation that avoids what a backend has refused, or None if there is none.
+
+        Raises RequestError if the refusal can only be of a part of the user's newest message.
+        """
         given = self._given
         if isinstance(refusal, ContextOverflowError):
-            if not (given.may_truncate and (further := await pacing.in_thread_if_slow(self._truncated_further))):
-                return False
-            self._truncation = further
+            further = given.may_truncate and self._truncation.further(self._with_parts_read())
+            if not further:
+                return None
             self._note(Repair.DROPPED_MESSAGES)
-        elif _WANTS_QUESTION.search(str(refusal)) and all(message.role != "user" for message in given.messages):
-            self._given = replace(given, messages=tuple(with_a_question(given.messages)))
+            return replace(self, _truncation=further)
+        if _WANTS_QUESTION.search(str(refusal)) and all(message.role != "user" for message in given.messages):
             self._note(Repair.HISTORY_ROLES)
-        elif marked := await pacing.in_thread_if_slow(partial(without_refused_parts, given, self.turn, refusal)):
-            self._given = marked
-        else:
-            return False
-        await self.prepare()
-        return True
-
-    def _truncated_further(self) -> Truncation | None:
-        return self._truncation.further(self._with_parts_read())
+            return replace(self, _given=replace(given, messages=tuple(with_a_question(given.messages))))
+        marked = self._prepared and without_refused_parts(given, self._prepared[0], refusal)
+        return replace(self, _given=marked) if marked else None
 
     def _with_parts_read(self) -> Turn:
         return with_parts_read(self._given, self._note) if self._given.first_media else self._given

@@ -1,14 +1,13 @@
 """One request while it runs. Whether it is worth a file is known only at its end, so until then all is kept raw."""
 
 from collections.abc import Iterable
-from contextlib import aclosing
 from dataclasses import replace
 from itertools import groupby
 
 import msgspec
 
 from proxy.backends import Model, Route
-from proxy.core.events import Batches, CallArguments, CallStarted, Content, Event, Finished, Reasoning
+from proxy.core.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
 from proxy.recording.format import Choice, Exchange, Lesson, RecordedBackend, RecordedCall, as_text
@@ -28,6 +27,7 @@ class Capture:
         """The settings of the model that was asked."""
         self.defaults: Json = {}
         self._room = room
+        self._streamed = False
         self._model: Model | None = None
         self._copies: list[tuple[Exchange, bytearray, ResponseCopy]] = []
         self._events: dict[int, list[Event]] = {}
@@ -58,22 +58,15 @@ class Capture:
         self._copies.append((Exchange(path, status, [], sent=sent), body, copy := ResponseCopy(add)))
         return copy
 
-    async def watch(self, batches: Batches, streamed: bool, context: RequestContext) -> Batches:
-        """Yield an answer's events, and note what the client gets. A whole reply reaches it only if all of it does."""
-        events = self._events if streamed else {}
-
-        def note(index: int, batch: list[Event]) -> list[Event]:
-            if not (streamed and self.is_partial):
-                events.setdefault(index, []).extend(batch)
-            return batch
-
+    def watch(self, streamed: bool, context: RequestContext) -> None:
+        """Listen to each backend that the request is sent to."""
+        self._streamed = streamed
         context.on_route = self._follow
-        if write := context.write:
-            context.write = lambda batch: write(note(0, batch))
-        async with aclosing(batches):
-            async for index, batch in batches:
-                yield index, note(index, batch)
-        self._events = events
+
+    def note(self, choice: int, events: list[Event]) -> None:
+        """Take note of events that the client gets."""
+        if not (self._streamed and self.is_partial):
+            self._events.setdefault(choice, []).extend(events)
 
     def exchanges(self) -> list[Exchange]:
         """Return the requests that made the model write, with their replies."""
@@ -82,8 +75,10 @@ class Capture:
             for exchange, body, copy in self._copies
         ]
 
-    def choices(self) -> list[Choice]:
-        """Return what the client has got."""
+    def choices(self, has_failed: bool) -> list[Choice]:
+        """Return what the client has got. A whole reply reaches it only if all of it does."""
+        if has_failed and not self._streamed:
+            return []
         choices = [_folded(self._events.get(index, ())) for index in range(max(self._events, default=-1) + 1)]
         return choices if any(choice != Choice() for choice in choices) else []
 

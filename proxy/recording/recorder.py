@@ -130,7 +130,10 @@ def recording_of(context: RequestContext, capture: Capture, time: datetime) -> R
         gateway=__version__,
         time=time.isoformat(timespec="seconds"),
         id=context.id,
-        got=Outcome(capture.choices(), Failure(error.status, error.code, str(error)) if error else None),
+        got=Outcome(
+            capture.choices(bool(context.error) or context.was_abandoned),
+            Failure(error.status, error.code, str(error)) if error else None,
+        ),
         repairs={kind.value: times for kind, times in context.repairs.items()},
         rejections=context.rejections,
         was_abandoned=context.was_abandoned,

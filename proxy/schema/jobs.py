@@ -4,7 +4,8 @@ The jobs import their libraries only when they run, which saves the gateway's ow
 """
 
 from dataclasses import dataclass
-from typing import Any
+
+import msgspec
 
 from proxy.dialects.blocks import Calls
 from proxy.offload import workers
@@ -52,8 +53,12 @@ class CompiledSchema:
     keys: frozenset[str]
     """The keys that the schema lists for the outermost object."""
 
-    def resembles(self, value: Any) -> bool:
-        """Tell by its type and its keys alone whether `value` was written for this schema."""
+    def resembles(self, text: str) -> bool:
+        """Tell by its type and its keys alone whether `text` is JSON that was written for this schema."""
+        try:
+            value = msgspec.json.decode(text)
+        except (ValueError, RecursionError):
+            return False
         has_other_keys = isinstance(value, dict) and bool(self.keys) and not self.keys.issuperset(value)
         return not (has_other_keys or self.types.isdisjoint(types_of(value)))
 

@@ -16,7 +16,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from proxy import __version__
 from proxy.core.errors import GatewayError, SetupError
 from proxy.telemetry.summary import Summary
-from proxy.telemetry.traces import AttemptSpan, Trace, Tracer
+from proxy.telemetry.traces import Trace, Tracer
 
 _OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
@@ -70,15 +70,13 @@ class _OtelTrace(Trace):
         return self._child("queue", SpanKind.INTERNAL)
 
     @contextmanager
-    def attempt(self, backend: str, headers: CIMultiDict[str]) -> Iterator[AttemptSpan]:
+    def attempt(self, backend: str, headers: CIMultiDict[str]) -> Iterator[CIMultiDict[str]]:
         self._attempts += 1
         with self._child("attempt", SpanKind.CLIENT) as span:
             span.set_attributes({"truestream.backend": backend, "truestream.attempt": self._attempts})
-            attempt = AttemptSpan(headers.copy())
-            propagate.inject(attempt.headers, trace.set_span_in_context(span, self._context))
-            yield attempt
-            if attempt.rejection:
-                _fail(span, _type_of(attempt.rejection))
+            headers = headers.copy()
+            propagate.inject(headers, trace.set_span_in_context(span, self._context))
+            yield headers
 
     def end(self, summary: Summary, route: str, provider: str) -> None:
         span, method = self._span, summary.method if summary.method in _METHODS else "_OTHER"

@@ -2,24 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
-from proxy.core.errors import GatewayError
 from proxy.telemetry.summary import Summary
 
 _SWITCHES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_TRACES_EXPORTER")
-
-
-@dataclass(slots=True)
-class AttemptSpan:
-    """One attempt's part of a trace."""
-
-    headers: CIMultiDict[str]
-    """Those to send to the backend."""
-    rejection: GatewayError | None = None
-    """Why the answer was not taken."""
 
 
 class Trace:
@@ -31,9 +19,9 @@ class Trace:
         """Return a context for the wait until a backend has room."""
         return nullcontext()
 
-    def attempt(self, backend: str, headers: CIMultiDict[str]) -> AbstractContextManager[AttemptSpan]:
-        """Return a context for one answer of a backend, which would be asked with `headers`."""
-        return nullcontext(AttemptSpan(headers))
+    def attempt(self, backend: str, headers: CIMultiDict[str]) -> AbstractContextManager[CIMultiDict[str]]:
+        """Return a context for one answer of a backend, which gives the headers to send in place of `headers`."""
+        return nullcontext(headers)
 
     def end(self, summary: Summary, route: str, provider: str) -> None:
         """End the request's span."""

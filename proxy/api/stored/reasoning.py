@@ -5,13 +5,12 @@ Without it the model works worse, and the backend reads the turn again, since th
 
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
 
 from proxy.api.stored.ids import is_our_item
 from proxy.core.buffers import text_buffer
-from proxy.core.events import Batches, CallStarted, Event, Reasoning, Repair
+from proxy.core.events import CallStarted, Event, Reasoning, Repair
 from proxy.core.turn import Message, Turn
 from proxy.offload import pacing
 from proxy.pipeline.context import RequestContext
@@ -36,13 +35,14 @@ class ReasoningCollector:
         self._before_calls: list[str] = []
         self._stored = 0
 
-    async def watch(self, batches: Batches, context: RequestContext) -> Batches:
-        """Yield an answer's events, and note them and those that take the fast path."""
-        if write := context.write:
-            context.write = lambda events: write(self._note(events))
-        async with aclosing(batches):
-            async for index, events in batches:
-                yield index, events if index else self._note(events)
+    def note(self, choice: int, events: list[Event]) -> None:
+        """Take note of events that the client gets."""
+        for event in () if choice else events:
+            if type(event) is Reasoning and self._text.tell() < _LONGEST:
+                self._text.write(event.text)
+            elif type(event) is CallStarted:
+                self._before_calls.append(self._text.getvalue() if self._text.tell() < _LONGEST else "")
+                self._text = text_buffer()
 
     async def store(self, call_ids: list[str]) -> None:
         """Store the reasoning of the calls that have got their ids since the last time."""
@@ -50,15 +50,6 @@ class ReasoningCollector:
         self._stored = len(call_ids)
         if found := {name: CallReasoning(text) for name, text in calls if text}:
             await self._entries.if_possible(partial(self._entries.put, found))
-
-    def _note(self, events: list[Event]) -> list[Event]:
-        for event in events:
-            if type(event) is Reasoning and self._text.tell() < _LONGEST:
-                self._text.write(event.text)
-            elif type(event) is CallStarted:
-                self._before_calls.append(self._text.getvalue() if self._text.tell() < _LONGEST else "")
-                self._text = text_buffer()
-        return events
 
 
 async def with_reasoning_restored(turn: Turn, entries: Entries, context: RequestContext) -> Turn:

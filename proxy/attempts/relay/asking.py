@@ -1,7 +1,7 @@
 """What a chat route is asked for one attempt, and what is changed when it refuses."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from proxy.attempts.relay import forcing
@@ -18,12 +18,37 @@ from proxy.prompt.control_text import WORD_JOINER
 from proxy.schema import Contract
 
 
-class RequestBuilder:
-    """The maker of one attempt's requests. `may_constrain` is the setting `grammar`."""
+@dataclass(frozen=True, slots=True)
+class Form:
+    """The way in which a chat route is asked, beyond what the turn says."""
 
-    def __init__(self, route: Route, turn: Turn, expected: Expectations, may_constrain: bool, is_retry: bool) -> None:
+    is_whole: bool = False
+    """Whether nobody sees the answer before its end, so that it need not be streamed."""
+    insists: bool = False
+    """Whether an earlier answer was refused, so that any means of constraining this one will do."""
+    refused: frozenset[str] = frozenset()
+    """The optional fields that the backend has refused."""
+
+
+class FormError(GatewayError):
+    """The backend has refused a request or lost its answer, and will do better if it is asked in this `form`."""
+
+    status = 502
+    kind = "backend_error"
+
+    def __init__(self, message: str, form: Form) -> None:
+        super().__init__(message)
+        self.form = form
+
+
+class RequestBuilder:
+    """The maker of one attempt's request. `may_constrain` is the setting `grammar`."""
+
+    def __init__(self, route: Route, turn: Turn, expected: Expectations, may_constrain: bool, form: Form) -> None:
         # Backends refuse a constraint beside tools, so a forced call gets one only as a last resort.
-        is_wanted = turn.tool_choice.required and is_retry if turn.offered_tools else bool(turn.answer)
+        is_forcing_call = bool(turn.offered_tools) and turn.tool_choice.required and form.insists
+        is_plain_schema = turn.answer is not None and not turn.offered_tools
+        is_wanted = is_forcing_call or is_plain_schema
         self.wants_constraint = is_wanted and may_constrain and may_steer(turn)
         self.is_marked = False
         """Whether the request has word joiners of ours."""
@@ -32,11 +57,10 @@ class RequestBuilder:
         self._route = route
         self._turn = turn
         self._expected = expected
-        self._is_retry = is_retry
+        self._form = form
         self._grammar: str | None = None
         self._had_late_system = False
         self._sent: set[str] = set()
-        self._refused: set[str] = set()
 
     async def prepare(self, contract: Contract) -> None:
         """Choose the constraint by what is now known of the model, and keep the users' text from its control tokens."""
@@ -62,11 +86,11 @@ class RequestBuilder:
             return
         if turn.offered_tools and quirks.ignores_tool_choice:
             self._turn, self.asks_call_as_json = forcing.with_call_as_answer(turn), True
-        if quirks.format_needs_reasoning and self._is_retry:
+        if quirks.format_needs_reasoning and self._form.insists:
             self._turn = replace(self._turn, thinking=Thinking(False))
 
-    def body(self, is_held: bool, note: Note) -> Json:
-        """Return the body of the next request. Raises RequestError."""
+    def body(self, note: Note) -> Json:
+        """Return the body of the request. Raises RequestError."""
         turn, model = self._turn, self._route.model
         self._had_late_system = has_late_system(turn, model)  # now, since another request may learn meanwhile
         # A backend would match stop strings in reasoning too. Where there is none, it saves tokens and keeps the count.
@@ -78,20 +102,20 @@ class RequestBuilder:
             model=self._route.name,
             settings=model.config.settings,
             grammar=self._grammar,
-            is_held=is_held,
+            is_held=self._form.is_whole,
             note=note,
         )
-        body = {name: value for name, value in model.adapter.chat_body(request).items() if name not in self._refused}
-        if self._refused:
+        refused = self._form.refused
+        body = {name: value for name, value in model.adapter.chat_body(request).items() if name not in refused}
+        if refused:
             note(Repair.REFUSED_FIELD)
         self._sent = set(body)
         return body
 
-    def amend(self, refusal: GatewayError) -> bool:
-        """Change the next body by what the backend has said of the last, and tell whether it is worth sending."""
+    def form_after(self, refusal: GatewayError) -> Form | None:
+        """Return the form that avoids what the backend has said of the request, or None if there is none."""
         if self._had_late_system and learn_from_refusal(refusal, self._route.model):
-            return True
+            return self._form
         optional = self._expected.quirks.optional_fields.items()
         refused = {name for name, words in optional if name in self._sent and re.search(words, str(refusal))}
-        self._refused |= refused
-        return bool(refused)
+        return replace(self._form, refused=self._form.refused | refused) if refused else None

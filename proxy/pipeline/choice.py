@@ -1,0 +1,136 @@
+"""One choice of an answer: the loop of its tries, and the chain of sinks through which each of them goes."""
+
+from dataclasses import replace
+from functools import partial
+
+from proxy.attempts import Attempt, RawAttempt, RelayAttempt, raw_prompt, steering
+from proxy.attempts.relay.expectations import Expectations, start_by_template
+from proxy.backends import Route
+from proxy.core.errors import GatewayError, RefusedCall, Violation
+from proxy.core.sinks import ReplySink
+from proxy.core.turn import Turn
+from proxy.offload import pacing
+from proxy.pipeline.context import RequestContext
+from proxy.pipeline.hold import Hold
+from proxy.pipeline.inspector import Inspector
+from proxy.pipeline.judge import Judge
+from proxy.pipeline.preparation import Preparation
+from proxy.pipeline.seat import Seat
+from proxy.pipeline.tries import Sent, Try, next_try
+from proxy.schema import Contract, contract_for
+from proxy.settings import Settings
+from proxy.telemetry import metrics
+
+
+class ChoiceRun:
+    """The work on one choice. Each is a request of its own, since builds before b7880 ignore `n`, and others cap it."""
+
+    def __init__(
+        self,
+        index: int,
+        preparation: Preparation,
+        seat: Seat,
+        streamed: bool,
+        context: RequestContext,
+        reply: ReplySink,
+    ) -> None:
+        self._index = index
+        self._first = Try(preparation, context.settings.retries)
+        self._seat = seat
+        self._streamed = streamed
+        self._context = context
+        self._hold = Hold(index, preparation.wants_json, reply, context)
+
+    async def run(self) -> None:
+        """Ask until a try is accepted, or `next_try` gives up. Raises GatewayError."""
+        seat, this = self._seat, self._first
+        while True:
+            replica = await seat.find(this.failed)
+            try:
+                async with seat.slot() as route:
+                    await self._answer(this, route)
+                break
+            except GatewayError as failure:
+                replica.blame(failure)
+                has_other = bool(seat.replicas({*this.failed, replica}))
+                decide = partial(next_try, this, failure, self._hold.sent, replica, has_other)
+                with self._context.own_work():
+                    following = await pacing.in_thread_if_slow(decide)
+                if not following:
+                    raise this.error_for(failure) from None
+                self._count(this, following)
+                this = following
+        if pending := self._hold.release():
+            await pending()
+
+    def _count(self, last: Try, following: Try) -> None:
+        if following.failed != last.failed:
+            metrics.failovers.inc()
+        if following.violations != last.violations:
+            metrics.retries.inc()
+            self._context.rejections.append(str(following.violations[-1]))
+
+    async def _answer(self, this: Try, route: Route) -> None:
+        """Make one try, whose events go to the judge, the inspector and the hold, in this order."""
+        context, hold = self._context, self._hold
+        with context.own_work():
+            turn, contract = await self._asked(this, route)
+        is_held = self._must_hold(turn, contract, route)
+        with context.trace.attempt(route.backend.label, route.client.headers) as headers:
+            with context.own_work():
+                attempt = await _attempt(route.with_headers(headers), this, turn, contract, context.settings, is_held)
+            await route.confirm()
+            hold.begin(attempt, is_held)
+            inspector = Inspector(turn, contract, context, hold.send)
+            judge = Judge(turn, contract, attempt.starts_in_reasoning, inspector.send)
+            try:
+                await attempt.run(judge.send)
+            except GatewayError as failure:
+                hold.spent += attempt.usage
+                if isinstance(failure, Violation):
+                    failure.written = attempt.answer.content
+                if isinstance(failure, RefusedCall):
+                    hold.keep_sound_parts()
+                raise
+
+    async def _asked(self, this: Try, route: Route) -> tuple[Turn, Contract]:
+        """Return the turn as this try asks it on this route, and its contract. Raises RequestError."""
+        settings = self._context.settings
+        turn, answer = await this.preparation.prepared()
+        raw_route = route.model.raw_route_for(turn)
+        self._context.path = "raw" if raw_route else "relay"
+        if raw_route and not this.hides_withheld:
+            turn = with_all_tools_shown(turn, settings)
+        turn = steering.with_slot_among(_reseeded(turn, self._index), route.model.adapter.slots)
+        dialect = raw_route.templates.prompter(turn).dialect_for(turn) if raw_route else RelayAttempt.dialect()
+        return this.corrected(turn), await contract_for(turn, answer, dialect, settings.strict_tools)
+
+    def _must_hold(self, turn: Turn, contract: Contract, route: Route) -> bool:
+        """Tell whether the client is to see nothing of a try before it has been accepted."""
+        if not self._streamed or self._hold.sent is not Sent.NOTHING:
+            return True
+        may_not_call = turn.tool_choice.required and route.model.quirks.ignores_tool_choice
+        return may_not_call or (self._context.settings.hold_until_valid and contract.is_binding)
+
+
+def with_all_tools_shown(turn: Turn, settings: Settings) -> Turn:
+    """Show all the tools where our grammar enforces `tool_choice`, so that the prompt does not change with it."""
+    is_enforced = turn.tools and settings.grammar and steering.may_steer(turn)
+    return replace(turn, shows_all_tools=True) if is_enforced else turn
+
+
+async def _attempt(
+    route: Route, this: Try, turn: Turn, contract: Contract, settings: Settings, is_held: bool
+) -> Attempt:
+    if raw_route := route.model.raw_route_for(turn):
+        prompt, sent = await raw_prompt(raw_route, route.client, turn)
+        return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, settings)
+    expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
+    form = replace(this.form, is_whole=this.form.is_whole or is_held, insists=bool(this.violations))
+    return RelayAttempt(route, turn, expected, contract, settings, form)
+
+
+def _reseeded(turn: Turn, index: int) -> Turn:
+    """Return the turn of one choice, since with one seed they would all be the same."""
+    seed = turn.sampling.get("seed", -1)
+    return turn if seed == -1 or not index else replace(turn, sampling={**turn.sampling, "seed": seed + index})

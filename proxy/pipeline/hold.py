@@ -1,0 +1,148 @@
+"""What the client has got of one choice, and what is kept back from it."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import msgspec
+
+from proxy.attempts import Attempt
+from proxy.core.errors import ModelOutputError
+from proxy.core.events import (
+    TEXTS,
+    CallArguments,
+    CallEnded,
+    CallStarted,
+    Content,
+    Event,
+    Finished,
+    Progress,
+    Reasoning,
+    Usage,
+    joined,
+)
+from proxy.core.sinks import Pending, ReplySink
+from proxy.pipeline.context import RequestContext
+from proxy.pipeline.tries import Sent
+
+_LOOSE = 64  # events; a long answer that is kept token by token takes much memory, and long to put together
+
+
+class _Transcript:
+    """A list of events, in which neighbouring pieces of text are joined from time to time."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+        self._joined = 0
+
+    def add(self, events: list[Event]) -> None:
+        self.events += events
+        if len(self.events) > self._joined + _LOOSE:
+            self.events[self._joined :] = joined(each for each in self.events[self._joined :] if not _is_report(each))
+            self._joined = len(self.events)
+
+
+class Hold:
+    """The last sink of one choice, which outlasts its tries. `is_json` says that its content is one JSON value.
+
+    A try either flows to the client, or is held until it has been accepted. One that follows sound parts of another
+    is always held, and then adds only what is new.
+    """
+
+    def __init__(self, choice: int, is_json: bool, reply: ReplySink, context: RequestContext) -> None:
+        self.spent = Usage()
+        """The tokens of all requests but the one that finishes the answer."""
+        self._choice = choice
+        self._is_json = is_json
+        self._reply = reply
+        self._context = context
+        self._most_held = context.settings.max_held_characters
+        self._given = _Transcript()
+        self._kept: list[Event] = []  # the sound parts of earlier tries that were held
+
+    @property
+    def sent(self) -> Sent:
+        kinds = [type(event) for event in self._given.events]
+        has_open_call = kinds.count(CallStarted) > kinds.count(CallEnded)
+        if has_open_call or (self._is_json and Content in kinds):
+            return Sent.FAULTY_PART
+        return Sent.NOTHING if set(kinds).isdisjoint(TEXTS) else Sent.SOUND_PARTS
+
+    def begin(self, attempt: Attempt, is_held: bool) -> None:
+        """Take the events of another try from now on. It must be held unless nothing has been sent."""
+        self._attempt = attempt
+        self._held = _Transcript() if is_held else None
+        self._delivered = 0  # of the characters that the model has written
+
+    def send(self, events: list[Event]) -> Pending | None:
+        """Pass events on or hold them, as a `Sink`. Raises ModelOutputError if too much is held back."""
+        context, written = self._context, self._attempt.written
+        if context.first_token is None and written and self._attempt.is_streamed:
+            context.first_token = context.age
+        if self._held:
+            self._held.add(events)
+            events = []
+        elif events:
+            if type(events[-1]) is Finished:
+                events = [*events[:-1], self._completed(events[-1])]
+            self._given.add(events)
+            if context.note(events):
+                self._delivered = written
+        if written - self._delivered > self._most_held:
+            size = written - self._delivered
+            message = f"{size} characters of the answer are held back, and max_held_characters allows {self._most_held}"
+            raise ModelOutputError(message, code="answer_too_long")
+        return self._reply(self._choice, events)
+
+    def keep_sound_parts(self) -> None:
+        """Keep what a stream would have sent before a call that was refused, so that a whole reply has it too."""
+        self._kept += (event for event in self._new() if not (self._is_json and type(event) is Content))
+
+    def release(self) -> Pending | None:
+        """Send all that is held, now that its try has been accepted."""
+        if not self._held:
+            return None
+        events, self._held = self._kept + self._new(), None
+        self._delivered = self._attempt.written
+        if CallEnded() in self._given.events + events and isinstance(end := events[-1], Finished):
+            events[-1] = msgspec.structs.replace(end, reason="tool_calls") if end.reason == "stop" else end
+        return self.send(events)
+
+    def _completed(self, finished: Finished) -> Finished:
+        return msgspec.structs.replace(finished, usage=self.spent + finished.usage)
+
+    def _new(self) -> list[Event]:
+        """Return the held events without those that would repeat what an earlier try has given."""
+        held = self._held.events if self._held else []
+        earlier = [event for event in (*self._given.events, *self._kept) if not _is_report(event)]
+        if not any(isinstance(event, TEXTS) for event in earlier):
+            return held
+        repeated: set[type] = {type(event) for event in earlier if type(event) is Reasoning}
+        content = _content_of(earlier)
+        if content and (CallEnded() in held or _content_of(held) == content):
+            repeated.add(Content)
+        calls = [part for part in _parts(earlier) if type(part[0]) is CallStarted]
+        new = (part for part in _parts(held) if type(part[0]) not in repeated and part not in calls)
+        return [event for part in new for event in part]
+
+
+def _is_report(event: Event) -> bool:
+    return type(event) is Progress
+
+
+def _content_of(events: list[Event]) -> str:
+    return "".join(event.text for event in events if type(event) is Content)
+
+
+def _parts(events: list[Event]) -> Iterator[list[Event]]:
+    """Yield each call as a list of its three events, and any other event as a list of its own."""
+    call: list[Event] = []
+    for kind, run in groupby(events, type):
+        if kind not in (CallStarted, CallArguments, CallEnded):
+            yield from ([event] for event in run)
+            continue
+        call += run
+        if kind is CallEnded:
+            yield list(joined(call))
+            call = []
+    if call:
+        yield call
