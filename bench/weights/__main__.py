@@ -23,7 +23,7 @@ import click
 import openai
 from tqdm import tqdm
 
-from bench.weights import bfcl, extraction
+from bench.weights import bfcl, extraction, limits
 from bench.weights.entries import Entry
 from bench.weights.report import Pair, report
 from bench.weights.sides import Journal, Side
@@ -33,15 +33,22 @@ from proxy.settings import DEFAULT_MODEL
 from tests.support.servers import gateway, serving
 from tests.support.tools import ROOT
 
-# In percent of the sample. One multi-turn entry takes as long as twenty others.
-SHARES = {"simple": 18, "multiple": 18, "parallel": 18, "irrelevance": 18, "multi-turn": 2, "extraction": 26}
+# The entries of each category in a sample of the default size. One multi-turn entry takes as long as twenty others.
+SHARES = {"simple": 36, "multiple": 36, "parallel": 36, "irrelevance": 36, "multi-turn": 4, "extraction": 52}
+SHARES |= {category: len(questions) for category, questions in limits.QUESTIONS.items()}
+SIZE = sum(SHARES.values())
+
+
+def entries_of(category: str) -> Iterator[Entry]:
+    if category == "extraction":
+        return extraction.entries()
+    return limits.entries(category) if category in limits.QUESTIONS else bfcl.entries(category)
 
 
 def sample(categories: tuple[str, ...], size: int, part: str) -> Iterator[tuple[str, Entry]]:
     """Yield entries with their categories. A larger sample holds every smaller one."""
     for category in categories:
-        entries = extraction.entries() if category == "extraction" else bfcl.entries(category)
-        for entry in islice(entries, math.ceil(size * SHARES[category] / 100)):
+        for entry in islice(entries_of(category), math.ceil(size * SHARES[category] / SIZE)):
             if part in ("all", "held-out" if entry.is_held_out else "tuning"):
                 yield category, entry
 
@@ -68,7 +75,7 @@ def start_backend(stack: ExitStack, model: str, program: str) -> str:
 @click.option("--model", default=DEFAULT_MODEL, show_default=True, help="As for truestream serve.")
 @click.option("--backend", help="The URL of a running llama-server with one model, to use in place of --model.")
 @click.option("--llama-server", default="llama-server", show_default=True, help="The program that runs --model.")
-@click.option("--size", type=click.IntRange(1), default=200, show_default=True, help="Entries, over all categories.")
+@click.option("--size", type=click.IntRange(1), default=SIZE, show_default=True, help="Entries, over all categories.")
 @click.option("--part", type=click.Choice(["all", "tuning", "held-out"]), default="all", show_default=True)
 @click.option("--fields", type=json.loads, default="{}", metavar="JSON", help="More fields for every request.")
 @click.option("--gateway-args", default="", help="More flags for the gateway.")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from bench.speed.results import print_table
 from bench.weights.sides import Outcome
 
-_MOST_WORSE = 0.02
+_MOST_WORSE = 0.01
 _SIGNIFICANT = 0.05
-_HEADINGS = ["", "entries", "alone", "gateway", "better", "worse", "gain, 95%", "generated", "read"]
+_HEADINGS = ["", "entries", "right", "error", "silently wrong", "better", "worse", "gain, 95%", "generated", "read"]
 
 
 class Pair(NamedTuple):
@@ -45,14 +45,18 @@ class Comparison:
         changed = self.count(1) + self.count(-1)
         return sum(math.comb(changed, n) for n in range(self.count(1) + 1)) / 2**changed < _SIGNIFICANT
 
+    def sums(self, field: str) -> list[int]:
+        """Return the sum of one field of the outcomes, alone and through the gateway."""
+        return [sum(getattr(getattr(pair, side), field) for pair in self.pairs) for side in ("alone", "gateway")]
+
     @property
     def cells(self) -> list[str]:
-        def sums(field: str) -> list[int]:
-            return [sum(getattr(getattr(pair, side), field) for pair in self.pairs) for side in ("alone", "gateway")]
+        def both(*fields: str) -> list[str]:
+            return ["{:,} / {:,}".format(*self.sums(field)) for field in fields]
 
-        counts = [len(self.pairs), *sums("is_right"), self.count(1), self.count(-1)]
-        tokens = ("{:,} / {:,}".format(*sums(field)) for field in ("generated", "read"))
-        return [*map(str, counts), "{:+.0%} to {:+.0%}".format(*self.gain), *tokens]
+        verdicts = both("is_right", "is_error", "is_silently_wrong")
+        changes = [str(self.count(1)), str(self.count(-1)), "{:+.0%} to {:+.0%}".format(*self.gain)]
+        return [str(len(self.pairs)), *verdicts, *changes, *both("generated", "read")]
 
 
 def report(pairs: Sequence[Pair]) -> bool:
@@ -66,10 +70,12 @@ def report(pairs: Sequence[Pair]) -> bool:
     categories = {name: Comparison([pair for pair in pairs if pair.category == name]) for name in names}
     everything, held_out = Comparison(pairs), Comparison([pair for pair in pairs if pair.is_held_out])
     rows = categories | {"all": everything, "of which held out": held_out}
-    print("\nRight answers on llama-server alone and through the gateway, and each side's tokens:")
+    print("\nAnswers and tokens, on llama-server alone / through the gateway:")
     print_table([_HEADINGS, *([name, *each.cells] for name, each in rows.items() if each.pairs)])
+    wrong_alone, wrong_through = everything.sums("is_silently_wrong")
     targets = {
         "The gateway is ahead": everything.count(1) > everything.count(-1),
+        "It has no more silently wrong answers": wrong_through <= wrong_alone,
         "It is behind in no category beyond noise": not any(each.is_behind for each in categories.values()),
         f"At most {_MOST_WORSE:.0%} of the entries got worse": everything.count(-1) <= _MOST_WORSE * len(pairs),
     }

@@ -16,11 +16,17 @@ class Outcome(msgspec.Struct):
     side: str
     entry: str
     is_right: bool = False
+    is_error: bool = False
+    """Whether the client can tell that it has no answer: from the status, or since the token limit has cut it."""
     generated: int = 0
     read: int = 0
     """The tokens of prompt that did not come from the backend's cache."""
     replies: list[dict | str] = []
     """Each message of the assistant, or the error in its place."""
+
+    @property
+    def is_silently_wrong(self) -> bool:
+        return not (self.is_right or self.is_error)
 
 
 class Journal:
@@ -49,7 +55,7 @@ class Side:
     journal: Journal
 
     def outcome(self, entry: Entry) -> Outcome:
-        """Play `entry`, unless the journal has it. A server's error is a wrong answer; a lost connection is raised."""
+        """Play `entry`, unless the journal has it. A server's error is an outcome; a lost connection is raised."""
         if (self.name, entry.id) not in self.journal.known:
             outcome = Outcome(self.name, entry.id)
             with openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0, timeout=_PATIENCE) as client:
@@ -58,7 +64,9 @@ class Side:
                 except openai.APIStatusError as error:
                     if error.status_code in (401, 502, 503):  # these say nothing of the model's answer
                         raise
+                    outcome.is_error = True
                     outcome.replies.append(f"{error.status_code} {json.dumps(error.body)}")
+            outcome.is_error &= not outcome.is_right
             self.journal.add(outcome)
         return self.journal.known[self.name, entry.id]
 
@@ -69,5 +77,6 @@ class Side:
         usage, message = reply["usage"], reply["choices"][0]["message"]
         outcome.generated += usage["completion_tokens"]
         outcome.read += usage["prompt_tokens"] - (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+        outcome.is_error = reply["choices"][0]["finish_reason"] == "length"
         outcome.replies.append(message)
         return message

@@ -1,45 +1,34 @@
 """What the backend is asked, beyond the client's own messages: instructions in words, the grammar, a correction."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from proxy.core.errors import Violation
-from proxy.core.turn import Json, Message, Turn
+from proxy.core.turn import Call, Json, Message, Turn
 from proxy.dialects import Start
 from proxy.prompt import Prompt
-from proxy.schema import CompiledSchema
 
 # Characters. Small models answer better when the schema comes before a question. A longer text comes first, so that
 # it stays in the backend's cache when it is sent again with another schema.
 _SHORT = 1000
 
 
-def with_schema_in_words(turn: Turn, answer: CompiledSchema) -> Turn:
-    """Add the schema to the user message at which it was first asked for, so that no later turn moves it.
+def with_schema_in_words(turn: Turn, outline: str) -> Turn:
+    """Add the answer's schema to the last thing that a user or a tool has said.
 
-    The history tells which that is: since then, every answer has been JSON of this schema.
+    The next turn may have another schema or none, and the backend reads again all that follows the words.
     """
-    words = f"{'Give your final answer as' if turn.tools else 'Answer with'} {answer.outline}"
+    words = f"{'Give your final answer as' if turn.tools else 'Answer with'} {outline}"
     if turn.answer and turn.answer.description:
         words += f"\n{turn.answer.description}"
-    place, following = None, ""
-    for index, message in reversed(list(enumerate(turn.messages))):
-        if message.role == "user" and following != "user":  # of several in a row, the last is the question
-            place = index
-        elif place is not None and _is_other_answer(message, answer):
-            break
-        following = message.role
-    if place is None:
-        return _with_messages(turn, Message("user", words))
-    message = turn.messages[place]
-    is_first = len(message.content) <= _SHORT and not message.media
-    return _with_content(turn, place, f"{words}\n\n{message.content}" if is_first else f"{message.content}\n\n{words}")
+    place = _last_said(turn)
+    if place is not None and _is_short_question(turn.messages[place]):
+        return _with_content(turn, place, f"{words}\n\n{turn.messages[place].content}")
+    return with_last_words(turn, words)
 
 
-def _is_other_answer(message: Message, answer: CompiledSchema) -> bool:
-    """Tell at a glance whether `message` is an answer that was not given under this schema."""
-    if message.role != "assistant" or message.calls or not (text := message.content.rpartition("</think>")[2].strip()):
-        return False
-    return answer.resembles(text) is False and not (text.startswith(("{", "[")) and not text.endswith(("}", "]")))
+def _is_short_question(message: Message) -> bool:
+    return message.role == "user" and len(message.content) <= _SHORT and not message.media
 
 
 def with_tool_choice_in_words(turn: Turn) -> Turn:
@@ -61,10 +50,14 @@ def with_hosted_tools_in_words(turn: Turn) -> Turn:
 
 def with_last_words(turn: Turn, words: str) -> Turn:
     """Return the turn with `words` at the end of the last thing that a user or a tool has said."""
-    said = [index for index, message in enumerate(turn.messages) if message.role in ("user", "tool")]
-    if not said:
+    place = _last_said(turn)
+    if place is None:
         return _with_messages(turn, Message("user", words))
-    return _with_content(turn, said[-1], f"{turn.messages[said[-1]].content}\n\n{words}")
+    return _with_content(turn, place, f"{turn.messages[place].content}\n\n{words}")
+
+
+def _last_said(turn: Turn) -> int | None:
+    return max((index for index, message in enumerate(turn.messages) if message.role in ("user", "tool")), default=None)
 
 
 def _with_content(turn: Turn, index: int, content: str) -> Turn:
@@ -79,6 +72,14 @@ def with_correction(turn: Turn, violation: Violation) -> Turn:
     if call := violation.call:
         return _with_messages(turn, Message("assistant", calls=(call,)), Message("tool", advice, call_id=call.id))
     return _with_messages(turn, Message("assistant", turn.begun_answer + violation.written), Message("user", advice))
+
+
+def with_calls_made(turn: Turn, calls: Sequence[Call]) -> Turn:
+    """Return the turn in which the model has made some calls, and is to make the next one."""
+    if not calls:
+        return turn
+    results = (Message("tool", "Accepted. Make the next call.", call_id=call.id) for call in calls)
+    return _with_messages(turn, Message("assistant", calls=tuple(calls)), *results)
 
 
 def _with_messages(turn: Turn, *more: Message) -> Turn:

@@ -91,6 +91,10 @@ class Adapter(ABC):
         """The number of requests that the model works on at once, or 0 if the server does not say."""
         return 0
 
+    async def parameters(self, client: BackendClient) -> int:
+        """Return the number of the model's weights, or 0 if the server does not say."""
+        return 0
+
     async def raw_route(self, client: BackendClient, config: ModelConfig) -> RawRoute | None:
         """Return the way to the model's raw text, if the server has one. Raises TemplateError."""
         return None

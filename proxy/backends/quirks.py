@@ -26,6 +26,8 @@ class Quirks:
     """Whether its own `response_format` binds from the first token, so that a model cannot reason under it."""
     ignores_tool_choice: bool = False
     """Whether a call that is required may fail to come."""
+    ignores_tool_schemas: bool = False
+    """Whether it is known to make no grammar of a tool's schema, so that the limits in one cannot bend a value."""
     format_needs_reasoning: bool = False
     """Whether a schema binds only after the reasoning, and so never if a model that may reason does not."""
     prefill_fields: Mapping[str, bool] = field(default_factory=dict)

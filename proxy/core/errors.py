@@ -86,6 +86,10 @@ class ModelOutputError(GatewayError):
     kind = "model_output_error"
 
 
+class UnfitValueError(ModelOutputError):
+    """The conversation states a value that its schema does not allow. Asking again would make the model invent one."""
+
+
 class Violation(ModelOutputError):
     """A try has broken what the request demands. `call` is the call at fault, where it was a complete one."""
 

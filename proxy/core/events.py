@@ -47,6 +47,11 @@ class Repair(StrEnum):
 
     CONTROL_TEXT = "control_text"  # docs/llama-server.md
 
+    # Of a value under a schema: docs/limits.md
+    FALSE_NULL = "false_null"
+    GUIDED_VALUE = "guided_value"
+    RESPELT_VALUE = "respelt_value"
+
     # Of an agent's conversation: docs/agents.md, docs/conversations.md and docs/recovery.md
     DROPPED_MESSAGES = "dropped_messages"
     NO_ANSWER = "no_answer"

@@ -1,23 +1,28 @@
 """One choice of an answer: the loop of its tries, and the chain of sinks through which each of them goes."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from proxy.attempts import Attempt, RawAttempt, RelayAttempt, raw_prompt, steering
+from proxy.attempts import Attempt, Form, RawAttempt, RelayAttempt, raw_prompt, steering
 from proxy.attempts.relay.expectations import Expectations, start_by_template
 from proxy.backends import Route
 from proxy.core.errors import GatewayError, RefusedCall, Violation
 from proxy.core.sinks import ReplySink
 from proxy.core.turn import Turn
+from proxy.dialects import Dialect
 from proxy.offload import pacing
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.hold import Hold
 from proxy.pipeline.inspector import Inspector
 from proxy.pipeline.judge import Judge
 from proxy.pipeline.preparation import Preparation
+from proxy.pipeline.questions import Question, QuestionReply
 from proxy.pipeline.seat import Seat
+from proxy.pipeline.settler import Settler
 from proxy.pipeline.tries import Sent, Try, next_try
-from proxy.schema import Contract, contract_for
+from proxy.schema import CompiledSchema, Contract, compiled_answer, contract_for
 from proxy.settings import Settings
 from proxy.telemetry import metrics
 
@@ -72,19 +77,21 @@ class ChoiceRun:
 
     async def _answer(self, this: Try, route: Route) -> None:
         """Make one try, whose events go to the judge, the inspector and the hold, in this order."""
-        context, hold = self._context, self._hold
+        context, settings, hold = self._context, self._context.settings, self._hold
         with context.own_work():
-            turn, contract = await self._asked(this, route)
+            turn, answer = await self._asked(this, route)
+            dialect = _dialect_for(turn, route)
+            contract = await contract_for(turn, answer, dialect, settings.strict_tools, settings.force_limits)
         is_held = self._must_hold(turn, contract, route)
-        with context.trace.attempt(route.backend.label, route.client.headers) as headers:
-            with context.own_work():
-                attempt = await _attempt(route.with_headers(headers), this, turn, contract, context.settings, is_held)
-            await route.confirm()
+        form = replace(this.form, is_whole=this.form.is_whole or is_held, insists=bool(this.violations))
+        async with self._attempt(route, turn, contract, form) as attempt:
             hold.begin(attempt, is_held)
-            inspector = Inspector(turn, contract, context, hold.send)
+            settler = Settler(this.preparation, turn, route.model, context, partial(self._ask, this, route))
+            inspector = Inspector(turn, contract, settler, not is_held, hold.send)
             judge = Judge(turn, contract, attempt.starts_in_reasoning, inspector.send)
             try:
                 await attempt.run(judge.send)
+                await inspector.finish()
             except GatewayError as failure:
                 hold.spent += attempt.usage
                 if isinstance(failure, Violation):
@@ -93,17 +100,43 @@ class ChoiceRun:
                     hold.keep_sound_parts()
                 raise
 
-    async def _asked(self, this: Try, route: Route) -> tuple[Turn, Contract]:
-        """Return the turn as this try asks it on this route, and its contract. Raises RequestError."""
-        settings = self._context.settings
+    async def _ask(self, this: Try, route: Route, question: Question) -> str:
+        """Return the model's JSON for a question about some values of a try. The client gets none of it."""
+        context, replies = self._context, QuestionReply(self._context.settings.max_held_characters)
+        if question.is_about_nulls:
+            this = replace(this, preparation=this.preparation.without_nulls())
+        with context.own_work():
+            turn = question.in_place_of((await self._asked(this, route))[0])
+            guided = question.guided(turn)
+            answer = await compiled_answer(guided, is_shown=False, forces_limits=True)
+            contract = await contract_for(guided, answer, _dialect_for(turn, route), True, forces_limits=True)
+        # On the raw path only the grammar differs, which keeps the prompt in the backend's cache.
+        turn = turn if route.model.raw_route_for(turn) else guided
+        async with self._attempt(route, turn, contract, replace(this.form, is_whole=True, insists=True)) as attempt:
+            metrics.questions["nulls" if question.is_about_nulls else "limits"].inc()
+            await attempt.run(replies.send)
+        self._hold.spent += attempt.usage
+        return replies.text
+
+    async def _asked(self, this: Try, route: Route) -> tuple[Turn, CompiledSchema | None]:
+        """Return the turn as this try asks it on this route, and its answer's schema. Raises RequestError."""
         turn, answer = await this.preparation.prepared()
         raw_route = route.model.raw_route_for(turn)
         self._context.path = "raw" if raw_route else "relay"
         if raw_route and not this.hides_withheld:
-            turn = with_all_tools_shown(turn, settings)
+            turn = with_all_tools_shown(turn, self._context.settings)
         turn = steering.with_slot_among(_reseeded(turn, self._index), route.model.adapter.slots)
-        dialect = raw_route.templates.prompter(turn).dialect_for(turn) if raw_route else RelayAttempt.dialect()
-        return this.corrected(turn), await contract_for(turn, answer, dialect, settings.strict_tools)
+        return this.corrected(turn), answer
+
+    @asynccontextmanager
+    async def _attempt(self, route: Route, turn: Turn, contract: Contract, form: Form) -> AsyncIterator[Attempt]:
+        """Return a context for one request that makes the model write, with a span of its own."""
+        context = self._context
+        with context.trace.attempt(route.backend.label, route.client.headers) as headers:
+            with context.own_work():
+                attempt = await _new_attempt(route.with_headers(headers), turn, contract, context.settings, form)
+            await route.confirm()
+            yield attempt
 
     def _must_hold(self, turn: Turn, contract: Contract, route: Route) -> bool:
         """Tell whether the client is to see nothing of a try before it has been accepted."""
@@ -119,14 +152,16 @@ def with_all_tools_shown(turn: Turn, settings: Settings) -> Turn:
     return replace(turn, shows_all_tools=True) if is_enforced else turn
 
 
-async def _attempt(
-    route: Route, this: Try, turn: Turn, contract: Contract, settings: Settings, is_held: bool
-) -> Attempt:
+def _dialect_for(turn: Turn, route: Route) -> Dialect:
+    raw_route = route.model.raw_route_for(turn)
+    return raw_route.templates.prompter(turn).dialect_for(turn) if raw_route else RelayAttempt.dialect()
+
+
+async def _new_attempt(route: Route, turn: Turn, contract: Contract, settings: Settings, form: Form) -> Attempt:
     if raw_route := route.model.raw_route_for(turn):
         prompt, sent = await raw_prompt(raw_route, route.client, turn)
         return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, settings)
     expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
-    form = replace(this.form, is_whole=this.form.is_whole or is_held, insists=bool(this.violations))
     return RelayAttempt(route, turn, expected, contract, settings, form)
 
 

@@ -1,78 +1,122 @@
-"""The check of a turn's JSON against its schemas: the answer, and the arguments of each call."""
+"""The sink that holds back what may break a schema, until it is known to fit or has been settled."""
 
 from functools import partial
 
-from proxy.core.buffers import text_buffer
-from proxy.core.errors import RefusedCall, Violation
+from proxy.core.errors import ModelOutputError
 from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Finished, Reasoning
 from proxy.core.sinks import Pending, Sink, deliver
-from proxy.core.turn import Call, Turn
-from proxy.pipeline.context import RequestContext
+from proxy.core.turn import Turn
+from proxy.parse.json_flow import JsonFlow
+from proxy.pipeline.drafts import Draft
+from proxy.pipeline.settler import Settler
 from proxy.schema import Contract
-from proxy.telemetry import metrics
 
 
 class Inspector:
-    """The sink that validates. A call that arrives in one batch with its end goes on only if it is accepted."""
+    """The check of one try's JSON. If it `flows`, the sound beginning of a value goes on before its end.
 
-    def __init__(self, turn: Turn, contract: Contract, context: RequestContext, sink: Sink) -> None:
-        self._sink = sink
+    A call that arrives in one batch with its end goes on only if it is accepted. Settling a value may take a request,
+    for which the backend must be free, so a value in doubt waits for `finish`, and so does all that follows it.
+    """
+
+    def __init__(self, turn: Turn, contract: Contract, settler: Settler, flows: bool, sink: Sink) -> None:
         self._contract = contract
-        self._context = context
-        self._content = text_buffer()
-        self._content.write(turn.begun_answer)
-        self._name = ""
-        self._arguments = text_buffer()
+        self._settler = settler
+        self._flows = flows
+        self._sink = sink
+        self._answer: Draft | None = None
+        if schema := contract.answer:
+            flow = JsonFlow(schema.places, settler.may_fill) if flows else None
+            self._answer = Draft(schema, flow, begun=turn.begun_answer)
+        self._call: Draft | None = None
         self._has_called = False
+        self._waiting: list[Event] = []
+        self._is_reading = True
 
     def send(self, events: list[Event]) -> Pending | None:
         """Inspect events, as a `Sink`."""
-        if not all(type(event) in (Reasoning, Content, CallArguments) for event in events):
-            return partial(self._inspect, events)
-        for event in events:
-            self._keep(event)
-        return self._sink(events)
-
-    def _keep(self, event: Event) -> None:
+        if self._waiting:
+            self._waiting += events
+            return self._sink([])
+        if len(events) != 1:
+            return partial(self._inspect, events) if events else self._sink(events)
+        event = events[0]
         if type(event) is CallArguments:
-            self._arguments.write(event.text)
-        elif self._contract.answer and type(event) is Content:
-            self._content.write(event.text)
+            draft = self._call
+        elif type(event) is Content:
+            draft = self._answer
+        elif type(event) is Reasoning:
+            self._settler.has_reasoned = True
+            return self._sink(events)
+        else:
+            return partial(self._inspect, events)
+        if not draft:
+            return self._sink(events)
+        draft.add(event)
+        return partial(self._inspect, []) if draft.needs_check else self._sink(draft.release())
+
+    async def finish(self) -> None:
+        """Settle what has waited for the end of the backend's stream. Raises GatewayError."""
+        self._is_reading = False
+        if self._waiting:
+            await self._inspect(self._waiting)
 
     async def _inspect(self, events: list[Event]) -> None:
-        sound = 0
+        passed: list[Event] = []
         for index, event in enumerate(events):
-            self._keep(event)
+            if self._is_reading and await self._must_wait(event):
+                self._waiting = events[index:]
+                break
             try:
-                with self._context.own_work():
-                    match event:
-                        case CallStarted(name):
-                            sound, self._name, self._arguments = index, name, text_buffer()
-                        case CallEnded():
-                            await self._check_call(Call("rejected0", self._name, self._arguments.getvalue()))
-                        case Finished(reason) if reason != "length":
-                            sound = index
-                            await self._check_answer()
-            except Violation:
-                await deliver(self._sink, events[:sound])
+                passed += await self._passed(event)
+            except ModelOutputError:
+                await deliver(self._sink, passed)
                 raise
-        await deliver(self._sink, events)
+        else:
+            for draft in filter(None, (self._answer, self._call)):
+                await draft.check()
+                passed += draft.release()
+        await deliver(self._sink, passed)
 
-    async def _check_call(self, call: Call) -> None:
-        self._has_called = True
-        if call.name not in self._contract.strictness:
-            return
-        fault = await self._contract.fault_in_call(call.name, call.arguments)
-        is_error = self._contract.strictness[call.name]
-        metrics.validations["valid" if not fault else "rejected" if is_error else "tolerated"].inc()
-        if fault and is_error:
-            raise RefusedCall(f"the arguments for {call.name} break their schema at {fault}", "invalid_arguments", call)
+    async def _must_wait(self, event: Event) -> bool:
+        if type(event) is CallEnded and self._call:
+            return not await self._settler.is_sound(self._call)
+        return type(event) is Finished and self._answer is not None
 
-    async def _check_answer(self) -> None:
-        text, answer = self._content.getvalue(), self._contract.answer
-        if answer and (text or not self._has_called):
-            no_value = f"$: it holds no JSON {' or '.join(sorted(answer.types))}"
-            fault = await self._contract.fault_in_answer(text) if text else no_value
-            metrics.validations["rejected" if fault else "valid"].inc()
-            if fault:
-                raise Violation(f"the answer breaks the schema at {fault}", "invalid_answer")
+    async def _passed(self, event: Event) -> list[Event]:
+        """Return the events that go on in the place of `event`. Raises GatewayError."""
+        match event:
+            case Reasoning():
+                self._settler.has_reasoned = True
+            case Content() if self._answer:
+                self._answer.add(event)
+                return []
+            case CallArguments() if self._call:
+                self._call.add(event)
+                return []
+            case CallStarted(name):
+                return self._unfinished_call() + self._begin_call(name)
+            case CallEnded():
+                call, self._call, self._has_called = self._call, None, True
+                if call:
+                    return [*await self._settler.settle(call, self._contract.strictness[call.tool or ""]), event]
+            case Finished(reason):
+                return [*self._unfinished_call(), *await self._end_answer(is_cut=reason == "length"), event]
+        return [event]
+
+    def _begin_call(self, name: str) -> list[Event]:
+        schema = self._contract.tools.get(name)
+        if not schema:
+            return [CallStarted(name)]
+        self._call = Draft(schema, JsonFlow(schema.places) if self._flows else None, name)
+        return []
+
+    def _unfinished_call(self) -> list[Event]:
+        call, self._call = self._call, None
+        return call.rest_as(call.text) if call else []
+
+    async def _end_answer(self, is_cut: bool) -> list[Event]:
+        answer, self._answer = self._answer, None
+        if not answer or (self._has_called and not answer.text):
+            return []
+        return answer.rest_as(answer.text) if is_cut else await self._settler.settle(answer, is_binding=True)

@@ -28,6 +28,7 @@ class Preparation:
     _settings: Settings
     _note: Note
     _truncation: Truncation = field(default_factory=Truncation)
+    _says_null: bool = True
     _prepared: tuple[Turn, CompiledSchema | None] | None = field(default=None, init=False)
 
     @classmethod
@@ -48,11 +49,17 @@ class Preparation:
         if not self._prepared:
             turn = await pacing.in_thread_if_slow(self._in_words)
             is_shown = self._settings.schema_in_prompt
-            if (answer := await compiled_answer(turn, is_shown)) and is_shown:
-                turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, answer))
+            answer = await compiled_answer(turn, is_shown, self._settings.force_limits)
+            if answer and is_shown:
+                outline = answer.outline if self._says_null else answer.outline_without_nulls
+                turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, outline))
             # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
             self._prepared = (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)
         return self._prepared
+
+    def without_nulls(self) -> "Preparation":
+        """Return the preparation whose words do not say that a value may be null or left out."""
+        return replace(self, _says_null=False)
 
     def amended(self, refusal: GatewayError) -> "Preparation | None":
         """Return the preparation that avoids what a backend has refused, or None if there is none.
@@ -61,7 +68,7 @@ class Preparation:
         """
         given = self._given
         if isinstance(refusal, ContextOverflowError):
-            further = given.may_truncate and self._truncation.further(self._with_parts_read())
+            further = given.may_truncate and self._truncation.further(self.said())
             if not further:
                 return None
             self._note(Repair.DROPPED_MESSAGES)
@@ -72,11 +79,12 @@ class Preparation:
         marked = self._prepared and without_refused_parts(given, self._prepared[0], refusal)
         return replace(self, _given=marked) if marked else None
 
-    def _with_parts_read(self) -> Turn:
+    def said(self) -> Turn:
+        """Return the turn with its files read, and with none of the gateway's words."""
         return with_parts_read(self._given, self._note) if self._given.first_media else self._given
 
     def _in_words(self) -> Turn:
-        turn = self._with_parts_read()
+        turn = self.said()
         if turn.tools or turn.answer:
             check_sizes(turn)
         if self._truncation.dropped:

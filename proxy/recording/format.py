@@ -13,7 +13,12 @@ from proxy.core.turn import Json
 
 VERSION = 2
 """The version that is written. To the first it adds `lookups`, further kinds and paths, and the settings below."""
-IMPLIED_SETTINGS: Json = {"recover_turns": False, "hosted_tools": "omit", "undeclared_calls": "text"}
+IMPLIED_SETTINGS: Json = {
+    "recover_turns": False,
+    "hosted_tools": "omit",
+    "undeclared_calls": "text",
+    "force_limits": True,
+}
 """How the gateway behaved before it had these settings, and so their values in a file that lacks them."""
 SETTINGS = (
     *("relay", "dialect", "starts_in_reasoning", "doubled_first_token", "max_held_characters", "reasoning_format"),

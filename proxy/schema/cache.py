@@ -10,13 +10,13 @@ from functools import partial
 from cachetools import LRUCache
 
 from proxy.offload import workers
-from proxy.schema.jobs import CompiledSchema, SchemaError, SchemaSource, compile_all
-
-LONGEST = 5.0  # seconds of CPU time, to compile a schema or to validate by it
+from proxy.schema.findings import CompiledSchema, SchemaError, SchemaSource
+from proxy.schema.jobs import LONGEST, compile_all
 
 Result = CompiledSchema | SchemaError
 
 _MOST_OVERRUNS = 2  # in one request; its other new schemas are then not tried
+_PLACE_SIZE = 1024  # bytes
 _TOO_SLOW = SchemaError("", f"it could not be compiled in {LONGEST:g} seconds")
 # Handing a job to a worker costs as much as compiling a small schema, so several go together.
 _MOST_TOGETHER, _LARGEST_TOGETHER, _LONGEST_TOGETHER = 16, 16 << 10, 1.0  # schemas, bytes and seconds
@@ -89,7 +89,8 @@ def _kept(source: SchemaSource, result: Result) -> Result:
     written = 0
     if isinstance(result, CompiledSchema):  # each result has brought its own copy of the shared rules
         result = replace(result, schema=source.text, shared=tuple(map(sys.intern, result.shared)))
-        written = len(result.rules) + len(result.outline)
+        written = len(result.rules) + 2 * len(result.outline) + len(result.steering or b"")
+        written += _PLACE_SIZE * len(result.places)
     if (size := 1024 + len(source.text) + written) <= _cache.maxsize:
         _cache[source] = result, size
     return result

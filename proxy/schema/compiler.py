@@ -4,16 +4,19 @@ import hashlib
 from typing import Any
 
 import msgspec
+from jsonschema_specifications import REGISTRY
 
 from proxy.schema.document import Document
+from proxy.schema.findings import CompiledSchema, SchemaError, SchemaSource
 from proxy.schema.gbnf import Inexpressible, Rules
-from proxy.schema.jobs import CompiledSchema, SchemaError, SchemaSource
 from proxy.schema.json_rules import JsonRules
 from proxy.schema.literal_rules import LiteralRules
+from proxy.schema.loosening import loosened
 from proxy.schema.markup_rules import ElementRules, TagRules
 from proxy.schema.outline import outline
-from proxy.schema.validation import validator_for
-from proxy.shapes import TYPES, Shape, ShapeResolver
+from proxy.schema.validation import DRAFTS, validator_for
+from proxy.shapes import TYPES, References, Shape, ShapeResolver
+from proxy.shapes.places import Places
 
 
 def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
@@ -25,7 +28,8 @@ def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
         return error
     except Exception as error:  # a reference can lead to a place that the metaschema has not checked
         return SchemaError("", f"it cannot be read ({type(error).__name__})")
-    prefix = "s" + hashlib.sha256(repr((source.is_arguments, source.strict)).encode() + source.text).hexdigest()[:10]
+    options = repr((source.is_arguments, source.strict, source.forces_limits))
+    prefix = "s" + hashlib.sha256(options.encode() + source.text).hexdigest()[:10]
     try:
         return _compile(document, document.root, source, Rules(prefix))
     except (Inexpressible, RecursionError, AttributeError, TypeError, ValueError):
@@ -33,15 +37,38 @@ def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
 
 
 def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) -> CompiledSchema:
-    shapes = ShapeResolver(document.references, syntax_only=source.is_arguments and not source.strict)
+    metaschema, shapes = DRAFTS[document.draft].uri, ShapeResolver(document.references)
+    if source.forces_limits:
+        steering, expression = root, _expression(root, shapes, source, rules)
+    else:
+        steering = loosened(root, metaschema)
+        has_slack = (source.strict or not source.is_arguments) and b'"max' in source.text
+        steered = loosened(root, metaschema, has_slack=True) if has_slack else steering
+        references = References(steered, metaschema, outside=REGISTRY.contents)
+        expression = _expression(steered, ShapeResolver(references), source, rules)
+    return CompiledSchema(
+        schema=source.text,
+        draft=document.draft,
+        types=_types(shapes.of([root])),
+        expression=expression,
+        rules=str(rules),
+        shared=tuple(rules.shared),
+        steering=None if steering == root else msgspec.json.encode(steering),
+        places=Places(shapes, root),
+        outline="" if source.is_arguments else outline(document),
+        outline_without_nulls="" if source.is_arguments else outline(document, says_null=False),
+    )
+
+
+def _expression(root: Any, shapes: ShapeResolver, source: SchemaSource, rules: Rules) -> str:
+    """Write the rules for the values of a schema, and return the expression for the outermost."""
     syntax = source.syntax
     if syntax and syntax.literals:
         json: JsonRules = LiteralRules(rules, shapes, syntax.literals)
     else:
         json = JsonRules(rules, shapes, ordered=not source.is_arguments, closed=source.is_arguments or source.strict)
-    outermost = shapes.of([root])
     if source.is_arguments:
-        objects = [shape for shape in outermost if "object" in shape.types()] or [Shape()]
+        objects = [shape for shape in shapes.of([root]) if "object" in shape.types()] or [Shape()]
         if syntax and syntax.tags:
             expression = rules.choice(*map(TagRules(rules, shapes, json, syntax, syntax.tags).arguments, objects))
         elif syntax and syntax.elements:
@@ -51,10 +78,7 @@ def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) 
     else:
         expression = json.value([root])
     json.finish()
-    words = "" if source.is_arguments else outline(document)
-    keys = frozenset(key for shape in outermost for key in shape.members())
-    shared = tuple(rules.shared)
-    return CompiledSchema(source.text, document.draft, _types(outermost), expression, str(rules), shared, words, keys)
+    return expression
 
 
 def _types(shapes: list[Shape]) -> frozenset[str]:

@@ -1,20 +1,19 @@
-"""What a Turn demands of its answer: the grammar that steers the model there, and the checks that decide."""
+"""What a Turn demands of its answer: the grammar that steers the model there, and the schemas that decide."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import msgspec
 
 from proxy.core.errors import RequestError
 from proxy.core.reading import is_deeper_than
-from proxy.core.turn import Turn
+from proxy.core.turn import Tool, Turn
 from proxy.dialects import Dialect, Start
-from proxy.offload import pacing, workers
-from proxy.schema.cache import LONGEST, compile_each
+from proxy.offload import pacing
+from proxy.schema.cache import compile_each
+from proxy.schema.findings import CompiledSchema, SchemaError, SchemaSource
 from proxy.schema.gbnf import PRIMITIVES
-from proxy.schema.jobs import CompiledSchema, SchemaError, SchemaSource, validate
 from proxy.schema.turn_grammar import TurnConstraints, turn_rules
 
 log = logging.getLogger(__name__)
@@ -42,7 +41,7 @@ class Contract:
         self.strictness = strictness
         """Whether arguments that break the schema are an error, for each tool that may be called."""
         self.is_binding = bool(answer or any(self.strictness.values()) or choice.names is not None)
-        self._tools = tools
+        self.tools = tools
         parts = [answer.rules] if answer else []
         arguments, size = [], 0
         for name, compiled in tools.items():
@@ -81,13 +80,19 @@ class Contract:
             return None
         return "".join((turn_rules(dialect, start, wanted), *rules, PRIMITIVES))
 
-    async def fault_in_answer(self, text: str) -> str | None:
-        """Return where and why `text` breaks the answer's schema, or None if it does not."""
-        return await _fault(text, self.answer)
+    def steered(self, turn: Turn, with_tools: bool) -> Turn:
+        """Return the turn for a backend that makes its own grammar, with the schemas by which it is to steer."""
+        answer = turn.answer
+        if answer and self.answer and self.answer.steering:
+            answer = replace(answer, schema=msgspec.json.decode(self.answer.steering))
 
-    async def fault_in_call(self, name: str, arguments: str) -> str | None:
-        """Return where and why `arguments` break the schema of the tool `name`, or None if they do not."""
-        return await _fault(arguments, self._tools[name])
+        def steered(tool: Tool) -> Tool:
+            compiled = self.tools.get(tool.name)
+            if not (with_tools and compiled and compiled.steering):
+                return tool
+            return replace(tool, parameters=msgspec.json.decode(compiled.steering))
+
+        return replace(turn, answer=answer, tools=tuple(map(steered, turn.tools)))
 
 
 def check_sizes(turn: Turn) -> None:
@@ -103,7 +108,7 @@ def check_sizes(turn: Turn) -> None:
             raise RequestError(f"tools: their schemas have more than the {LARGEST_TOOLS} bytes allowed", param="tools")
 
 
-async def compiled_answer(turn: Turn, is_shown: bool) -> CompiledSchema | None:
+async def compiled_answer(turn: Turn, is_shown: bool, forces_limits: bool = False) -> CompiledSchema | None:
     """Return the answer's schema compiled, or None if the turn has none.
 
     Raises `RequestError` if it cannot be used, unless a forced call makes it needless.
@@ -112,31 +117,36 @@ async def compiled_answer(turn: Turn, is_shown: bool) -> CompiledSchema | None:
     """
     if not turn.answer:
         return None
-    source = SchemaSource(msgspec.json.encode(turn.answer.schema), False, turn.answer.strict or not is_shown)
+    is_closed = turn.answer.strict or not is_shown
+    source = SchemaSource(msgspec.json.encode(turn.answer.schema), False, is_closed, forces_limits=forces_limits)
     (result,), _ = await compile_each([source])
     return _usable(result, turn.answer.path) if turn.wants_json or isinstance(result, CompiledSchema) else None
 
 
-async def contract_for(turn: Turn, answer: CompiledSchema | None, dialect: Dialect, all_strict: bool) -> Contract:
+async def contract_for(
+    turn: Turn, answer: CompiledSchema | None, dialect: Dialect, all_strict: bool, forces_limits: bool = False
+) -> Contract:
     """Compile the schemas of a turn's tools, and return its contract.
 
-    `all_strict` makes it an error for any call to break its schema. Raises `RequestError` if the schema of a tool that
-    is declared strict cannot be used.
+    `all_strict` makes every tool strict, and `forces_limits` puts the limits into the grammar wherever a fault is an
+    error. Raises `RequestError` if the schema of a strict tool cannot be used.
     """
     syntax = dialect.calls if dialect.calls and not dialect.calls.has_json_arguments else None
     if not (offered := turn.offered_tools):
         return Contract(turn, answer, {}, None, {})
     strictness = {tool.name: tool.strict or all_strict or turn.tool_choice.required for tool in offered}
     texts = await pacing.in_thread_if_slow(lambda: [msgspec.json.encode(tool.parameters) for tool in offered])
+    strict = [strictness[tool.name] for tool in offered]
     sources = [
-        SchemaSource(text, True, strictness[tool.name], syntax) for tool, text in zip(offered, texts, strict=True)
+        SchemaSource(text, True, is_strict, syntax, forces_limits and is_strict)
+        for text, is_strict in zip(texts, strict, strict=True)
     ]
     results, new = await compile_each([*sources, SchemaSource(b"{}", True, syntax=syntax)])
 
     anything = _usable(results.pop(), "tools")
     tools: dict[str, CompiledSchema | None] = {}
     for tool, source, result in zip(offered, sources, results, strict=False):
-        if isinstance(result, SchemaError) and not tool.strict:
+        if isinstance(result, SchemaError) and not (tool.strict or all_strict):
             if source in new:
                 log.warning("tool %r is left unconstrained: %r", tool.name, f"{result.path}: {result.reason}")
             tools[tool.name] = None
@@ -149,12 +159,3 @@ def _usable(result: CompiledSchema | SchemaError, path: str) -> CompiledSchema:
     if isinstance(result, SchemaError):
         raise RequestError(f"{path}{result.path}: {result.reason}", param=path + result.path, code="invalid_schema")
     return result
-
-
-async def _fault(text: str, compiled: CompiledSchema | None) -> str | None:
-    if not compiled:
-        return None
-    try:
-        return await workers.run(partial(validate, text, compiled.schema, compiled.draft), LONGEST)
-    except workers.OverrunError:
-        return f"$: it could not be checked in {LONGEST:g} seconds"

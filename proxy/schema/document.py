@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from jsonschema_specifications import REGISTRY
 
 from proxy.core.turn import Json
-from proxy.schema.jobs import SchemaError
+from proxy.schema.findings import SchemaError
 from proxy.schema.validation import DRAFTS, draft_of, shortened
 from proxy.shapes.ecma import compile_pattern
 from proxy.shapes.references import PARTS, SAME_VALUE, References, subschemas

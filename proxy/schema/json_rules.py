@@ -82,7 +82,7 @@ class JsonRules:
     def alternatives(self, shapes: list[Shape], width: int = 1, types: tuple[str, ...] = TYPES) -> list[str]:
         """Return the expressions for the values that fit one of `shapes` and have one of `types`."""
         width *= self._overlap(shapes) if len(shapes) > 1 else 1
-        return [way for shape in shapes for way in self._of_shape(shape, width, types)]
+        return list(dict.fromkeys(way for shape in shapes for way in self._of_shape(shape, width, types)))
 
     def text(self, shape: Shape, spell: Spelling) -> str | None:
         """Return the rule for the inside of a string with a pattern or a format, or None if there can be none."""

@@ -6,19 +6,19 @@ with its `title` for a value. docs/figures.md compares the forms.
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from proxy.parse.json_text import encode
 from proxy.schema.document import Document
 from proxy.schema.formats import FORMATS
-from proxy.shapes import TYPES, Schemas, Shape, ShapeResolver
+from proxy.shapes import TYPES, Schemas, Shape, ShapeResolver, types_of
 
 # The keywords that the outline says in its own way, or that tell a model nothing. Any other is quoted.
 _UNQUOTED = frozenset(
     {"type", "enum", "const", "properties", "required", "additionalProperties", "items", "description", "title"}
     | {"allOf", "anyOf", "oneOf", "definitions", "discriminator", "id"}
 )
-_USE_NULL, _LEAVE_OUT = "Use null for what is not known.", "Leave out what is not known."
+_LEAVE_OUT = "Leave out what is not known."
 _SAFE_INTEGER = 2**53 - 1  # Zod bounds every integer by it
 
 
@@ -32,10 +32,10 @@ class _Words(NamedTuple):
     lines: list[str]
 
 
-def outline(document: Document) -> str:
-    """Return the words that go after "Answer with"."""
+def outline(document: Document, says_null: bool = True) -> str:
+    """Return the words that go after "Answer with". Unless it `says_null`, no key seems optional or nullable."""
     as_json = encode(document.root)
-    outliner = _Outliner(document, room=4 * len(as_json) + 1000)
+    outliner = _Outliner(document, says_null, room=4 * len(as_json) + 1000)
     try:
         kind, description, lines = outliner.value([document.root], "the answer")
     except (
@@ -54,15 +54,17 @@ def outline(document: Document) -> str:
 class _Outliner:
     """The writer of one outline. A definition is written out wherever it is used, so `room` bounds the characters."""
 
-    def __init__(self, document: Document, room: int) -> None:
+    def __init__(self, document: Document, says_null: bool, room: int) -> None:
         self.advice = ""
         """The sentence on what to do about a value that is not known. Without it, a small model makes one up."""
         self._shapes = ShapeResolver(document.references)
+        self._says_null = says_null
         self._room = room
         self._open: dict[tuple[int, ...], str] = {}  # the containers that are being described, with their labels
 
     def value(self, schemas: Schemas, label: str) -> _Words:
         shapes = self._shapes.of(schemas)
+        shapes = [shape for shape in shapes if self._says_null or shape.possible_types() != {"null"}] or shapes
         own = [text for each in schemas if isinstance(each, dict) for text in _descriptions(Shape((each,)), label)]
         described = [_descriptions(shape, label) for shape in shapes]
         shared = [text for texts in described[:1] for text in texts if all(text in others for others in described)]
@@ -87,11 +89,12 @@ class _Outliner:
             return _Words(f"{_any_of(shape.types())} of the same form as {self._open[identity]}", "", [])
         self._open |= {identity: label} if identity else {}
         if (values := shape.values()) is not None:
-            forms = [_Words(("one of " if len(values) > 1 else "") + ", ".join(map(encode, values)), "", [])]
+            forms = [_Words(_listing(self._without_null(values, None)), "", [])]
         elif len(types := shape.types()) == len(TYPES):
             forms = [_Words("value of any type", "", [])]
         else:
-            forms = [self._of_type(shape, name, label) for name in types if name != "integer" or "number" not in types]
+            names = (name for name in self._without_null(types, "null") if name != "integer" or "number" not in types)
+            forms = [self._of_type(shape, name, label) for name in names]
         self._open.pop(identity, None)
         kind = ", ".join([_any_of(form.kind for form in forms), *_quoted(shape)])
         self._spend(kind, label, *_descriptions(shape, label))
@@ -105,13 +108,11 @@ class _Outliner:
             return _Words(name, "", [])
         lines, required = [], set(shape.required())
         for key, schemas in shape.members().items():
-            if not (options := self._shapes.of(schemas)):
+            if not self._shapes.of(schemas):
                 continue
             words = self.value(schemas, encode(key))
-            if key not in required:
-                words, self.advice = words._replace(kind=f"{words.kind}, optional"), self.advice or _LEAVE_OUT
-            if any(option.each("type") and "null" in option.possible_types() for option in options):
-                self.advice = _USE_NULL
+            if key not in required and self._says_null:
+                words, self.advice = words._replace(kind=f"{words.kind}, optional"), _LEAVE_OUT
             lines += _entry(encode(key), words)
         if not (others := [each for each in shape.each("additionalProperties") if isinstance(each, dict) and each]):
             return _Words(name, "", lines)
@@ -120,10 +121,21 @@ class _Outliner:
             return _Words(name, "", lines + _entry("any other key", words))
         return words._replace(kind=f"object whose values are {_plural(words.kind)}")
 
+    def _without_null(self, options: list[Any], null: Any) -> list[Any]:
+        return [each for each in options if self._says_null or each != null] or options
+
     def _spend(self, *texts: str) -> None:
         self._room -= sum(map(len, texts))
         if self._room < 0:
             raise _NoOutline
+
+
+def _listing(values: list[Any]) -> str:
+    """Return the words for an enum. After "one of", a model itself puts a listed value in the place of a stated one."""
+    listed = ", ".join(map(encode, values))
+    if len(values) < 2:
+        return listed
+    return f"{_any_of(types_of(value)[-1] for value in values)}, such as {listed}"
 
 
 def _entry(label: str, words: _Words) -> list[str]:
@@ -151,7 +163,8 @@ def _quoted(shape: Shape) -> Iterator[str]:
                 continue
             if '"$ref"' in (text := value if isinstance(value, str) else encode(value)):
                 raise _NoOutline
-            yield f"{keyword}: {text}"
+            # After "pattern:", a small model gives the pattern itself as the value.
+            yield f"checked later by the regex {text}" if keyword == "pattern" else f"{keyword}: {text}"
 
 
 def _any_of(kinds: Iterable[str]) -> str:

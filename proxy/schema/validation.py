@@ -7,21 +7,20 @@ so all matching is done here. Any of this can take any length of time: see `work
 import ipaddress
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from decimal import Decimal
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import jsonschema_rs
 import msgspec
 
-from proxy.core.reading import refuse_constant, without_lone_surrogates
 from proxy.core.turn import Json
+from proxy.schema.findings import Fault, SchemaError
 from proxy.schema.formats import FORMATS
-from proxy.schema.jobs import SchemaError
 from proxy.schema.rewriting import OWN_PATTERN, escape_uris, take_over_patterns, upgrade_draft_4
 from proxy.shapes.ecma import compile_pattern
+from proxy.values.paths import decoded_exactly, encoded_exactly, written_path
 
 
 class Draft(NamedTuple):
@@ -39,7 +38,7 @@ DRAFTS = {
     "4": Draft("http://json-schema.org/draft-04/schema", jsonschema_rs.Draft4Validator),
 }
 _LONGEST_REASON = 300
-_PLAIN_KEY = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_NO_ALTERNATIVE = (jsonschema_rs.ValidationErrorKind.AnyOf, jsonschema_rs.ValidationErrorKind.OneOfNotValid)
 
 
 def draft_of(schema: Json | bool) -> str:
@@ -53,7 +52,7 @@ def draft_of(schema: Json | bool) -> str:
         if not (error := next(_metaschema(name).iter_errors(schema), None)):
             return name
         errors.append(error)
-    raise SchemaError(*_explained(errors[0]))
+    raise _schema_error(errors[0])
 
 
 @cache
@@ -61,27 +60,28 @@ def _metaschema(draft: str) -> jsonschema_rs.Validator:
     return DRAFTS[draft].validator({"$ref": DRAFTS[draft].uri}, validate_formats=False, offline=True)
 
 
-def fault_in(text: str, schema: bytes, draft: str) -> str | None:
-    """Return where and why `text` is not valid, or None if it is."""
-    keys: set[str] = set()
-
-    def noted(members: Json) -> Json:
-        keys.update(members)
-        return members
-
+def faults_in(text: str, schema: bytes, draft: str) -> list[Fault]:
+    """Return where and why `text` is not valid."""
     try:
-        hook = noted if b'"patternProperties"' in schema else None
-        document = without_lone_surrogates(text.encode())
-        instance = json.loads(document.decode(), parse_float=Decimal, parse_constant=refuse_constant, object_hook=hook)
-    except (ValueError, ArithmeticError, RecursionError) as error:
-        return f"$: not JSON ({error})"
+        instance = decoded_exactly(text)
+    except ValueError as error:
+        return [Fault((), f"not JSON ({error})")]
     try:
-        validator_for(schema, draft, frozenset(keys)).validate(instance)
-    except jsonschema_rs.ValidationError as error:
-        return "${}: {}".format(*_explained(error))
-    except (ValueError, SchemaError) as error:
-        return f"$: it cannot be checked against the schema ({shortened(str(error))})"
-    return None
+        keys = frozenset(_keys_in(instance) if b'"patternProperties"' in schema else ())
+        errors = validator_for(schema, draft, keys).iter_errors(instance)
+        return [_fault_of(cause) for error in errors for cause in _causes(error)]
+    except (ValueError, SchemaError, RecursionError) as error:
+        return [Fault((), f"it cannot be checked against the schema ({shortened(str(error))})")]
+
+
+def _keys_in(instance: Any) -> Iterator[str]:
+    waiting = [instance]
+    while waiting:
+        if isinstance(value := waiting.pop(), dict):
+            yield from value
+            waiting += value.values()
+        elif isinstance(value, list):
+            waiting += value
 
 
 @lru_cache(maxsize=32)
@@ -104,7 +104,7 @@ def validator_for(schema: bytes, draft: str, keys: frozenset[str] = frozenset())
             pattern_options=jsonschema_rs.RegexOptions(size_limit=1 << 28),
         )
     except jsonschema_rs.ValidationError as error:
-        raise SchemaError(*_explained(error)) from None
+        raise _schema_error(error) from None
 
 
 def shortened(reason: str) -> str:
@@ -113,24 +113,34 @@ def shortened(reason: str) -> str:
     return reason if len(reason) <= _LONGEST_REASON else f"{reason[:half]} … {reason[-half:]}"
 
 
-def _explained(error: jsonschema_rs.ValidationError) -> tuple[str, str]:
-    """Return the path and the reason. Where no alternative fits, they are those of the one that came closest."""
-
-    def closeness(each: jsonschema_rs.ValidationError) -> tuple[int, bool]:
-        return len(each.instance_path), each.kind.name != "type"
-
-    while isinstance(
-        error.kind, jsonschema_rs.ValidationErrorKind.AnyOf | jsonschema_rs.ValidationErrorKind.OneOfNotValid
-    ):
-        ranked = sorted((errors[0] for errors in error.kind.context if errors), key=closeness)
-        if not ranked or (len(ranked) > 1 and closeness(ranked[-2]) == closeness(ranked[-1])):
-            break
-        error = ranked[-1]
-    return "".join(map(_step, error.instance_path)), shortened(error.message)
+def _schema_error(error: jsonschema_rs.ValidationError) -> SchemaError:
+    fault = _fault_of(_causes(error)[0])
+    return SchemaError(written_path(fault.path), fault.reason)
 
 
-def _step(step: str | int) -> str:
-    return f".{step}" if isinstance(step, str) and _PLAIN_KEY.fullmatch(step) else f"[{step!r}]"
+def _fault_of(error: jsonschema_rs.ValidationError) -> Fault:
+    reason = error.message
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Enum):  # whose message names only three values
+        reason = f"{encoded_exactly(error.instance)} is not one of {encoded_exactly(error.kind.options)}"
+    return Fault(tuple(error.instance_path), shortened(reason), error.kind.name)
+
+
+def _causes(error: jsonschema_rs.ValidationError) -> list[jsonschema_rs.ValidationError]:
+    """Return the error or, where no alternative fits, the errors of the one that came closest."""
+    if not isinstance(error.kind, _NO_ALTERNATIVE):
+        return [error]
+
+    def distance(errors: list[jsonschema_rs.ValidationError]) -> tuple[bool, int, int, int]:
+        here = [each.kind.name for each in errors if each.instance_path == error.instance_path]
+        tags = sum(each.kind.name == "const" for each in errors)
+        return "type" in here, tags, len(here), len(errors)
+
+    ranked = sorted(filter(None, error.kind.context), key=distance)
+    is_tie = len(ranked) > 1 and distance(ranked[0]) == distance(ranked[1])
+    has_parts = bool(ranked) and any(each.instance_path != error.instance_path for each in ranked[0])
+    if not ranked or (is_tie and not has_parts):
+        return [error]
+    return [cause for each in ranked[0] for cause in _causes(each)]
 
 
 class _Pattern:

@@ -133,6 +133,9 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
     ] = "call"
 
     grammar: Annotated[bool, Meta(description="Steer the model with grammars. Validation is on either way.")] = True
+    force_limits: Annotated[
+        bool, Meta(description="Force a value into a schema's limits, even if that changes what somebody stated.")
+    ] = False
     schema_in_prompt: Annotated[bool, Meta(description="Show response_format's schema to the model.")] = True
     strict_tools: Annotated[bool, Meta(description="Make every call that breaks its schema an error.")] = False
     retries: Annotated[int, Meta(ge=0, le=10, description="Further attempts after an invalid answer.")] = 2

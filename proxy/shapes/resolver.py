@@ -12,10 +12,6 @@ from proxy.shapes.references import References
 from proxy.shapes.shape import Schemas, Shape
 
 _MOST_SHAPES = 128
-_CONSTRAINTS = frozenset(
-    {"pattern", "format", "patternProperties", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
-    | {bound + noun for bound in ("min", "max") for noun in ("Length", "Items", "Properties")}
-)
 
 
 class OverBudgetError(Exception):
@@ -35,28 +31,15 @@ class Budget:
         self.steps -= steps
 
 
-def _syntax_of(schema: Json) -> Json:
-    """Leave out what would make a model write another value than it means, such as 2500 for 25000."""
-    part = {keyword: value for keyword, value in schema.items() if keyword not in _CONSTRAINTS}
-    if names := part.get("type"):
-        names = [names] if isinstance(names, str) else names
-        part["type"] = ["number" if name == "integer" else name for name in names]
-    if "patternProperties" in schema:
-        part["additionalProperties"] = True
-    return part
-
-
 class ShapeResolver:
     """The shapes of the schemas in one document, each worked out once.
 
-    With `syntax_only`, shapes have keys, types and listed values, but no bounds, patterns, formats or lengths.
     With a `budget`, any method may raise `OverBudgetError`.
     """
 
-    def __init__(self, references: References, syntax_only: bool = False, budget: Budget | None = None) -> None:
+    def __init__(self, references: References, budget: Budget | None = None) -> None:
         self._references = references
         self._budget = budget
-        self._syntax_only = syntax_only
         self._known: dict[int, list[Shape]] = {}
 
     def of(self, schemas: Schemas) -> list[Shape]:
@@ -78,7 +61,7 @@ class ShapeResolver:
         if "$ref" in schema and self._references.ignores_siblings:
             yield self._of_target(schema)
             return
-        own = Shape((_syntax_of(schema) if self._syntax_only else schema,))
+        own = Shape((schema,))
         if "properties" not in schema:
             yield [own]
         for keyword, value in schema.items():

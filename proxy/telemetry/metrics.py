@@ -30,6 +30,8 @@ repairs = {kind: _repairs.labels(kind.value) for kind in Repair}
 _validations = Counter("truestream_schema_validations_total", "Answers and calls checked against a schema.", ["result"])
 validations = {result: _validations.labels(result) for result in ("valid", "rejected", "tolerated")}
 retries = Counter("truestream_retries_total", "Further attempts after an answer was rejected.")
+_questions = Counter("truestream_value_questions_total", "Further requests for single values of an answer.", ["about"])
+questions = {about: _questions.labels(about) for about in ("limits", "nulls")}
 _recordings = Counter("truestream_recordings_total", "Requests that were to be recorded.", ["result"])
 recordings = {result: _recordings.labels(result) for result in ("written", "dropped")}
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from bench.weights import bfcl
+from bench.weights import bfcl, limits
 from bench.weights.extraction import is_same
 from bench.weights.report import Pair, report
 from bench.weights.sides import Outcome
@@ -71,7 +71,12 @@ def test_an_extracted_answer_may_differ_only_in_case_and_in_nulls():
 
 @pytest.mark.parametrize(
     ("better", "worse", "missed"),
-    [(9, 2, []), (9, 3, ["At most 2%"]), (0, 0, ["ahead"]), (0, 5, ["ahead", "behind in no", "At most 2%"])],
+    [
+        (9, 1, []),
+        (9, 2, ["At most 1%"]),
+        (0, 0, ["ahead"]),
+        (0, 5, ["ahead", "silently wrong", "behind in no", "At most 1%"]),
+    ],
 )
 def test_the_verdicts(better, worse, missed, capsys):
     sides = [(False, True)] * better + [(True, False)] * worse + [(True, True)] * (100 - better - worse)
@@ -79,6 +84,21 @@ def test_the_verdicts(better, worse, missed, capsys):
     assert report(pairs) == (not missed)
     lines = [line for line in capsys.readouterr().out.splitlines() if line.endswith("MISSED")]
     assert all(words in line for words, line in zip(missed, lines, strict=True))
+
+
+def test_an_error_and_a_silently_wrong_answer_are_counted_apart(capsys):
+    wrong, error = (Outcome("", "e", is_error=each, replies=[{}]) for each in (False, True))
+    report([Pair("unfit", False, wrong, error)] * 3)
+    assert "unfit 3 0 / 0 0 / 3 3 / 0 " in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(
+    ("category", "values", "verdicts"),
+    [("unfit", (7500, 750), [False, False]), ("spelling", ("28.11.2026", "20.26.1128"), [True, False])],
+)
+def test_under_a_guarantee_only_the_stated_value_is_right_and_only_if_it_fits(category, values, verdicts):
+    entry, question = list(limits.entries(category))[1], limits.QUESTIONS[category][1]
+    assert [entry.play(replying([("do", dict.fromkeys(question.right, each))])) for each in values] == verdicts
 
 
 def test_the_command_runs_both_sides_and_asks_nothing_twice(tmp_path):
@@ -89,5 +109,7 @@ def test_the_command_runs_both_sides_and_asks_nothing_twice(tmp_path):
             flags = "--backend", server.url, "--size", size, "--journal", journal, "--fields", '{"max_tokens": 5}'
             program = [sys.executable, "-m", "bench.weights", *map(str, flags), "irrelevance"]
             done = subprocess.run(program, capture_output=True, text=True, timeout=300, cwd=tools.ROOT)
-            assert f"irrelevance {entries} {entries} {entries} 0 0 " in " ".join(done.stdout.split()), done.stderr
+            assert f"irrelevance {entries} {entries} / {entries} 0 / 0 0 / 0 0 0 " in " ".join(done.stdout.split()), (
+                done.stderr
+            )
             assert len(journal.read_text().splitlines()) == 2 * entries

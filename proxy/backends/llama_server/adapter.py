@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote
 
+import msgspec
+
 from proxy.backends.adapter import Adapter, RelayedRequest
 from proxy.backends.chat.adapter import OpenAICompatible, thinking_fields
 from proxy.backends.config import ModelConfig
@@ -19,6 +21,18 @@ from proxy.transport.server import DIRECT, BackendClient, Scope
 
 _QUIRKS = Quirks(serves_one_model=True, stores_responses="no", takes_grammar=True, splits_reasoning=True)
 _ROUTER_QUIRKS = Quirks(fronts_other_servers=True, stores_responses="no")
+
+
+class _Meta(msgspec.Struct):
+    n_params: int
+
+
+class _Sized(msgspec.Struct):
+    meta: _Meta
+
+
+class _Sizes(msgspec.Struct):
+    data: list[_Sized]
 
 
 class Props(TemplateSources, frozen=True):
@@ -76,6 +90,10 @@ class LlamaServer(OpenAICompatible):
     @property
     def slots(self) -> int:
         return self.props.total_slots
+
+    async def parameters(self, client: BackendClient) -> int:
+        listing = await Survey(client.within(self.scope)).try_to_ask("/v1/models", _Sizes)
+        return listing.data[0].meta.n_params if listing and len(listing.data) == 1 else 0
 
     async def raw_route(self, client: BackendClient, config: ModelConfig) -> CompletionRoute:
         return await CompletionRoute.learn(client, self.scope, self.props, config)

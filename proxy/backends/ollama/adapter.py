@@ -20,6 +20,7 @@ from proxy.transport.server import BackendClient
 _QUIRKS = Quirks(
     stores_responses="no",
     ignores_tool_choice=True,
+    ignores_tool_schemas=True,
     format_needs_reasoning=True,
     optional_fields={
         "think": "think value|does not support thinking",  # up to 0.17, only gpt-oss takes a level
@@ -39,7 +40,12 @@ class _Entries(msgspec.Struct):
     models: frozenset[_Entry]
 
 
+class _Info(msgspec.Struct):
+    count: int = msgspec.field(name="general.parameter_count", default=0)
+
+
 class _Shown(msgspec.Struct):
+    model_info: _Info | None = None
     capabilities: frozenset[str] | None = None
     parameters: str = ""
 
@@ -87,7 +93,11 @@ class Ollama(Adapter):
             with suppress(ValueError):  # Go has a few escapes that JSON lacks
                 stop.append(json.loads(quoted))
         quirks = replace(self.quirks, splits_reasoning="thinking" in (shown.capabilities or ()))
-        return replace(self, facts=ModelFacts(name, shown.capabilities, tuple(stop)), quirks=quirks)
+        size = shown.model_info.count if shown.model_info else 0
+        return replace(self, facts=ModelFacts(name, shown.capabilities, tuple(stop), size), quirks=quirks)
+
+    async def parameters(self, client: BackendClient) -> int:
+        return self.facts.size if self.facts else 0
 
     def chat_body(self, request: RelayedRequest) -> Json:
         return chat_body(request, self.facts or ModelFacts(request.model))

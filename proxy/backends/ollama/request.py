@@ -31,6 +31,8 @@ class ModelFacts:
     """They are None if Ollama does not say."""
     stop: tuple[str, ...] = ()
     """The stop strings of its Modelfile, which those of a request would replace."""
+    size: int = 0
+    """The number of its weights."""
 
     def lacks(self, capability: str) -> bool:
         """Tell whether the model is known not to have a capability."""

@@ -17,7 +17,7 @@ from proxy.core.events import CallEnded
 from proxy.dialects import Start, shipped
 from proxy.dialects.markup import is_markup
 from proxy.parse import Parser
-from proxy.schema.validation import fault_in
+from proxy.schema.validation import faults_in
 
 # In characters.
 _MOST_LOST = 3
@@ -117,8 +117,8 @@ def _schema(transcript: Transcript) -> Observations:
             yield Verdict.UNKNOWN, _excuse(reply)
         elif not text and reply.reasoning:
             yield Verdict.FAULT, f"the content is empty, and the reasoning is {quoted(reply.reasoning)}"
-        elif fault := fault_in(text, json.dumps(SCHEMA).encode(), "2020-12"):
-            yield Verdict.FAULT, f"the {reply.manner} answer {quoted(text)} fails at {fault}"
+        elif faults := faults_in(text, json.dumps(SCHEMA).encode(), "2020-12"):
+            yield Verdict.FAULT, f"the {reply.manner} answer {quoted(text)} fails at {faults[0]}"
         else:
             yield Verdict.OK, f"{quoted(json.dumps(json.loads(text)))} is valid"
 

@@ -1,0 +1,1 @@
+"""Single values: their other spellings, whether a conversation states them, and their places in JSON text."""
