@@ -2,22 +2,27 @@
 
 from proxy.attempts.logprobs import Logprobs
 from proxy.core.buffers import text_buffer
+from proxy.core.errors import Violation
 from proxy.core.events import CallEnded, Content, Event, FinishReason
 from proxy.core.turn import Turn
-from proxy.parse import EndAfterCalls, JsonAnswer, StopFilter
+from proxy.parse import EndAfterCalls, JsonAnswer, Quotations, StopFilter
 from proxy.schema import Contract
 
 
 class Answer:
     """The last steps of an attempt's events, before they are judged."""
 
-    def __init__(self, turn: Turn, contract: Contract, after_calls: EndAfterCalls | None = None) -> None:
+    def __init__(
+        self, turn: Turn, contract: Contract, quotations: Quotations, after_calls: EndAfterCalls | None = None
+    ) -> None:
         self.logprobs = None if turn.top_logprobs is None else Logprobs(turn.top_logprobs)
         self.stopped: str | None = None
         """The stop string that has ended the answer, which must still be finished."""
         self._stops = StopFilter(turn.stop) if turn.stop else None
         self._after_calls = after_calls
-        self._json = JsonAnswer(contract.answer.types) if contract.answer and not turn.begun_answer else None
+        self._json: JsonAnswer | None = None
+        if contract.answer and not turn.begun_answer:
+            self._json = JsonAnswer(contract.answer.types, contract.answer.resembles, quotations)
         self._content = text_buffer() if contract.is_binding else None  # kept only where it may be refused
         self._called = False
         self.passes_text = not (self.logprobs or self._stops or self._after_calls or self._json or self._content)
@@ -50,10 +55,12 @@ class Answer:
         return self.logprobs.attach(events) if self.logprobs else events
 
     def finish(self, events: list[Event], cut: bool) -> list[Event]:
-        """Return the last events. `cut` says that the token limit ended the text, and not the model."""
+        """Return the last events. `cut` says that the token limit ended the text. Raises Violation."""
         events = self.feed(events, is_last=True)
         if self._json:
             rest = self._json.finish(cut and not self.is_over, self._called)
+            if self._json.doubt:
+                raise Violation(f"the answer breaks the schema at $: {self._json.doubt}", "invalid_answer")
             events += self.logprobs.attach(rest) if self.logprobs else rest
         return events
 

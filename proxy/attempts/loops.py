@@ -28,29 +28,30 @@ class LoopDetector:
         """The number of characters that must still arrive before the next look."""
         return STRIDE - len(self._pending)
 
-    def feed(self, text: str) -> bool:
-        """Add text. If it reaches a further multiple of `STRIDE`, return whether there is a loop at the last one."""
+    def feed(self, text: str) -> str:
+        """Add text. If it reaches a further multiple of `STRIDE`, return the passage that loops there, or else ""."""
         text = self._pending + text
         size = len(text) - len(text) % STRIDE
         self._pending = text[size:]
         if not size:
-            return False
+            return ""
         self._recent = text[:size][::-1][:_KEPT] + self._recent[: max(_KEPT - size, 0)]
-        return _begins_with_loop(self._recent)
+        return self._recent[: _period_of_loop(self._recent)][::-1]
 
 
-def _begins_with_loop(text: str) -> bool:
-    """Try as the passage whatever lies before the next occurrence of the text's beginning.
+def _period_of_loop(text: str) -> int:
+    """Return the length of the passage with which a text loops at its beginning, or 0.
 
-    A short sample may also occur inside the passage. One that is as long as the passage cannot, so the sample grows.
+    The passage is whatever lies before the next occurrence of a sample from the beginning. A short sample may also
+    occur inside the passage. One that is as long as the passage cannot, so the sample grows.
     """
     size = STRIDE
     while size <= LONGEST_PASSAGE and (period := text.find(text[:size], 1, LONGEST_PASSAGE + size)) > 0:
         length = max(ROUNDS * period, LEAST)
         if _repeats(text, period, length) and (_has_words(text[:period]) or _repeats(text, period, LEAST_WORDLESS)):
-            return True
+            return period
         size *= 2
-    return False
+    return 0
 
 
 def _repeats(text: str, period: int, length: int) -> bool:

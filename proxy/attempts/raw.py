@@ -14,8 +14,9 @@ from proxy.core.events import CallEnded, Event, Finished, Progress, Reasoning, R
 from proxy.core.sinks import Pending, Sink, deliver, follow, nothing
 from proxy.core.turn import Json, Turn
 from proxy.dialects import Start
+from proxy.dialects.markup import is_control_token
 from proxy.offload import pacing
-from proxy.parse import EndAfterCalls, Parser
+from proxy.parse import EndAfterCalls, Parser, Quotations
 from proxy.prompt import Prompt
 from proxy.schema import Contract
 from proxy.settings import Settings, limit_of
@@ -44,7 +45,9 @@ class RawAttempt:
         contract: Contract,
         settings: Settings,
     ) -> None:
-        self.answer = Answer(turn, contract, EndAfterCalls(prompt.knows_calls) if prompt.describes_tools else None)
+        quotations = Quotations.of(turn)
+        after_calls = EndAfterCalls(prompt.knows_calls) if prompt.describes_tools else None
+        self.answer = Answer(turn, contract, quotations, after_calls)
         self.starts_in_reasoning = prompt.start is Start.REASONING
         self.written = 0
         self._route = route
@@ -56,7 +59,9 @@ class RawAttempt:
             self._unreported.append(Repaired(Repair.CONTROL_TEXT))
         self._steering = contract if settings.grammar and may_steer(turn) else None
         tools = {tool.name: tool.parameters for tool in turn.tools}
-        self._new_parser = partial(Parser, prompt.dialect, tools=tools, hold=limit_of(settings.call_hold_bytes))
+        tokens = list(filter(is_control_token, route.control_text.known.intersection(prompt.dialect.tokens)))
+        hold = limit_of(settings.call_hold_bytes)
+        self._new_parser = partial(Parser, prompt.dialect, tools=tools, hold=hold, quotations=quotations, tokens=tokens)
         self._parser = self._new_parser(prompt.start)
         self._parsed_from = 0  # the characters written before this parser's first
         self._text = TurnText(turn, prompt, sent)  # kept up only under a budget or a watch
@@ -68,7 +73,7 @@ class RawAttempt:
         self._watch: StallWatch | None = None
         if settings.recover_turns and may_recover(turn, prompt):
             may_be_json = bool(contract.answer) and self.starts_in_reasoning
-            self._watch = StallWatch(self._text, prompt.dialect, may_be_json)
+            self._watch = StallWatch(self._text, prompt.dialect, may_be_json, quotations)
         self._most_watched = settings.max_held_characters
 
         self._reports = wants_progress(turn)

@@ -1,11 +1,12 @@
 """The evidence that a turn would stall an agent: its reasoning loops, or it has ended there. See docs/recovery.md."""
 
-from proxy.attempts.loops import LoopDetector
+from proxy.attempts.loops import LEAST, LoopDetector
 from proxy.attempts.turn_text import TurnText
 from proxy.backends import Piece
 from proxy.core.events import CallStarted, Content, Event, Reasoning
 from proxy.core.turn import Turn
 from proxy.dialects import Dialect, Start
+from proxy.parse import Quotations
 from proxy.prompt import Prompt
 
 
@@ -21,7 +22,9 @@ class StallWatch:
     `may_be_json` says that reasoning which begins like JSON may be the answer itself, which is the judge's to decide.
     """
 
-    def __init__(self, text: TurnText, dialect: Dialect, may_be_json: bool) -> None:
+    def __init__(self, text: TurnText, dialect: Dialect, may_be_json: bool, quotations: Quotations) -> None:
+        self._quotations = quotations
+        self._may_repeat_until: int | None = None  # in characters written, while a passage repeats
         self._text = text
         self._dialect = dialect
         self._may_be_json = may_be_json
@@ -46,8 +49,15 @@ class StallWatch:
 
     def finds_loop(self, written: int) -> bool:
         """Tell whether the text loops, now that it has `written` characters."""
-        is_loop = self._loops.feed(self._text.last(written - self._seen))
+        passage = self._loops.feed(self._text.last(written - self._seen))
         self._seen, self.due = written, written + self._loops.room
+        if not passage:
+            self._may_repeat_until = None
+            return False
+        if self._may_repeat_until is None:  # a traceback repeats as well, and a model miscounts when it copies one
+            run = self._quotations.length_of_run(passage)
+            self._may_repeat_until = written + run if 2 * run > LEAST else 0
+        is_loop = written > self._may_repeat_until
         if is_loop and not self.plain_end:
             self.plain_end = Piece(stop_type="limit")
         return is_loop

@@ -21,7 +21,9 @@ class Findings:
     dialect: Dialect | None = None
     """The one whose closer was seen to end the reasoning."""
     leaks: bool = False
-    """Whether reasoning comes as content, with no opener."""
+    """Whether reasoning comes as content, with no opener. It takes two such answers in a row to show that."""
+    last_leaked: bool | None = None
+    """Whether the last answer in prose closed reasoning that it had not opened."""
     mislabels: bool = False
     """Whether the last answer came as reasoning alone."""
     probed: bool = False

@@ -16,6 +16,7 @@ from proxy.parse.leaks import has_leaked
 from proxy.parse.literals import LiteralReader
 from proxy.parse.output import CallDraft, Output
 from proxy.parse.parameters import Parameters
+from proxy.parse.quotations import Quotations
 from proxy.parse.reader import CutOff, Found, Malformed, Reader, Step
 from proxy.parse.tags import TagReader
 
@@ -26,9 +27,11 @@ _REST = re.compile(r".+", re.DOTALL)
 
 
 class CallReader:
-    """A parser for one run of calls, which writes their events to `output`."""
+    """A parser for one run of calls, which writes their events to `output`. The reader must be recording."""
 
-    def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
+    def __init__(
+        self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None, quotations: Quotations
+    ) -> None:
         self.settled = reader.offset
         """The offset up to which the input has become events."""
         self.is_closed = False
@@ -38,6 +41,7 @@ class CallReader:
         self._dialect = dialect
         self._tools = tools
         self._hold = hold
+        self._quotations = quotations
         self._headers = HeaderMatcher(reader, dialect, tools)
         self._draft: CallDraft | None = None
         self._is_marked = True
@@ -73,13 +77,14 @@ class CallReader:
         try:
             yield from calls
         except CutOff:
-            if not self._has_begun:
+            if not self._has_begun or self._is_quoted():
                 return False
             if self._draft and not self._draft.live:
                 self._output.repaired(Repair.CUT_OFF_CALL)
             raise
         except Malformed:
-            if (draft := self._draft) and draft.name and (self._is_marked or draft.text):
+            draft = self._draft
+            if draft and draft.name and (self._is_marked or draft.text) and not self._is_quoted():
                 self._output.add(CallBroken(draft.name, sent=draft.live))
                 if draft.live:
                     self.settled = self._reader.offset
@@ -87,9 +92,10 @@ class CallReader:
         return True
 
     def _body(self, name: str, repairs: set[Repair]) -> Step[None]:
-        draft = self._draft = CallDraft(self._output, self._hold, repairs, self._may_be_wrapped)
+        draft = self._draft = CallDraft(self._output, self._hold, repairs, self._needs_holding)
         draft.named(name)
         yield from read_arguments(self._reader, draft)
+        self._refuse_quotation()
         self._end(draft)
         if end := (yield from self._reader.look_past(("}",))):
             self._reader.consume(end)
@@ -121,7 +127,7 @@ class CallReader:
     def _call(self, header: Header, closers: CloserMatcher) -> Step[None]:
         reader, syntax = self._reader, header.syntax
         self._is_marked = header.is_marked
-        draft = self._draft = CallDraft(self._output, self._hold, header.repairs, self._may_be_wrapped)
+        draft = self._draft = CallDraft(self._output, self._hold, header.repairs, self._needs_holding)
         reader.consume(header.end)
         if syntax.members:
             tags = tuple(filter(is_markup, closers.own))
@@ -133,6 +139,7 @@ class CallReader:
             else:
                 yield from self._skip_doubled(header, draft)
                 yield from self._arguments(draft, syntax, closers)
+        self._refuse_quotation()
         if not (yield from self._close(syntax.close)):
             draft.repairs.add(Repair.MISSING_CLOSER)
         self._end(draft)
@@ -198,8 +205,19 @@ class CallReader:
     def _signature(self, name: str) -> Signature:
         return Signature(name, self._tools[name])
 
-    def _may_be_wrapped(self, name: str, beginning: bytes) -> bool:
-        return self._signature(name).may_be_wrapped(beginning)
+    def _needs_holding(self, name: str, beginning: bytes) -> bool:
+        return self._signature(name).may_be_wrapped(beginning) or self._is_quoted()
+
+    def _is_quoted(self) -> bool:
+        """Return whether the call that is being read is a copy so far. One that is live was seen not to be."""
+        draft, quotations = self._draft, self._quotations
+        if not draft or draft.live or (quotations.forces_call and not draft.repairs):
+            return False
+        return quotations.has_call(self._reader.recorded(self.settled), draft.name, draft.text)
+
+    def _refuse_quotation(self) -> None:
+        if self._is_quoted():
+            raise Malformed
 
     def _end(self, draft: CallDraft) -> None:
         signature = self._signature(draft.name)

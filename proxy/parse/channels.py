@@ -10,7 +10,9 @@ from proxy.dialects.blocks import Channels
 from proxy.dialects.markup import Marker, fill, squeezed
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import HeaderMatcher
+from proxy.parse.mentions import Mentions
 from proxy.parse.output import Output
+from proxy.parse.prose import ProseTracker
 from proxy.parse.reader import CutOff, Found, Reader, Sink, Step
 
 _NOISE = ".,:;?!\"'"  # after a recipient
@@ -22,7 +24,9 @@ _WORD = re.compile(r"[\w<|>]*")
 class ChannelParser:
     """The parser for a dialect whose output is a series of messages on channels."""
 
-    def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
+    def __init__(
+        self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None, mentions: Mentions
+    ) -> None:
         assert dialect.channels
         self._reader = reader
         self._output = output
@@ -30,6 +34,7 @@ class ChannelParser:
         self._syntax = dialect.channels
         self._tools = tools
         self._hold = hold
+        self._mentions = mentions
 
     def turn(self, start: Start) -> Step[None]:
         """Parse the model's whole turn, from where the prompt leaves it."""
@@ -53,7 +58,7 @@ class ChannelParser:
             yield from self._undelimited(at)
             return
 
-        calls = CallReader(reader, output, self._dialect, self._tools, self._hold)
+        calls = CallReader(reader, output, self._dialect, self._tools, self._hold, self._mentions.quotations)
         reader.record()
         yield from reader.skip(header.end, syntax.body.trail)
         is_reasoning = squeezed(syntax.reasoning) in squeezed(header.text)
@@ -113,7 +118,7 @@ class ChannelParser:
             reader.record()
             with suppress(CutOff):
                 held = Output(reader)
-                calls = CallReader(reader, held, self._dialect, self._tools, hold=None)
+                calls = CallReader(reader, held, self._dialect, self._tools, None, self._mentions.quotations)
                 header = yield from HeaderMatcher(reader, self._dialect, self._tools).first()
                 is_sound = (
                     header and header.is_marked and (yield from calls.run(header)) and calls.has_required_arguments
@@ -175,14 +180,14 @@ class ChannelParser:
 
     def _reasoning(self) -> Step[None]:
         self._output.thinking = True
-        yield from self._text(self._output.reasoning, _next_header(self._syntax))
+        yield from self._text(self._output.reasoning, self._output.thoughts, _next_header(self._syntax))
         self._output.thinking = False
 
     def _content(self) -> Step[None]:
-        return self._text(self._output.content, self._dialect.end)
+        return self._text(self._output.content, self._output.prose, self._dialect.end)
 
-    def _text(self, sink: Sink, doubtful: Marker | None) -> Step[None]:
-        """Pass a message's text to `sink`.
+    def _text(self, sink: Sink, written: ProseTracker, doubtful: Marker | None) -> Step[None]:
+        """Pass a message's text to `sink`, of which `written` takes note.
 
         `doubtful` ends the text only where the end of the turn follows it, or the rest of a header.
         """
@@ -190,6 +195,9 @@ class ChannelParser:
         markers = (syntax.end, syntax.start, doubtful) if doubtful else (syntax.end, syntax.start)
         while found := (yield from reader.until(markers, sink)):
             marker, size = found
+            if (yield from self._mentions.is_next(size, written.tail)):
+                sink(reader.consume(size))
+                continue
             if marker is syntax.end:
                 yield from reader.skip(size, marker.trail)
                 return

@@ -1,31 +1,57 @@
 """The one JSON value in the content of an answer that must be JSON."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import NamedTuple
 
 from proxy.core.buffers import text_buffer
 from proxy.core.events import Content, Event, Repair, Repaired
+from proxy.dialects.markup import squeezed
 from proxy.parse.json_text import decode, read_container, read_string
-from proxy.parse.reader import CutOff, Malformed, Reader, Step
+from proxy.parse.quotations import Quotations
+from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step
 
 _PROSE = re.compile(r"[^{}\[\]]+")
+_UNQUOTED = re.compile(r'[^"]+')
+_OPENING = re.compile(r"\s*+(?:```[\w-]*+\s*+)?")
 _REST = re.compile(r".+", re.DOTALL)
 _FENCE = re.compile(r"```[\w-]*+[ \t]*+\n(.*?)```", re.DOTALL)
 _AFTER = {"{": '"}', "[": '"{[]-0123456789tfn'}  # what tells JSON from a bracket in prose
 _TYPES = {"{": "object", "[": "array"}
 
 
-class JsonAnswer:
-    """A filter that holds content until the JSON value starts, passes the value on as it arrives, and drops the rest.
+class _Candidate(NamedTuple):
+    pieces: list[str]
+    offset: int
+    repairs: set[Repair]
 
-    `types` says what the value may be. A number or a constant is taken only where it is the whole answer,
-    perhaps in a code fence, since prose is full of numbers.
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class JsonAnswer:
+    """A filter that cuts content down to its one JSON value. `types` says what that may be.
+
+    A value that opens the content goes on as it arrives. One that follows prose may be an example, so it waits for the
+    end, and counts only if it is not among the `quotations`, and if no other `resembles` an answer. A number or a
+    constant is taken only where it is the whole answer or in its one code fence, since prose is full of numbers.
     """
 
-    def __init__(self, types: Collection[str]) -> None:
+    def __init__(
+        self,
+        types: Collection[str],
+        resembles: Callable[[str], bool] = lambda _: True,
+        quotations: Quotations | None = None,
+    ) -> None:
+        self.doubt = ""
+        """Why the answer cannot be told, once the text has ended."""
         self._written = text_buffer()
         self._types = types
+        self._resembles = resembles
+        self._quotations = quotations or Quotations()
+        self._candidates: list[_Candidate] = []
         self._reader = Reader()
         self._events: list[Event] = []
         self._repairs: set[Repair] = set()
@@ -56,6 +82,7 @@ class JsonAnswer:
         self._reader.end(cut)
         with suppress(CutOff):
             self._read_on()
+        self._choose(may_doubt=not (cut or has_calls))
         repairs = self._repairs if self._has_value or has_calls or cut else ()
         return self.feed([*map(Repaired, sorted(repairs))])
 
@@ -71,14 +98,47 @@ class JsonAnswer:
         reader = self._reader
         if "string" in self._types and (quote := (yield from reader.look('"'))):
             reader.consume(quote.end - 1)
-            with suppress(Malformed):
-                yield from read_string(reader, self._send, self._repairs)
-        elif (yield from self._find_container()):
-            with suppress(Malformed):  # validation will say what is wrong with it
-                yield from read_container(reader, self._send, self._repairs)
-        else:
+            yield from self._candidate(read_string, is_live=True)
+            while (yield from reader.run(_UNQUOTED, self._drop)):
+                yield from self._candidate(read_string, is_live=False)
+        while (yield from self._find_container()):
+            is_first = not self._candidates and _OPENING.fullmatch(self._written.getvalue(), 0, reader.offset)
+            yield from self._candidate(read_container, is_live=bool(is_first))
+        if not self._candidates:
             self._send_scalar()
-        yield from reader.run(_REST, self._drop)
+
+    def _candidate(self, read: Callable[[Reader, Sink, set[Repair]], Step[None]], is_live: bool) -> Step[None]:
+        candidate = _Candidate([], self._shift + self._reader.offset, self._repairs if is_live else set())
+        self._candidates.append(candidate)
+
+        def keep(text: str) -> None:
+            candidate.pieces.append(text)
+            if is_live:
+                self._send(text)
+
+        try:
+            yield from read(self._reader, keep, candidate.repairs)
+        except Malformed:  # validation will say what is wrong with it, and no part of it is another value
+            yield from self._reader.run(_REST, self._drop)
+
+    def _choose(self, may_doubt: bool) -> None:
+        """Deliver the value that has waited for the end, or set `doubt`."""
+        waiting = self._candidates[self._has_value :]
+        if not waiting:
+            return
+        self._repairs.add(Repair.TEXT_AROUND_JSON)
+        own = [each for each in waiting if not self._quotations.has(each.text)]
+        likely = [each for each in own if self._resembles(each.text)]
+        texts = {squeezed(each.text) for each in (*self._candidates[: self._has_value], *likely)}
+        if self._has_value and not likely:
+            return
+        if len(texts) > 1 or not own:
+            several = "it holds several JSON values, and must hold one"
+            self.doubt = (several if own else "its only JSON is a quotation, among other text") if may_doubt else ""
+        elif not self._has_value:
+            chosen = (likely or own)[0]
+            self._repairs |= chosen.repairs
+            self._deliver(chosen.text, chosen.offset)
 
     def _find_container(self) -> Step[bool]:
         """Drop text up to an object or array that may be the answer, and return whether there is one.
@@ -105,6 +165,8 @@ class JsonAnswer:
     def _send_scalar(self) -> None:
         whole = self._written.getvalue()
         fenced = _FENCE.search(whole)
+        if fenced and _FENCE.search(whole, fenced.end()):
+            return
         text = (fenced[1] if fenced else whole).strip()
         with suppress(Malformed):
             if not isinstance(decode(text), dict | list):

@@ -16,13 +16,13 @@ class Output:
         """Whether the model is writing reasoning at this moment."""
         self.arguments: list[str] = []
         """Pieces of arguments that go out as one event. Only `add` can follow them, since a call ends with an event."""
-        self.prose: ProseTracker | None = None
-        """The tracker that takes note of the content, where there are calls to place in it."""
+        self.prose = ProseTracker()
+        """The tracker that takes note of the content."""
         self._events: list[Event] = []
         self._reader = reader
         self.thoughts = ProseTracker()
         """The tracker that takes note of the reasoning."""
-        self._note_thought = self.thoughts.note
+        self._note_thought, self._note_prose = self.thoughts.note, self.prose.note
 
     def reasoning(self, text: str) -> None:
         """Add a piece of reasoning, unless it is empty."""
@@ -33,8 +33,7 @@ class Output:
     def content(self, text: str) -> None:
         """Add a piece of content, which must be what the reader consumed last."""
         if text:
-            if self.prose:
-                self.prose.note(text)
+            self._note_prose(text)
             self._events.append(Content(text, self._reader.offset - len(text)))
 
     def repaired(self, kind: Repair) -> None:

@@ -4,9 +4,12 @@
 - Text is held back only while it may still be markup, or belongs to a call that is still held.
 - When the model ends its turn, all held text comes out. At a token limit, a held piece is dropped only
   where that markup was due: an opener where its region begins, and anything inside a call.
+- What the model has copied from its `quotations`, or has spelt in place of one of its control `tokens`, stays text.
+  Only for those tokens does it matter where the text is cut: one counts as such if it arrives in one piece.
 - Nothing here does I/O or raises. What the parser does not understand is content.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 
 from proxy.core.events import CallArguments, Content, Event, Reasoning
@@ -14,7 +17,9 @@ from proxy.dialects import Dialect, Start
 from proxy.parse.calls import Tools
 from proxy.parse.channels import ChannelParser
 from proxy.parse.json_text import escape
+from proxy.parse.mentions import Mentions
 from proxy.parse.output import Output
+from proxy.parse.quotations import Quotations
 from proxy.parse.reader import CutOff, Reader
 from proxy.parse.regions import RegionParser
 from proxy.parse.spellings import with_common_syntaxes
@@ -28,14 +33,21 @@ class Parser:
     A call comes out when it is complete, or once its arguments exceed `hold` bytes. None holds every call.
     """
 
-    def __init__(self, dialect: Dialect, start: Start, tools: Tools, hold: int | None = 0) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        start: Start,
+        tools: Tools,
+        hold: int | None = 0,
+        quotations: Quotations | None = None,
+        tokens: Collection[str] = (),
+    ) -> None:
         reader = self._reader = Reader()
         output = self._output = Output(reader)
-        dialect = with_common_syntaxes(dialect)
-        if dialect.channels:
-            self._steps = ChannelParser(reader, output, dialect, tools, hold).turn(start)
-        else:
-            self._steps = RegionParser(reader, output, dialect, tools, hold).turn(start)
+        mentions = Mentions(reader, quotations or Quotations(), tokens)
+        self._note_piece = mentions.note if tokens else None
+        kind = ChannelParser if dialect.channels else RegionParser
+        self._steps = kind(reader, output, with_common_syntaxes(dialect), tools, hold, mentions).turn(start)
         next(self._steps, None)
         # The fast path through a long string argument: the characters that leave it, and the text that has taken it.
         self._ends_string: frozenset[str] | None = None
@@ -57,6 +69,8 @@ class Parser:
                 self._bypassed.append(text)
                 return [CallArguments(escape(text))]
             self._catch_up()
+        if self._note_piece:
+            self._note_piece(text)
         if self._reader.feed(text):
             next(self._steps, None)
         elif self._output.arguments:  # text up to a marker can only be a string's, in a call that is live

@@ -9,6 +9,7 @@ _MARKS = re.compile(r"`+|~{3,}|\n")
 _QUOTES = "\"'\u2018\u201c\u00ab("
 _SENTENCE_ENDS = ".!?\u3002"
 _FENCE = 3  # characters
+_TAIL = 256
 
 
 class Place(Enum):
@@ -37,7 +38,7 @@ class ProseTracker:
 
     @property
     def tail(self) -> str:
-        """The last two characters."""
+        """The last few hundred characters."""
         self._read()
         return self._tail
 
@@ -71,7 +72,7 @@ class ProseTracker:
                 self._opener = mark
             elif mark.startswith(self._opener) if is_fenced else mark == self._opener:
                 self._opener = ""
-        self._tail = (self._tail + text[-2:])[-2:]
+        self._tail = (self._tail + text[-_TAIL:])[-_TAIL:]
         ending = self._ending + text
         words = ending.rstrip(" \t")
         self._ending = ending[len(words) - 1 : len(words) + 1]

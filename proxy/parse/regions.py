@@ -5,6 +5,8 @@ Reasoning and the content wrapper open only where a region begins. Further on, t
 A call in the dialect's own syntax, where calls belong, is taken at its word and may stream. Any other is *tentative*:
 one in reasoning, in code or in the middle of a sentence, and one whose opening needs a repair. It is held whole,
 and stays text unless the turn ends on it, or it is closed and set apart by its lines or by control tokens.
+
+A call or a marker that the model has copied from its prompt is text in any place.
 """
 
 import re
@@ -16,9 +18,10 @@ from proxy.dialects.blocks import Region
 from proxy.dialects.markup import Marker, is_control_token, is_markup
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.headers import Header, HeaderMatcher
+from proxy.parse.mentions import Mentions
 from proxy.parse.output import Output
-from proxy.parse.prose import Place, ProseTracker
-from proxy.parse.reader import CutOff, Reader, Step
+from proxy.parse.prose import Place
+from proxy.parse.reader import CutOff, Found, Reader, Step
 from proxy.parse.search import position_of
 from proxy.parse.spellings import triggers_of
 
@@ -34,7 +37,9 @@ _MOST_OVERRUNS = 8  # of values that reasoning leaves open; all text after each 
 class RegionParser:
     """The parser for a dialect whose reasoning, content and calls stand between markers."""
 
-    def __init__(self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None) -> None:
+    def __init__(
+        self, reader: Reader, output: Output, dialect: Dialect, tools: Tools, hold: int | None, mentions: Mentions
+    ) -> None:
         self._reader = reader
         self._output = output
         self._dialect = dialect
@@ -42,9 +47,8 @@ class RegionParser:
         self._hold = hold
         self._triggers = triggers_of(dialect) if tools else ()
         self._headers = HeaderMatcher(reader, dialect, tools)
-        self._prose = ProseTracker()
+        self._mentions = mentions
         self._overruns = 0
-        output.prose = self._prose if self._triggers else None
 
     def turn(self, start: Start) -> Step[None]:
         """Parse the model's whole turn, from where the prompt leaves it."""
@@ -72,9 +76,21 @@ class RegionParser:
             if marker in self._triggers:
                 spelled = reader.peek(size)
                 lead = spelled[: size - len(spelled.lstrip())]
-                yield from self._calls_in_content(marker, size, self._prose.place(lead))
-            elif not (yield from self._skips_trailers()):
+                yield from self._calls_in_content(marker, size, self._output.prose.place(lead))
+            elif (yield from self._is_copied(size)) or not (yield from self._skips_trailers()):
                 self._output.content(reader.consume(size))
+
+    def _call_reader(self, output: Output, hold: int | None) -> CallReader:
+        return CallReader(self._reader, output, self._dialect, self._tools, hold, self._mentions.quotations)
+
+    def _is_copied(self, size: int) -> Step[bool]:
+        """Return whether the marker that comes next, in the content or before it, is only mentioned."""
+        return self._mentions.is_next(size, self._output.prose.tail)
+
+    def _meant(self, marker: Marker) -> Step[Found | None]:
+        """Peek at a marker that begins a region, unless it is the beginning of a copy."""
+        found = yield from self._reader.look(marker.words)
+        return None if not found or (yield from self._is_copied(found.end)) else found
 
     # Reasoning
 
@@ -88,7 +104,8 @@ class RegionParser:
         elif not (inside := (yield from self._opens(region))):
             if start is Start.UNDECIDED and reader.is_cut_inside(region.open):
                 raise CutOff
-            if (yield from reader.accept(region.close)):
+            if stray := (yield from self._meant(region.close)):
+                yield from reader.skip(stray.end, region.close.trail)
                 output.repaired(Repair.STRAY_CLOSER)
             return False
         while inside:
@@ -97,7 +114,7 @@ class RegionParser:
         return True
 
     def _opens(self, region: Region) -> Step[bool]:
-        if found := (yield from self._reader.look(region.open.words)):
+        if found := (yield from self._meant(region.open)):
             self._output.thinking = True
             yield from self._reader.skip(found.end, region.open.trail)
         return found is not None
@@ -117,10 +134,12 @@ class RegionParser:
             output.thinking = True
 
     def _is_quoted(self, closer: Marker, size: int) -> Step[bool]:
-        """Return whether the closer that comes next stands alone between quotes, or in code that goes on after it."""
+        """Return whether the closer that comes next is copied, stands alone between quotes, or is in code that goes on."""
         reader, thoughts = self._reader, self._output.thoughts
+        if (yield from self._mentions.is_next(size, thoughts.tail)):
+            return True
         spelled, code = reader.peek(size), thoughts.open_code
-        opening = None if spelled[0].isspace() else _OPENING_QUOTE.fullmatch(thoughts.tail)
+        opening = None if spelled[0].isspace() else _OPENING_QUOTE.fullmatch(thoughts.tail[-2:])
         if opening and (yield from reader.character(size)) == opening[1]:
             return True
         if code.startswith(("```", "~~~")):  # which the model may have left open, so the true closer has to show
@@ -146,7 +165,7 @@ class RegionParser:
         reader.record()
         with suppress(CutOff):
             if self._overruns < _MOST_OVERRUNS and (header := (yield from self._headers.first())):
-                calls = CallReader(reader, held, self._dialect, self._tools, hold=None)
+                calls = self._call_reader(held, hold=None)
                 complete = yield from calls.run(header)
                 is_sound = complete and (_is_own(header) or calls.has_required_arguments)
                 if is_sound and (yield from self._turn_ends(*closer.words)):
@@ -166,7 +185,7 @@ class RegionParser:
 
     def _wrapper_opens(self) -> Step[bool]:
         reader, wrapper = self._reader, self._dialect.content
-        if not (wrapper and (found := (yield from reader.look(wrapper.open.words)))):
+        if not (wrapper and (found := (yield from self._meant(wrapper.open)))):
             return False
         if found.text[-1].isalnum() and not (yield from reader.word_ends(found.end)):
             return False
@@ -203,7 +222,7 @@ class RegionParser:
         reader.record()
         is_expected = _is_own(header) or (place is Place.START and not header.repairs)
         if is_expected and place not in (Place.SENTENCE, Place.QUOTATION, Place.CODE):
-            calls = CallReader(reader, self._output, self._dialect, self._tools, self._hold)
+            calls = self._call_reader(self._output, self._hold)
             are_calls = yield from calls.run(header)
             settled = calls.settled
         else:
@@ -217,7 +236,7 @@ class RegionParser:
 
     def _tentative_calls(self, header: Header, place: Place) -> Step[bool]:
         held = Output(self._reader)
-        calls = CallReader(self._reader, held, self._dialect, self._tools, hold=None)
+        calls = self._call_reader(held, hold=None)
         try:
             if not ((yield from calls.run(header)) and (_is_own(header) or calls.has_required_arguments)):
                 return False
@@ -242,7 +261,7 @@ class RegionParser:
         reader.record()
         with suppress(CutOff):
             reader.consume(fence.end)
-            calls = CallReader(reader, held, self._dialect, self._tools, hold=None)
+            calls = self._call_reader(held, hold=None)
             if (header := (yield from self._headers.first())) and (yield from calls.run(header)):
                 yield from reader.accept(_END_OF_FENCE)
                 is_fenced = reader.recorded(start).endswith(_END_OF_FENCE.text)

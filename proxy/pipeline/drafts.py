@@ -12,7 +12,7 @@ from proxy.schema import CompiledSchema, jobs
 _Text = Content | CallArguments
 
 
-class Draft:
+class JsonDraft:
     """A value under a schema, of which `flow` says how much may leave before its end. Without one, none does.
 
     `tool` is None for the answer, and `begun` is its beginning if the client has given that.

@@ -7,7 +7,7 @@ from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Ev
 from proxy.core.sinks import Pending, Sink, deliver
 from proxy.core.turn import Turn
 from proxy.parse.json_flow import JsonFlow
-from proxy.pipeline.drafts import Draft
+from proxy.pipeline.drafts import JsonDraft
 from proxy.pipeline.settler import Settler
 from proxy.schema import Contract
 
@@ -24,11 +24,11 @@ class Inspector:
         self._settler = settler
         self._flows = flows
         self._sink = sink
-        self._answer: Draft | None = None
+        self._answer: JsonDraft | None = None
         if schema := contract.answer:
             flow = JsonFlow(schema.places, settler.may_fill) if flows else None
-            self._answer = Draft(schema, flow, begun=turn.begun_answer)
-        self._call: Draft | None = None
+            self._answer = JsonDraft(schema, flow, begun=turn.begun_answer)
+        self._call: JsonDraft | None = None
         self._has_called = False
         self._waiting: list[Event] = []
         self._is_reading = True
@@ -108,7 +108,7 @@ class Inspector:
         schema = self._contract.tools.get(name)
         if not schema:
             return [CallStarted(name)]
-        self._call = Draft(schema, JsonFlow(schema.places) if self._flows else None, name)
+        self._call = JsonDraft(schema, JsonFlow(schema.places) if self._flows else None, name)
         return []
 
     def _unfinished_call(self) -> list[Event]:

@@ -17,7 +17,7 @@ from proxy.core.events import Event, Repair, Repaired
 from proxy.core.turn import Call, Turn
 from proxy.offload import pacing
 from proxy.pipeline.context import RequestContext
-from proxy.pipeline.drafts import Draft
+from proxy.pipeline.drafts import JsonDraft
 from proxy.pipeline.gaps import GapFiller
 from proxy.pipeline.preparation import Preparation
 from proxy.pipeline.questions import Question
@@ -54,7 +54,7 @@ class Settler:
         self._may_guide = may_steer and settings.grammar
         self._doubts_nulls = may_steer and settings.schema_in_prompt and model.parameters < _SURE_OF_NULLS
         self._calls: list[Call] = []
-        self._latest: tuple[Draft, Review] | None = None
+        self._latest: tuple[JsonDraft, Review] | None = None
 
     @cached_property
     def _said(self) -> Statements:
@@ -68,12 +68,12 @@ class Settler:
         """Tell whether an empty place is worth a question. A model that has reasoned has left it empty on purpose."""
         return gap is not None and self._doubts_nulls and not self.has_reasoned and self._gaps.may_fill(gap)
 
-    async def is_sound(self, draft: Draft) -> bool:
+    async def is_sound(self, draft: JsonDraft) -> bool:
         """Tell whether a complete value is settled without a question."""
         self._latest = draft, await self._review(draft, draft.text)
         return not self._latest[1].faults
 
-    async def settle(self, draft: Draft, is_binding: bool) -> list[Event]:
+    async def settle(self, draft: JsonDraft, is_binding: bool) -> list[Event]:
         """Return the last events of a complete value. Raises GatewayError if it `is_binding` and does not fit."""
         review = self._latest[1] if self._latest and self._latest[0] is draft else await self._review(draft, draft.text)
         repairs = [Repair.RESPELT_VALUE] if review.is_respelt else []
@@ -88,7 +88,7 @@ class Settler:
             self._calls.append(Call(f"made{len(self._calls):05}", draft.tool, review.text))
         return [*map(Repaired, repairs), *draft.rest_as(review.text)]
 
-    async def _review(self, draft: Draft, text: str) -> Review:
+    async def _review(self, draft: JsonDraft, text: str) -> Review:
         if not text:
             return Review(text, [Fault((), f"it holds no JSON {' or '.join(sorted(draft.schema.types))}")])
         with self._context.own_work():
@@ -109,7 +109,7 @@ class Settler:
         with self._context.own_work():
             return replace(review, faults=await pacing.in_thread_if_slow(lambda: list(map(traced, review.faults))))
 
-    async def _guided(self, draft: Draft, review: Review, is_binding: bool, repairs: list[Repair]) -> Review:
+    async def _guided(self, draft: JsonDraft, review: Review, is_binding: bool, repairs: list[Repair]) -> Review:
         """Return the review after the model has chosen again each value that it may, if that can settle the text.
 
         Where no guarantee is asked for, only a label is chosen again. The tool itself can refuse any other value.
@@ -132,7 +132,7 @@ class Settler:
         repairs += (kind for kind in dict.fromkeys(kinds) if kind not in repairs)
         return after
 
-    async def _filled(self, draft: Draft, review: Review, repairs: list[Repair]) -> Review:
+    async def _filled(self, draft: JsonDraft, review: Review, repairs: list[Repair]) -> Review:
         """Return the review of a valid answer, with each empty value that the question states filled in."""
         if not self._doubts_nulls or self.has_reasoned:
             return review
@@ -151,7 +151,7 @@ class Settler:
 
     async def _values(
         self,
-        draft: Draft,
+        draft: JsonDraft,
         text: str,
         holes: Mapping[JsonPath, Sequence[Any]],
         is_needed: bool = False,
@@ -175,7 +175,7 @@ class Settler:
         outermost = (path for path in holes if not any(path[:size] in holes for size in range(len(path))))
         return {path: value_at(reply, path) for path in outermost if _is_same_place(first, reply, path, holes)}
 
-    def _refuse(self, draft: Draft, review: Review) -> NoReturn:
+    def _refuse(self, draft: JsonDraft, review: Review) -> NoReturn:
         fault = max(review.faults, key=lambda each: (each.is_stated, not each.is_of_value))
         if draft.tool is None:
             message, code = f"the answer breaks the schema at {fault}", "invalid_answer"

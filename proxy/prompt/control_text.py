@@ -64,6 +64,7 @@ class ControlText:
     """
 
     def __init__(self, tokens: Collection[str] = (), borders: Collection[str] = ()) -> None:
+        self.known = frozenset(tokens)
         self._tokens = _Spellings(tokens, _USUAL)
         self._around_results = _Spellings(set(tokens).difference(_OWN_RESULTS), _USUAL)
         self._borders = _Spellings(borders)

@@ -120,6 +120,7 @@ def _described(model: Model) -> RecordedBackend:
                 findings.dialect.name if findings.dialect else None,
                 findings.leaks,
                 findings.mislabels,
+                findings.last_leaked,
             )
             for (thinking, tools), findings in memory.by_way.items()
         ],

@@ -97,6 +97,7 @@ class Lesson(_Part):
     dialect: str | None = None
     leaks: bool = False
     mislabels: bool = False
+    last_leaked: bool | None = None
 
 
 class RecordedBackend(_Part):

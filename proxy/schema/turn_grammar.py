@@ -150,8 +150,11 @@ class _ChannelRules:
     def turn(self, start: Start) -> list[str]:
         rules, syntax, wanted = self._rules, self._syntax, self._wanted
         message = rules.reserve()
-        after_text = rules.choice(f"{self._start} {message}", *([self._ending] if wanted.is_free else []))
-        text = free_text({syntax.end.words[0]: after_text}, lambda _: "" if wanted.is_free else None).write(rules)
+        # The end's token alone binds the model to nothing, since it may have spelt it in order to speak of it.
+        opener, *rest = Pattern(syntax.start.text).parts
+        following = f"{_SPACES} {markup(rest, _SPACES)} {message}" if rest else message
+        exits = {f"{syntax.end.words[0]}{opener}": following}
+        text = free_text(exits, lambda _: "" if wanted.is_free else None).write(rules)
         answer = f"gap {wanted.answer} {self._ending}" if wanted.answer else text
 
         asides = [] if start is Start.CONTENT else [syntax.reasoning]

@@ -16,7 +16,7 @@ from proxy.core.errors import RequestError
 from proxy.core.turn import Tool, Turn
 from proxy.offload import pacing, workers
 from proxy.schema import cache, check_sizes
-from proxy.schema.jobs import CompiledSchema, SchemaSource
+from proxy.schema.findings import CompiledSchema, SchemaSource
 
 ENDLESS = partial(re.match, "(a+)+$", "a" * 99 + "!")
 

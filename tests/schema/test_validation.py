@@ -8,8 +8,8 @@ import msgspec
 import pytest
 
 from proxy.schema.compiler import compile_schema
-from proxy.schema.jobs import CompiledSchema, SchemaSource
-from proxy.schema.validation import DRAFTS, fault_in
+from proxy.schema.findings import CompiledSchema, SchemaSource
+from proxy.schema.validation import DRAFTS, faults_in
 from tests.support import tools
 
 SUITE = tools.ROOT / ".tools" / "schema-suite" / "tests"
@@ -27,7 +27,7 @@ def compiled(schema):
 def fault(schema, text):
     result = compiled(schema)
     assert isinstance(result, CompiledSchema), result
-    return fault_in(text, result.schema, result.draft)
+    return next(map(str, faults_in(text, result.schema, result.draft)), None)
 
 
 @pytest.mark.parametrize(("draft", "least"), [("2020-12", 1200), ("2019-09", 1200), ("7", 900), ("6", 800), ("4", 600)])
@@ -47,7 +47,7 @@ def test_the_official_suite(draft, least):
                 if is_remote or (path.stem == "format" and "only an annotation" in case["description"]):
                     left_out += 1
                 elif is_usable and case["valid"] != bool(
-                    fault_in(exactly(case["data"]).decode(), result.schema, draft)
+                    faults_in(exactly(case["data"]).decode(), result.schema, draft)
                 ):
                     passed += 1
                 else:

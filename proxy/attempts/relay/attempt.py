@@ -39,7 +39,8 @@ class RelayAttempt:
     def __init__(
         self, route: Route, turn: Turn, expected: Expectations, contract: Contract, settings: Settings, form: Form
     ) -> None:
-        self.answer = Answer(turn, contract)
+        form = replace(form, is_whole=True) if expected.doubts_start else form
+        self.answer = Answer(turn, contract, expected.quotations)
         self.usage = Usage()
         self.written = 0
         self.is_streamed = not form.is_whole

@@ -9,12 +9,14 @@ import json
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from proxy.attempts.relay.arguments import fingerprint, value_of
 from proxy.attempts.relay.first_token import is_truncated
 from proxy.attempts.relay.shortcut import Stops, TextEventType
 from proxy.core.events import Content, Event, Note, Reasoning, Repair
+from proxy.parse import Quotations
 from proxy.parse.json_text import encode, read_container
 from proxy.parse.reader import Malformed, Reader, Step
 
@@ -143,12 +145,18 @@ class EchoFilter:
         self._content.end()
         return holds
 
-    def take_whole_answer(self) -> list[tuple[str, Any]]:
+    def take_whole_answer(self, quotations: Quotations) -> list[tuple[str, Any]]:
         """Return the name and the arguments of each call, if calls are all the content. It is then not released."""
         text = "" if self._content.has_prose else "".join(self._content.last)
         found = list(calls_in(text))
         is_complete = all(name in self._names and isinstance(arguments, dict) for name, arguments, _ in found)
         if not (found and is_complete) or text[found[-1][2] :].strip():
+            return []
+        starts = [0, *(end for *_, end in found)]
+        texts = (text[start:end].strip("[]" + _SEPARATORS) for start, end in pairwise(starts))
+        if any(
+            quotations.has_call(own, name, encode(given)) for own, (name, given, _) in zip(texts, found, strict=True)
+        ):
             return []
         self._content.last = []
         return [(name, arguments) for name, arguments, _ in found]

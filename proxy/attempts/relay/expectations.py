@@ -9,6 +9,7 @@ from proxy.backends.chat.wire import Field
 from proxy.core.errors import RequestError
 from proxy.core.turn import Turn
 from proxy.dialects import Dialect, Start, shipped
+from proxy.parse import Quotations
 from proxy.prompt.rendering import render
 
 
@@ -26,6 +27,7 @@ class Expectations:
     def __init__(self, model: Model, turn: Turn, by_template: Start | None = None) -> None:
         self.model = model
         self.quirks = model.quirks
+        self.quotations = Quotations.of(turn)
         self.has_tools = bool(turn.offered_tools)
         self.tools_differ = self.has_tools and self.quirks.doubles_only_beside_tools
         self.findings = model.memory.findings(turn.thinking.enabled, self.tools_differ)
@@ -85,6 +87,11 @@ class Expectations:
         if self._stated is Start.REASONING and not self.model.memory.splits:
             return True
         return self.may_leak and self.findings.leaks
+
+    @property
+    def doubts_start(self) -> bool:
+        """Whether just the last answer has begun as reasoning, so that the next cannot be read before its end."""
+        return self.may_leak and bool(self.findings.last_leaked) and not self.leaks
 
     def is_doubled(self, field: Field, is_same: bool) -> bool:
         """Tell whether a stream's second text is a copy of its first, and remember what that shows."""

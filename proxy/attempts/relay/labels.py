@@ -75,7 +75,7 @@ class Relabeller:
         if self._expects_json and text.lstrip().startswith(("{", "[")):  # validation will tell
             return self._release()
         if was_our_guess:
-            expected.findings.leaks, expected.findings.start = False, None
+            expected.findings.leaks, expected.findings.last_leaked, expected.findings.start = False, None, None
         elif expected.has_tools and not self._is_closed and expected.quirks.loses_answer_after_reasoning:
             message = "only reasoning arrived: beside tools, LocalAI before v4.2.0 loses a thinking model's answer"
             raise ModelOutputError(message, code="empty_answer")

@@ -172,7 +172,7 @@ class Mender:
             return []
         made = self._reparser.calls + [(call.name, call.text or "{}") for call in self._calls.made(cut)]
         if not (made or self._expects_json):
-            for number, (name, arguments) in enumerate(echoes.take_whole_answer()):
+            for number, (name, arguments) in enumerate(echoes.take_whole_answer(self._expected.quotations)):
                 self.note(Repair.LEAKED_CALL)
                 self._calls.feed(Fragment.of(number, name, arguments))
         return echoes.release(made)

@@ -1,6 +1,7 @@
 """The backend's two fields of text, read again by our parser, so that everything ends up in the right one, once."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from proxy.attempts.relay.expectations import Expectations
 from proxy.attempts.relay.repeats import ReasoningDeduplicator
@@ -10,7 +11,7 @@ from proxy.attempts.relay.thoughts import ReasoningScanner
 from proxy.backends.chat.delta import Delta, Field
 from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Note, Reasoning, Repair
 from proxy.core.turn import Turn
-from proxy.dialects import Start
+from proxy.dialects import Dialect, Start
 from proxy.parse import Parser
 
 
@@ -31,6 +32,8 @@ class Reparser:
         self._thoughts: ReasoningScanner | None = None
         self._once = ReasoningDeduplicator(note)
         self._was_split = False
+        self._closing: Dialect | None = None  # the one whose closer ends this answer's reasoning
+        self._is_judged = False  # whether this answer has counted as evidence of where the model begins
         self._call: list[str] = []
 
     def feed(self, delta: Delta) -> list[Event]:
@@ -50,8 +53,11 @@ class Reparser:
         if self._thoughts:
             events += self._noted(self._thoughts.end(ends_turn=True, cut=cut))
         self._once.finish()
-        if not (self._was_split or self.assumed_reasoning):
+        if not (self._was_split or self.assumed_reasoning or self._is_judged):
             self._learn_from(content)
+        is_prose = content.strip() and not (cut or self._turn.answer or self._turn.stop or self._turn.has_prefill)
+        if is_prose and not (self._was_split or any(word in content for word in self._expected.signatures.closers)):
+            self._expected.findings.last_leaked = False
         return events
 
     def stops(self, field: Field, kind: TextEventType) -> Stops:
@@ -72,24 +78,33 @@ class Reparser:
             leaks = False
         self.assumed_reasoning = not (leaks or self._was_split) and expected.leaks
         start = Start.REASONING if leaks or self.assumed_reasoning else Start.UNPROMPTED
+        parser = partial(Parser, hold=self._hold, quotations=expected.quotations)
         if expected.dialect and (expected.dialect.has_calls or not self._tools):
-            return Parser(expected.dialect, start, self._tools, self._hold)
-        return Sniffer(expected.all_signatures, start, expected.reasoning_dialect, self._tools, self._hold)
+            return parser(expected.dialect, start, self._tools)
+        return Sniffer(expected.all_signatures, start, self._closing or expected.reasoning_dialect, self._tools, parser)
 
     def _learn_from(self, content: str) -> bool:
-        """Tell whether `content` begins with reasoning that the prompt opened, and remember it if so."""
+        """Tell whether `content` begins with reasoning that the prompt opened, and remember what it shows.
 
-        def is_quoted(word: str) -> bool:
-            return any(word in message.content for message in self._turn.messages if message.role != "assistant")
-
-        expected, findings = self._expected, self._expected.findings
-        if not (expected.may_leak and (dialect := expected.signatures.unopened(content, is_quoted))):
+        A model that has just answered without reasoning is not believed at once, and one answer teaches nothing yet.
+        """
+        expected, findings, self._is_judged = self._expected, self._expected.findings, True
+        dialect = expected.signatures.unopened(content, self._is_spoken_of) if expected.may_leak else None
+        if not dialect:
             return False
-        findings.start, findings.dialect, findings.leaks = Start.REASONING, dialect, True
-        return True
+        last_leaked, findings.last_leaked, self._closing = findings.last_leaked, True, dialect
+        if last_leaked or expected.leaks:
+            findings.start, findings.dialect, findings.leaks = Start.REASONING, dialect, True
+        return last_leaked is not False
+
+    def _is_spoken_of(self, word: str) -> bool:
+        system = (message.content for message in self._turn.messages if message.role == "system")
+        return self._expected.quotations.has_marker(word) or any(word in text for text in system)
 
     def _think(self, source: Field, text: str) -> list[Event]:
-        self._thoughts = self._thoughts or ReasoningScanner(self._expected.signatures, self._tools)
+        self._thoughts = self._thoughts or ReasoningScanner(
+            self._expected.signatures, self._tools, self._expected.quotations
+        )
         return self._thoughts.feed(self._once.feed(source, text))
 
     def _sorted(self, parsed: list[Event]) -> list[Event]:

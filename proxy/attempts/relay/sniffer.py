@@ -17,6 +17,8 @@ from proxy.parse import Parser
 from proxy.parse.calls import Tools
 from proxy.parse.reader import Reader, Step
 
+NewParser = Callable[[Dialect, Start, Tools], Parser]
+
 _COMMONEST = "think"
 _LONGEST_GAP = 256  # of white space, before the markup that opens an answer
 
@@ -54,8 +56,9 @@ class DialectSignatures:
             before, found, after = text.partition(word)
             if not found or not before.strip() or any(opener in before for opener in dialect.telltale_openers):
                 continue
-            in_code = before.count("`") % 2 == 1
+            in_code = before.count("`") % 2 == 1 or before.count("~~~") % 2 == 1 or before.endswith(("\n    ", "\t"))
             in_prose = before.endswith((" ", '"', "'", "(")) and not after.startswith("\n")
+            in_prose |= before.rstrip().endswith(":") or after.startswith((".", ",", ")"))
             in_call = any(each in before for marker in self.calls for each in marker.words)
             if not (in_code or in_prose or in_call or _is_json(text) or is_quoted(word)):
                 return dialect
@@ -81,14 +84,14 @@ class Sniffer:
     """
 
     def __init__(
-        self, signatures: DialectSignatures, start: Start, dialect: Dialect, tools: Tools, hold: int | None
+        self, signatures: DialectSignatures, start: Start, dialect: Dialect, tools: Tools, new_parser: NewParser
     ) -> None:
         self._signatures = signatures
         self._tools = tools
-        self._hold = hold
+        self._new_parser = new_parser
         self._opening: str | None = None if start is Start.REASONING else ""
-        self._parser = Parser(dialect, start, {}) if start is Start.REASONING else None
-        self._calls = _CallSniffer(signatures, tools, hold) if tools else None
+        self._parser = new_parser(dialect, start, {}) if start is Start.REASONING else None
+        self._calls = _CallSniffer(signatures, tools, new_parser) if tools else None
 
     def feed(self, text: str) -> list[Event]:
         if self._opening is not None:
@@ -124,7 +127,7 @@ class Sniffer:
         head = text[:_LONGEST_GAP].lstrip() + text[_LONGEST_GAP:]
         if word := max(filter(head.startswith, known), key=len, default=None):
             dialect = known[word]
-            self._parser = Parser(dialect, Start.UNPROMPTED, self._tools if dialect.channels else {}, self._hold)
+            self._parser = self._new_parser(dialect, Start.UNPROMPTED, self._tools if dialect.channels else {})
 
     def _with_calls(self, events: list[Event]) -> list[Event]:
         if not (calls := self._calls):
@@ -195,10 +198,10 @@ class _CallSniffer:
     At an opener, the dialects that have it read on, in turn. The first to find a call has the rest of the answer.
     """
 
-    def __init__(self, signatures: DialectSignatures, tools: Tools, hold: int | None) -> None:
+    def __init__(self, signatures: DialectSignatures, tools: Tools, new_parser: NewParser) -> None:
         self._signatures = signatures
         self._tools = tools
-        self._hold = hold
+        self._new_parser = new_parser
         self._trials: dict[Dialect, _Trial] = {}
         self._pieces: list[str] = []
         self._state = _OPEN
@@ -257,7 +260,7 @@ class _CallSniffer:
         undecided, broken = None, list[Event]()
         for dialect in dialects:
             if dialect not in self._trials:
-                self._trials[dialect] = _Trial(Parser(dialect, Start.MID_ANSWER, self._tools, self._hold))
+                self._trials[dialect] = _Trial(self._new_parser(dialect, Start.MID_ANSWER, self._tools))
             trial = self._trials[dialect]
             trial.catch_up(self._pieces, self._state)
             while (verdict := trial.finds_call(opener_end)) is None and self._state is _OPEN:

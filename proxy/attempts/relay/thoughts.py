@@ -4,18 +4,22 @@ from proxy.attempts.relay.shortcut import Stops
 from proxy.attempts.relay.sniffer import DialectSignatures
 from proxy.core.events import CallEnded, Content, Event, Reasoning, Repair, Repaired
 from proxy.dialects import Start
-from proxy.parse import Parser
+from proxy.parse import Parser, Quotations
 from proxy.parse.calls import Tools
+from proxy.parse.mentions import Mentions
+from proxy.parse.prose import ProseTracker
 from proxy.parse.reader import Reader, Step
 
 
 class ReasoningScanner:
     """One stretch of reasoning. From its first closer or call opener on, it is held until it is known what follows."""
 
-    def __init__(self, signatures: DialectSignatures, tools: Tools) -> None:
+    def __init__(self, signatures: DialectSignatures, tools: Tools, quotations: Quotations) -> None:
         self._signatures = signatures
         self._tools = tools
         self._reader = Reader()
+        self._mentions = Mentions(self._reader, quotations)
+        self._written = ProseTracker()
         self._held: list[str] | None = None
         self._marker = ""
         self._events: list[Event] = []
@@ -43,7 +47,7 @@ class ReasoningScanner:
         ]
         readings = []
         for dialect in dialects if ends_turn else ():
-            parser = Parser(dialect, Start.REASONING, self._tools, None)
+            parser = Parser(dialect, Start.REASONING, self._tools, None, self._mentions.quotations)
             readings.append(parser.feed(text) + parser.finish(cut))
         if called := next((reading for reading in readings if CallEnded() in reading), None):
             return events + called
@@ -56,6 +60,7 @@ class ReasoningScanner:
         return self._reader.stops_for(self._send)
 
     def _send(self, text: str) -> None:
+        self._written.note(text)
         self._events.append(Reasoning(text))
 
     def _go_on(self) -> list[Event]:
@@ -65,11 +70,15 @@ class ReasoningScanner:
 
     def _watch(self) -> Step[None]:
         reader, signatures = self._reader, self._signatures
-        if (opener := (yield from reader.look(signatures.openers))) and (
-            region := signatures.openers[opener.text].reasoning
-        ):
+        opener = yield from reader.look(signatures.openers)
+        region = signatures.openers[opener.text].reasoning if opener else None
+        if opener and region and not (yield from self._mentions.is_next(opener.end, "")):
             self._events.append(Repaired(Repair.DOUBLED_OPENER))
             yield from reader.skip(opener.end, region.open.trail)
         markers = signatures.ends_of_reasoning + (signatures.calls if self._tools else ())
-        if found := (yield from reader.until(markers, self._send)):
-            self._held, self._marker = [reader.unread], reader.peek(found[1]).strip()
+        while found := (yield from reader.until(markers, self._send)):
+            marker, size = found
+            if marker in signatures.calls or not (yield from self._mentions.is_next(size, self._written.tail)):
+                self._held, self._marker = [reader.unread], reader.peek(size).strip()
+                return
+            self._send(reader.consume(size))
