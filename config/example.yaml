@@ -119,9 +119,11 @@ undeclared_calls: call
 
 # Steer the model with grammars. Validation is on either way.
 grammar: true
-# Show the schema of response_format to the model, as a list of its keys in a user message: see docs/schemas.md.
+# Put a schema's limits into the grammar, even if that turns a stated 16 into 18: see docs/limits.md.
+force_limits: false
+# Show the schema of response_format to the model, as a list of its keys in the last message: see docs/schemas.md.
 schema_in_prompt: true
-# Make every call that breaks its schema an error, not only strict and forced ones.
+# Treat every tool as strict: a call that breaks its schema is an error, and so is a schema that cannot be used.
 strict_tools: false
 # Further attempts after an invalid answer, each telling the model what was wrong.
 retries: 2

@@ -13,7 +13,7 @@ from proxy.settings.loading import load_settings
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support import tools  # noqa: E402 (after the line above)
-from tests.support.canned import CHAT, PLAIN, Canned, localai_routes, whole  # noqa: E402
+from tests.support.canned import CHAT, PLAIN, Canned, localai_routes, raw_routes, whole  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=200)
 settings.load_profile("seeded")
@@ -115,5 +115,15 @@ def relay_to(canned):
 
     def build(version, *replies, **flags):
         return canned(*replies, routes=localai_routes(version) if version else PLAIN, **{"probe": False} | flags)
+
+    return build
+
+
+@pytest.fixture
+def raw_before(canned):
+    """The same on the raw path. `size` is the number of the model's weights."""
+
+    def build(*replies, template=tools.QWEN3, size=0, **flags):
+        return canned(*replies, routes=raw_routes(tools.template(template), size), path="/completion", **flags)
 
     return build

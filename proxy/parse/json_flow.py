@@ -24,6 +24,10 @@ _DEEPEST = 32  # levels; anything deeper is held
 _MOST_TAGS, _LONGEST_TAG = 4, 100  # members that tell the alternatives of a union apart, and their characters
 
 
+class _HoldTheRest(Exception):
+    """Nothing more can be judged before the whole value is there."""
+
+
 class HeldValue(NamedTuple):
     """A limited value that is complete, inside just enough of what surrounds it to be validated by itself."""
 
@@ -37,6 +41,8 @@ class HeldValue(NamedTuple):
 class _Level:
     """An object or an array that is open."""
 
+    lacks_tag: bool
+    """Whether it is one of several objects, and has not said which."""
     step: str | int = 0
     tags: list[str] = field(default_factory=list)
 
@@ -72,7 +78,7 @@ class JsonFlow:
             next(self._steps, None)
 
     def _read(self) -> Step[None]:
-        with suppress(Malformed):
+        with suppress(Malformed, _HoldTheRest):
             yield from self._value(self._places.root)
         if self._held_from is None:
             self._held_from = self._reader.offset
@@ -87,7 +93,7 @@ class JsonFlow:
         elif kind == "string":
             yield from read_string(self._reader, _ignore, set())
         else:
-            self._levels.append(_Level())
+            self._levels.append(_Level(lacks_tag=kind == "object" and bool(place.tags)))
             self._reader.consume(1)
             yield from self._members(place) if kind == "object" else self._items(place)
             self._reader.consume(1)
@@ -105,11 +111,12 @@ class JsonFlow:
             if following == "}" and not missing:
                 return
             if following != '"':
-                raise Malformed
+                raise _HoldTheRest
             self._held_from = None
             pieces: list[str] = []
             yield from read_string(self._reader, pieces.append, set())
             key = self._levels[-1].step = decode("".join(pieces))
+            self._levels[-1].lacks_tag &= key not in place.tags
             missing.discard(key)
             yield from self._value(self._places.part_of(place, key))
 
@@ -119,7 +126,7 @@ class JsonFlow:
         yield from self._whole(kind, pieces.append)
         text = "".join(pieces)
         if not text or (text == "null" and self._may_fill(place.gap)):
-            raise Malformed
+            raise _HoldTheRest
         if kind or _type_of(text) not in place.free:
             self._check(start, text)
         self._held_from = None
@@ -133,6 +140,8 @@ class JsonFlow:
             yield from self._reader.run(_SCALAR, sink)
 
     def _check(self, start: int, text: str) -> None:
+        if any(level.lacks_tag for level in self._levels):
+            raise _HoldTheRest
         document = text
         for level in reversed(self._levels):
             document = level.around(document)

@@ -134,7 +134,7 @@ class RegionParser:
             output.thinking = True
 
     def _is_quoted(self, closer: Marker, size: int) -> Step[bool]:
-        """Return whether the closer that comes next is copied, stands alone between quotes, or is in code that goes on."""
+        """Return whether the closer that comes next is copied, alone between quotes, or in code that goes on."""
         reader, thoughts = self._reader, self._output.thoughts
         if (yield from self._mentions.is_next(size, thoughts.tail)):
             return True

@@ -10,12 +10,13 @@ from proxy.schema.gbnf import Inexpressible
 from proxy.schema.patterns import State, matching
 from proxy.shapes import Shape
 from proxy.values.moments import moments_of, spellings_of_moment
-from proxy.values.names import SEPARATORS, abbreviations, skeleton, standard_names
+from proxy.values.names import SEPARATORS, abbreviations, is_same_text, standard_names
 from proxy.values.numbers import number_of
 from proxy.values.paths import encoded_exactly
 
 _CONSTANTS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None, "n/a": None}
 _LONGEST = 200  # characters; anything longer is prose
+_LONGEST_CODE = 3
 _MOST_WAYS = 8
 
 _Ways = dict[State, tuple[int, list[str]]]
@@ -37,7 +38,7 @@ def _groups(text: str, shapes: list[Shape]) -> Iterator[list[Any]]:
     """Yield groups of spellings, the nearest first."""
     yield [text]
     listed = [value for shape in shapes for value in shape.values() or () if isinstance(value, str)]
-    yield [value for value in listed if skeleton(value) == skeleton(text) and skeleton(text)]
+    yield [value for value in listed if is_same_text(value, text)]
     if text.lower() in _CONSTANTS:
         yield [_CONSTANTS[text.lower()]]
     if (number := number_of(text)) is not None:
@@ -48,12 +49,19 @@ def _groups(text: str, shapes: list[Shape]) -> Iterator[list[Any]]:
     if moments and not text.isdigit():
         return  # its digits in other groups would be another date
     for pattern in (pattern for shape in shapes for pattern in shape.each("pattern")):
-        yield [each for each in _punctuated(text, pattern) if skeleton(each) == skeleton(text)]
-    if number is None and (listed or any(shape.each("pattern") or shape.each("maxLength") for shape in shapes)):
-        names = standard_names(text) if listed or len(text) > 3 else []
-        yield [value for value in listed if skeleton(value) in map(skeleton, names)]
-        yield from ([name for name in map(case, names) if len(name) <= 3] for case in (str, str.swapcase))
+        yield [each for each in _punctuated(text, pattern) if is_same_text(each, text)]
+    if number is not None:
+        return
+    if listed:
+        yield [value for value in listed if any(is_same_text(value, name) for name in standard_names(text))]
         yield abbreviations(text, listed)
+    elif len(text) > _LONGEST_CODE and any(map(_may_want_code, shapes)):
+        codes = [name for name in standard_names(text) if len(name) <= _LONGEST_CODE]
+        yield from (codes, [code.swapcase() for code in codes])
+
+
+def _may_want_code(shape: Shape) -> bool:
+    return bool(shape.each("pattern")) or shape.counts("Length")[1] in range(_LONGEST_CODE + 1)
 
 
 def _of_number(number: Decimal, text: str) -> Iterator[list[Any]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 from proxy.shapes.resolver import ShapeResolver
-from proxy.shapes.shape import TYPES, Shape
+from proxy.shapes.shape import TYPES, Schemas, Shape
 
 Gap = Literal["date", "number", "text"]
 """What a text would have to hold in order to fill a place that the model has left empty."""
@@ -35,6 +35,8 @@ class ValuePlace(NamedTuple):
     others: int
     items: int
     optional: tuple[str, ...] = ()
+    tags: tuple[str, ...] = ()
+    """The keys whose constant values tell which of several objects this is, and so which limits apply."""
     gap: Gap | None = None
 
 
@@ -71,6 +73,7 @@ class Places:
                 others=number_of(shape.each("additionalProperties") for shape in objects),
                 items=number_of(shape.items()[1] for shape in shapes if "array" in shape.types()),
                 optional=tuple(key for key in keys if key not in required) if len(objects) == 1 else (),
+                tags=tuple(_tags_in(listings, resolver)) if len(objects) > 1 else (),
                 gap=_gap_of(shapes),
             )
             self._all.append(place)
@@ -100,6 +103,11 @@ class Places:
 
 def _identity(shapes: list[Shape]) -> frozenset[tuple[int, ...]]:
     return frozenset(tuple(map(id, shape.parts)) for shape in shapes)
+
+
+def _tags_in(listings: list[dict[str, Schemas]], resolver: ShapeResolver) -> set[str]:
+    members = ((key, resolver.of(schemas)) for listing in listings for key, schemas in listing.items())
+    return {key for key, shapes in members if len(shapes) == 1 and len(shapes[0].values() or ()) == 1}
 
 
 def _is_free(shapes: list[Shape], name: str) -> bool:

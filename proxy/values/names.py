@@ -4,9 +4,10 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cache
+from itertools import accumulate
 
 SEPARATORS = " -_:().,/#"
-"""The characters that another spelling may add or leave out, wherever `skeleton` ignores them."""
+"""The characters that another spelling may add or leave out, wherever `is_same_text` ignores them."""
 
 _MANY_DIGITS = 6  # with fewer, `3-5`, `1/2` and `1:30` are not 35, 12 and 130
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)([ ().,/:_-]+)(?=\d)")
@@ -17,13 +18,23 @@ _CODE = re.compile(r"[A-Z]{1,3}|[a-z]{1,2}")
 _LONGEST_ABBREVIATION = 3
 
 
-def skeleton(text: str) -> str:
+def _skeleton(text: str) -> str:
     """Return what all spellings of a text have in common: it has no case, no accents, and only telling marks."""
     letters = unicodedata.normalize("NFKD", text.strip().casefold())
     plain = re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", letters)
     if sum(map(str.isdigit, plain)) >= _MANY_DIGITS and not _DECIMAL.fullmatch(plain):
         plain = _BETWEEN_DIGITS.sub("", plain)
     return _IGNORED.sub("", _BETWEEN_DIGITS.sub(lambda found: found[1].encode().hex().join("<>"), plain))
+
+
+def is_same_text(first: str, second: str) -> bool:
+    """Tell whether two texts differ only in their spelling. Groups of digits may be joined or split, but not both."""
+
+    def borders(text: str) -> set[int]:
+        return set(accumulate(map(len, re.findall(r"\d+", text))))
+
+    ours, theirs = borders(first), borders(second)
+    return _skeleton(first) == _skeleton(second) != "" and (ours <= theirs or theirs <= ours)
 
 
 def is_code(text: object) -> bool:
@@ -33,7 +44,7 @@ def is_code(text: object) -> bool:
 
 def standard_names(text: str) -> list[str]:
     """Return the ISO codes and names of the countries, languages, currencies and US states that `text` names."""
-    key = skeleton(text)
+    key = _skeleton(text)
     entries = _standards().get(key) or (_standards().get(key.removesuffix("s")) if len(key) > 4 else None)
     return list(dict.fromkeys(name for entry in entries or () for name in entry))
 
@@ -64,5 +75,5 @@ def _standards() -> dict[str, list[tuple[str, ...]]]:
     by_name: dict[str, list[tuple[str, ...]]] = {}
     for entry in entries:
         for name in entry:
-            by_name.setdefault(skeleton(name), []).append(entry)
+            by_name.setdefault(_skeleton(name), []).append(entry)
     return by_name

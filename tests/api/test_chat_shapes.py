@@ -97,7 +97,7 @@ async def test_a_custom_call_that_the_limit_cuts_is_not_sent(canned, streamed):
     assert "tool_calls" not in body
 
 
-@pytest.mark.parametrize("arguments", ['{"input": 5}', "{}"])
+@pytest.mark.parametrize("arguments", ['{"input": [5]}', "{}"])
 async def test_a_custom_call_without_text_is_an_error(canned, arguments):
     client = await canned(stream(*in_pieces("sql", [arguments]), finish="tool_calls"), probe=False, retries=0)
     assert (await client.post(CHAT, json=request_for("Hi", tools=[SQL]))).status == 422

@@ -63,7 +63,7 @@ def shared(prompts, number):
 
 
 @pytest.mark.parametrize("template", CHATTING)
-async def test_the_next_prompt_shares_as_much_with_the_last_as_without_the_gateway(template, prompts):
+async def test_up_to_the_schemas_words_the_next_prompt_shares_as_much_as_without_the_gateway(template, prompts):
     """The conversation begins in prose and then asks for a schema. Its steps and its tool choices are random."""
     rng, messages, asked, requests = random.Random(template), user("Question 0."), {}, []
     for number in range(1, 13):
@@ -75,11 +75,12 @@ async def test_the_next_prompt_shares_as_much_with_the_last_as_without_the_gatew
             messages = [*messages, said('{"name": "A"}' if asked else "Done."), *user(f"Question {number}.")]
             asked = NAME if number >= 4 else {}
     ours, theirs = await prompts(template, requests), [alone(template, request) for request in requests]
-    words = 'Give your final answer as a JSON object with these keys:\n- "name" (string)\n\n'
+    words = "Give your final answer as a JSON object with these keys:"
     assert [prompt.count(words) for prompt in ours[-4:]] == [1] * 4
     for number in range(len(requests) - 1):
-        kept = shared(ours, number).replace(words, "")
-        assert len(kept) >= len(shared(theirs, number)), number
+        before, _, after = ours[number].partition(words)
+        assert len(shared(ours, number)) >= min(len(shared(theirs, number)), len(before) - len("\\n\\n")), number
+        assert "of a long file" not in after
 
 
 @pytest.mark.parametrize("template", CHATTING)
@@ -91,21 +92,13 @@ async def test_a_choice_that_needs_words_changes_nothing_before_the_end_of_the_l
     assert ("without calling a tool" in ours[1], "not available now: write." in ours[2]) == (True, True)
 
 
-@pytest.mark.parametrize(
-    ("answer", "place"),
-    [
-        ('{"city": "Oslo"}', "First."),
-        ('<think>Hm.</think>\n\n{"city": "Oslo"}', "First."),
-        ('{"city": "Os', "First."),
-        ('{"name": "Ann"}', "Second."),
-        ("It is Oslo.", "Second."),
-        ("42", "Second."),
-    ],
-)
-async def test_the_schema_stands_where_it_was_first_asked_for(answer, place, prompts):
-    messages = [*user("Some context."), *user("First."), said(answer), *user("Second."), *exchange(1)]
-    (prompt,) = await prompts("Qwen-Qwen2.5-7B-Instruct", [request_for(messages, **CITY)])
-    assert prompt.partition('- "city" (string)\n\n')[2].startswith(place)
+async def test_a_conversation_that_stops_sending_its_schema_keeps_its_history_in_the_cache(prompts):
+    first = [*user("Question."), *exchange(1)]
+    second = [*first, said('{"city": "Oslo"}'), *user("And now?")]
+    asked = [(first, CITY), (second, CITY), (second, {"tool_choice": "none"})]
+    ours = await prompts("Qwen-Qwen2.5-7B-Instruct", [request_for(each, tools=TOOLS, **more) for each, more in asked])
+    assert first[-1]["content"] in shared(ours, 0)
+    assert '{"city": "Oslo"}' in shared(ours, 1)
 
 
 async def test_a_long_text_that_is_sent_again_with_another_schema_is_not_read_again(prompts):

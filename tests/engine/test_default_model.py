@@ -1,11 +1,12 @@
 """The default model's real weights, through the `openai` client and its Agents SDK."""
 
 import json
+from datetime import date
 
 import agents
 import openai
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, create_model
 
 from proxy.settings import DEFAULT_MODEL
 from tests.support import tools
@@ -53,6 +54,19 @@ def test_a_call_has_the_value_that_was_asked_for_even_against_its_schema(server,
     )
     (call,) = reply.choices[0].message.tool_calls
     assert (call.function.name, json.loads(call.function.arguments)) == (name, {key: value})
+
+
+def test_a_stated_value_is_refused_respelt_or_filled_in(server):
+    def parsed(question, **fields):
+        form = create_model("Record", **fields)
+        reply = server.client.chat.completions.parse(messages=user(question), response_format=form, **SETTINGS)
+        return reply.choices[0].message.parsed
+
+    with pytest.raises(openai.UnprocessableEntityError, match=r"\$.age: 16 is less than the minimum of 18"):
+        parsed("Tim is 16 years old", age=(int, Field(ge=18)))
+    assert parsed("Born on 1990-07-23.", day=(str, Field(pattern=r"^\d{2}\.\d{2}\.\d{4}$"))).day == "23.07.1990"
+    assert parsed("Extract the invoice: Acme, 12 March 2024.", vendor=str, date=date | None).date == date(2024, 3, 12)
+    assert 11 <= parsed("Rate this film: a dull plot.", stars=(int, Field(ge=11, le=15))).stars <= 15
 
 
 def test_a_schema_is_filled_in_and_not_copied(server):

@@ -32,15 +32,18 @@ def test_a_pydantic_model():
     assert outline(Document(Order.model_json_schema())).splitlines() == [
         "a JSON object with these keys:",
         '- "title" (string)',
-        '- "status" (one of "open", "sent")',
+        '- "status" (string, such as "open", "sent")',
         '- "lines" (array of objects): One kind of goods.',
         '  - "item_name" (string): As printed',
         '  - "quantity" (integer, default: 1, minimum: 1, optional)',
         '- "due" (string or null, optional): Day of delivery',
         '- "prices" (object whose values are numbers)',
         "An order from the shop.",
-        "Use null for what is not known.",
+        "Leave out what is not known.",
     ]
+    without = outline(Document(Order.model_json_schema()), says_null=False)
+    assert '- "due" (string): Day of delivery' in without
+    assert [word for word in ("null", "optional", "Leave out") if word in without] == []
 
 
 @pytest.mark.parametrize(
@@ -50,13 +53,14 @@ def test_a_pydantic_model():
         ({"type": "object", "additionalProperties": WHOLE}, "a JSON object whose values are integers."),
         (
             {"items": {"enum": [1, 2]}, "uniqueItems": True},
-            "a JSON array of values, each one of 1, 2, uniqueItems: true.",
+            "a JSON array of integers, such as 1, 2, uniqueItems: true.",
         ),
         ({"items": {"items": TEXT}}, "a JSON array of arrays of strings."),
         (
             WHOLE | {"minimum": 1 - 2**53, "maximum": 2**53 - 1, "not": {"const": 3}},
             'a JSON integer, not: {"const": 3}.',
         ),
+        (TEXT | {"pattern": "^a$"}, "a JSON string, checked later by the regex ^a$."),
         (TEXT | {"format": "email", "pattern": "@"}, "a JSON string, format: email."),
         (
             {"oneOf": [{"const": 1, "description": "Low"}, {"const": 2, "description": "High"}]},

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from proxy.parse.parameters import Parameters
+from proxy.schema import jobs
 from tests.support.families import spelled
 from tests.support.grammars import accepts, contract_of, grammar_of
 from tests.support.parsing import NUMBER, TEXT, calls_in, parse
@@ -56,7 +57,7 @@ async def test_what_the_grammar_admits_comes_back_valid(dialect, parameters, arg
     assert accepts(await asyncio.to_thread(grammar_of, dialect, tools=tools), text)
     assert json.dumps(read(parameters, arguments, dialect)) == json.dumps(arguments)
     contract = await asyncio.to_thread(contract_of, dialect, tools=tools)
-    assert await contract.fault_in_call("f", json.dumps(arguments)) is None
+    assert not (await jobs.reviewed(json.dumps(arguments), contract.tools["f"])).faults
 
 
 def test_the_grammar_leaves_out_a_type_that_is_negated():

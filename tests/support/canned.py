@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from proxy.telemetry import metrics
-from tests.support.chat import answer_in, answer_of, chunks_in, request_for
+from tests.support.chat import answer_in, answer_of, chunks_in, events_of, request_for
 
 CHAT = "/v1/chat/completions"
 PLAIN = {"/v1/models": {"data": [{"id": "any"}]}}
@@ -22,7 +22,7 @@ def localai_routes(version):
 @dataclass
 class Reply:
     pieces: tuple
-    """Bytes to send, or an event to wait for."""
+    """Bytes to send, an event to wait for, or None for a pause in which the gateway reads what has been sent."""
     status: int = 200
     headers: dict | None = None
 
@@ -49,6 +49,8 @@ class Canned:
         for piece in reply.pieces:
             if isinstance(piece, asyncio.Event):
                 await piece.wait()
+            elif piece is None:
+                await asyncio.sleep(0.001)
             else:
                 await response.prepare(request)
                 await response.write(piece)
@@ -105,3 +107,29 @@ async def outcome(client, messages="Hi", streamed=True, **fields):
     assert response.status == 200, text
     answer = answer_in(chunks_in(text)) if streamed else answer_of(json.loads(text))
     return answer, set(repairs_so_far() - before)
+
+
+def raw_routes(template, parameters=0):
+    """What llama-server says of itself, so that the gateway takes the raw path."""
+    listing = {"data": [{"id": "any", "meta": {"n_params": parameters}}]}
+    return {"/props": {"chat_template": template, "bos_token": "<s>", "eos_token": "</s>"}, "/v1/models": listing}
+
+
+def raw(*pieces, stop_type="eos"):
+    """A stream of `/completion`. Each piece is text, or an event to wait for."""
+    frames = [
+        part for each in pieces for part in ((frame({"content": each}), None) if isinstance(each, str) else [each])
+    ]
+    return Reply((*frames, frame({"stop": True, "stop_type": stop_type, "tokens_predicted": len(pieces)})))
+
+
+async def error_of(client, messages="Hi", streamed=True, **fields):
+    """The error with which an answer ends, and the text that came before it."""
+    response = await client.post(CHAT, json=request_for(messages, stream=streamed, **fields))
+    if not response.ok:
+        return (await response.json())["error"], ""
+    assert streamed, await response.text()
+    *chunks, last = events_of(await response.text())
+    deltas = [choice["delta"] for each in chunks for choice in each["choices"]]
+    arguments = (part["function"]["arguments"] for delta in deltas for part in delta.get("tool_calls", ()))
+    return last["error"], "".join([*(delta.get("content", "") for delta in deltas), *arguments])

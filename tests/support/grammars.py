@@ -18,12 +18,12 @@ def _named(dialect):
     return shipped()[dialect] if isinstance(dialect, str) else dialect
 
 
-def contract_of(dialect="plain", is_shown=True, **fields):
+def contract_of(dialect="plain", is_shown=True, forces_limits=False, **fields):
     turn = read_request(json.dumps({"messages": user("q"), **fields}).encode()).turn
     loop = asyncio.new_event_loop()
     try:
-        answer = loop.run_until_complete(compiled_answer(turn, is_shown)) if turn.wants_json else None
-        return loop.run_until_complete(contract_for(turn, answer, _named(dialect), all_strict=False))
+        answer = loop.run_until_complete(compiled_answer(turn, is_shown, forces_limits)) if turn.wants_json else None
+        return loop.run_until_complete(contract_for(turn, answer, _named(dialect), False, forces_limits))
     finally:
         loop.close()
 

@@ -17,8 +17,8 @@ TOOLS = {
 }
 
 
-def parser_for(dialect, start=Start.UNDECIDED, tools=TOOLS, hold=None):
-    return Parser(shipped()[dialect] if isinstance(dialect, str) else dialect, start, tools, hold)
+def parser_for(dialect, start=Start.UNDECIDED, tools=TOOLS, hold=None, **evidence):
+    return Parser(shipped()[dialect] if isinstance(dialect, str) else dialect, start, tools, hold, **evidence)
 
 
 @st.composite
