@@ -7,7 +7,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test test-quick bench bench-weights lint lock clean
+.PHONY: run test test-quick coverage bench bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -20,6 +20,12 @@ test: .venv/.dev
 # What needs no program, process or weights: tests/conftest.py has the rule.
 test-quick: .venv/.dev .tools/templates
 	$(BIN)/pytest --quick --numprocesses $(JOBS) --dist worksteal $(ARGS)
+
+# The quick tests must take every branch of the core. The rest is reported.
+CORE := proxy/parse/*,proxy/attempts/relay/mender.py,proxy/pipeline/tries.py
+coverage: .venv/.dev .tools/templates
+	$(BIN)/pytest --quick --numprocesses $(JOBS) --dist worksteal --quiet --cov $(ARGS)
+	$(BIN)/coverage report --include '$(CORE)' --fail-under 100
 
 bench: .venv/.dev
 	scripts/get-test-tools

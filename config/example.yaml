@@ -127,7 +127,7 @@ schema_in_prompt: true
 strict_tools: false
 # Further attempts after an invalid answer, each telling the model what was wrong.
 retries: 2
-# Hold a constrained stream back until it is valid, so that it can be retried too.
+# Hold a constrained stream back until it is valid, so that it can be retried after any fault.
 hold_until_valid: false
 
 ## The engine, when the gateway starts one

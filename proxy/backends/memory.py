@@ -32,9 +32,11 @@ class Findings:
 
 
 class Memory:
-    """All that is known of one relayed model."""
+    """All that is known of one model."""
 
-    def __init__(self, splits: bool) -> None:
+    def __init__(self, splits: bool, parameters: int = 0) -> None:
+        self.parameters = parameters
+        """The number of its weights, or 0 if the server does not say."""
         self.splits = splits
         """Whether the backend is known to put reasoning into a field of its own."""
         self.refuses_late_system = False

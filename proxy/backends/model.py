@@ -35,8 +35,6 @@ class Model:
     """They are None unless they can be read and believed."""
     control_text: ControlText | None = None
     """It is None unless the model's tokens are known."""
-    parameters: int = 0
-    """The number of its weights, or 0 if the server does not say."""
 
     @property
     def quirks(self) -> Quirks:
@@ -84,9 +82,8 @@ async def describe(
         templates = await asyncio.to_thread(Templates, TemplateSources(), config)
     raw_route = None if relay == "always" else raw_route
 
-    memory = Memory(adapter.quirks.splits_reasoning)
-    parameters = await adapter.parameters(client)
-    model = Model(name, adapter, config, memory, raw_route, relay == "never", templates, control_text, parameters)
+    memory = Memory(adapter.quirks.splits_reasoning, await adapter.parameters(client))
+    model = Model(name, adapter, config, memory, raw_route, relay == "never", templates, control_text)
     path, known = "raw" if raw_route else "relay", model.dialect.name if model.dialect else "unknown"
     level = logging.INFO if model.is_listed else logging.DEBUG  # or a client could fill the log with names
     log.log(level, "model %r on %s: %s path, dialect %s", name, adapter, path, known)

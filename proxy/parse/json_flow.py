@@ -146,9 +146,8 @@ class JsonFlow:
         for level in reversed(self._levels):
             document = level.around(document)
         self.unchecked.append(HeldValue(start, document, tuple(level.step for level in self._levels)))
-        for level in self._levels[-1:]:
-            if isinstance(level.step, str) and len(level.tags) < _MOST_TAGS and len(text) <= _LONGEST_TAG:
-                level.tags.append(f"{encode(level.step)}: {text}")
+        if self._levels and len(text) <= _LONGEST_TAG and len(self._levels[-1].tags) < _MOST_TAGS:
+            self._levels[-1].tags.append(f"{encode(self._levels[-1].step)}: {text}")
 
 
 def _type_of(scalar: str) -> str:

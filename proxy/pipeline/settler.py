@@ -52,7 +52,7 @@ class Settler:
         self._ask = ask
         settings, may_steer = context.settings, steering.may_steer(turn)
         self._may_guide = may_steer and settings.grammar
-        self._doubts_nulls = may_steer and settings.schema_in_prompt and model.parameters < _SURE_OF_NULLS
+        self._doubts_nulls = may_steer and settings.schema_in_prompt and model.memory.parameters < _SURE_OF_NULLS
         self._calls: list[Call] = []
         self._latest: tuple[JsonDraft, Review] | None = None
 
@@ -117,7 +117,8 @@ class Settler:
         chosen = [fault for fault in review.faults if fault.spellings or (fault.is_of_value and not fault.is_stated)]
         if not is_binding:
             chosen = [fault for fault in chosen if fault.spellings or fault.keyword in _LISTING]
-        if not (chosen and self._may_guide) or (is_binding and len(chosen) < len(review.faults)):
+        is_in_vain = is_binding and (self._context.settings.force_limits or len(chosen) < len(review.faults))
+        if is_in_vain or not (chosen and self._may_guide):
             return review
         holes = {fault.path: fault.spellings for fault in chosen}
         values = await self._values(draft, review.text, holes, is_needed=is_binding)

@@ -108,6 +108,8 @@ def _described(model: Model) -> RecordedBackend:
         version=adapter.version,
         own_prompt=model.templates.servers_prompt if model.templates else "",
         configured_template=model.config.template,
+        parameters=memory.parameters,
+        control_tokens=sorted(model.control_text.known) if model.control_text else [],
         splits_reasoning=memory.splits,
         refuses_late_system=memory.refuses_late_system,
         lessons=[

@@ -11,8 +11,8 @@ from proxy.core.errors import SetupError
 from proxy.core.reading import explain
 from proxy.core.turn import Json
 
-VERSION = 2
-"""The version that is written. To the first it adds `lookups`, further kinds and paths, and the settings below."""
+VERSION = 3
+"""The version that is written. Each has only added members, which docs/recordings.md lists."""
 IMPLIED_SETTINGS: Json = {
     "recover_turns": False,
     "hosted_tools": "omit",
@@ -113,6 +113,8 @@ class RecordedBackend(_Part):
     own_prompt: str = ""
     """Its rendering of a sample, which shows the defaults that it was launched with."""
     configured_template: str = ""
+    parameters: int = 0
+    control_tokens: list[str] = []
     splits_reasoning: bool = False
     refuses_late_system: bool = False
     lessons: list[Lesson] = []

@@ -9,7 +9,7 @@ from tests.support.canned import error_of, outcome, raw, stream, thought
 from tests.support.chat import Answer, ask, tool
 from tests.support.families import spelled
 from tests.support.grammars import schema_format
-from tests.support.servers import gateway_for, scripted
+from tests.support.servers import command, gateway_for, scripted, wait_until
 
 TOOLS = [tool("delete", path={"type": "string"})]
 TOTAL = schema_format({"type": "object", "properties": {"total": {"type": "integer"}}, "required": ["total"]})
@@ -79,5 +79,7 @@ def test_a_marker_that_a_real_server_spells_with_ordinary_tokens_is_text(fields,
     thinking = [b"<|channel|>", b"analysis", b"<|message|>", b"Hm.", b"<|end|>", b"<|start|>", b"assistant"]
     script = [*thinking, b"<|channel|>", b"final", b"<|message|>", *words]
     cues = scripted(tmp_path / "m.gguf", tools.template(tools.GPT_OSS), {"it": script})
-    with gateway_for(tmp_path / "m.gguf", tools.NEWEST) as server:
-        assert ask(server, cues["it"], **fields) == Answer(b"".join(words).decode(), "Hm.")
+    with gateway_for(tmp_path / "m.gguf", tools.NEWEST, "--record-dir", tmp_path / "kept") as server:
+        assert ask(server, f"<|end|> {cues['it']}", **fields) == Answer(b"".join(words).decode(), "Hm.")
+        file = wait_until(lambda: list((tmp_path / "kept").glob("*.json")))[0]
+        assert ": the same answer." in command("replay", file).stdout

@@ -128,7 +128,7 @@ class TestRealServer:
         recording = load(wait_until(lambda: next(server.folder.glob("*-loop.json"), None)))
         again = await run_again(recording)
         assert (again.got, again.repairs) == (recording.got, {"reasoning_loop": 1})
-        assert recording.truestream_recording == 2
+        assert recording.truestream_recording == 3
         assert [recording.settings.pop(name) for name in IMPLIED_SETTINGS] == [True, "omit", "call"]
         old = await run_again(recording)
         assert (old.repairs, len(old.exchanges), old.settings["undeclared_calls"]) == ({}, 1, "text")

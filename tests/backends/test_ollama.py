@@ -119,7 +119,7 @@ def test_an_answer_that_ollama_gives_up_is_an_error_that_can_be_replayed(server)
     status, error = refusal(server, server.cues["dashes"])
     assert (status, "30 equal tokens" in error["message"]) == (502, True)
     (file,) = wait_until(lambda: set(server.records.glob("*.json")) - earlier)
-    assert json.loads(file.read_bytes())["truestream_recording"] == 2
+    assert json.loads(file.read_bytes())["truestream_recording"] == 3
     assert "30 equal" in " ".join(command("replay", file).stdout.split())
     *_, last = events_of(server.call(CHAT, request_for(server.cues["dashes"], model="me/plain", stream=True))[1])
     assert last["error"] == error

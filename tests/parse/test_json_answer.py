@@ -50,6 +50,7 @@ def test_the_value_is_the_models_own_text(text, types, expected):
         ('It is {"n": 41}, or {"n": 42}.', "", "several"),
         ('{"n": 41} No, {"n": 42}', '{"n": 41}', "several"),
         ('"n is 41", or "n is 42"', '"n is 41"', "several"),
+        ('{"n": 42} I repeat: {"n":42}', '{"n": 42}', ""),
         ('I cannot fill in {"n": 0}.', "", "quotation"),
         ("Not\n```\n41\n```\nbut\n```\n42\n```", "", ""),
     ],

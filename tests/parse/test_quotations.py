@@ -25,7 +25,9 @@ def pieces_for(dialect):
     own = shipped()[dialect]
     calls = [BARE, *(spelled(each, SAVE).strip() for each in WITH_CALLS)]
     regions = [each for each in (own.reasoning, own.content) if each]
-    markers = [marker.words[0] for region in regions for marker in (region.open, region.close)] + list(own.trailers)
+    markers = [marker.words[0] for region in regions for marker in (region.open, region.close) if marker] + list(
+        own.trailers
+    )
     mine = [spelled(dialect, SAVE).strip()] * 8 if own.has_calls else []
     broken = [each[: 3 * len(each) // 4] for each in mine[:1]]
     return st.sampled_from(calls + mine + broken) | st.sampled_from(PROSE + markers)

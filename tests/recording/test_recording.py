@@ -77,7 +77,7 @@ async def test_failures_in_each_api_run_again_to_the_same_end(model, tmp_path):
     as_json = {"type": "json_schema", "schema": {"type": "object"}}
     requests = [
         (CHAT, request_for(cues["prose"], **OBJECT)),
-        (CHAT, request_for(cues["prose"] + "<|im_end|>", stream=True, n=2, **OBJECT)),
+        (CHAT, request_for(cues["prose"] + "<|im_end|>", stream=True, **OBJECT)),
         ("/v1/responses", {"input": cues["prose"], "temperature": 0, "text": {"format": as_json | {"name": "a"}}}),
         ("/v1/messages", request_for(cues["prose"], output_config={"format": as_json})),
         (CHAT, request_for("x" * 20_000)),
@@ -89,7 +89,7 @@ async def test_failures_in_each_api_run_again_to_the_same_end(model, tmp_path):
         recordings = list(map(load, files_in(tmp_path, len(requests))))
     codes = [*["invalid_answer"] * 4, "context_length_exceeded", None]
     assert [recording.got.error.code for recording in recordings] == codes
-    assert [len(recording.exchanges) for recording in recordings] == [2, 1, 2, 2, 1, 0]
+    assert [len(recording.exchanges) for recording in recordings] == [2, 2, 2, 2, 1, 0]
     assert [bool(recording.got.choices) for recording in recordings] == [False, True, False, False, False, False]
     for recording in recordings:
         again = await run_again(recording)
@@ -206,7 +206,7 @@ async def test_each_reported_case_gets_its_expected_answer(file):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ({"truestream_recording": 3}, "needs a later release"),
+        ({"truestream_recording": 4}, "needs a later release"),
         ({"truestream_recording": None}, "not a recording"),
         ({"expect": {"choices": [{"contents": "A"}]}}, "expect.choices[0].contents: Unknown key"),
         ({"path": "/backend/metrics"}, "path: Expected"),

@@ -13,6 +13,7 @@ from multidict import CIMultiDict
 
 from proxy.backends import Model
 from proxy.core.errors import GatewayError, SetupError
+from proxy.core.turn import Json
 from proxy.dialects import Start
 from proxy.gateway import Gateway
 from proxy.pipeline.context import RequestContext
@@ -91,10 +92,11 @@ class _LastRecording:
 
 
 class _StandIn:
-    """A server that passes for the recorded backend, and gives its replies in their order."""
+    """A server that passes for the recorded backend, and gives its replies in their order, and then the last again."""
 
     def __init__(self, recording: Recording, backend: RecordedBackend) -> None:
         self._exchanges = list(recording.exchanges)
+        self._control_tokens = backend.control_tokens
         self._lookups = {"/apply-template": {"prompt": backend.own_prompt}} | backend.all_lookups()
         self.app = web.Application(client_max_size=_ROOM)
         self.app.router.add_route("*", "/{path:.*}", self._handle)
@@ -102,16 +104,14 @@ class _StandIn:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         if request.path in self._lookups:
             return web.json_response(self._lookups[request.path])
-        if request.path == "/tokenize":  # nobody reads the prompt, so any ids will do
-            parts = (await request.json())["content"]
-            ids = [each if isinstance(each, int) else 0 for each in parts] if isinstance(parts, list) else []
-            return web.json_response({"tokens": ids})
+        if request.path == "/tokenize":
+            return web.json_response({"tokens": self._tokens_of(await request.json())})
         if request.method != "POST":
             raise web.HTTPNotFound
         await request.read()
         if not (self._exchanges and self._exchanges[0].path == request.path):
             return web.json_response({"error": f"the recording has no further answer of {request.path}"}, status=500)
-        exchange = self._exchanges.pop(0)
+        exchange = self._exchanges.pop(0) if self._exchanges[1:] else self._exchanges[0]
         response = web.StreamResponse(status=exchange.status)
         await response.prepare(request)
         await response.write(exchange.body)
@@ -119,9 +119,19 @@ class _StandIn:
             request.transport.close()
         return response
 
+    def _tokens_of(self, asked: Json) -> list[Json] | list[int]:
+        """Return the recorded control tokens if pieces are asked for. Nobody reads the prompt, so any ids will do."""
+        content = asked["content"]
+        if isinstance(content, list):
+            return [each if isinstance(each, int) else 0 for each in content]
+        return [
+            {"id": 1, "piece": each} for each in self._control_tokens if asked.get("with_pieces") and each in content
+        ]
+
 
 def _teach(model: Model, backend: RecordedBackend) -> None:
     memory = model.memory
+    memory.parameters = backend.parameters
     memory.splits, memory.refuses_late_system = backend.splits_reasoning, backend.refuses_late_system
     for lesson in backend.lessons:
         findings = memory.findings(lesson.thinking, lesson.tools)
