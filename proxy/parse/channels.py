@@ -58,7 +58,7 @@ class ChannelParser:
             yield from self._undelimited(at)
             return
 
-        calls = CallReader(reader, output, self._dialect, self._tools, self._hold, self._mentions.quotations)
+        calls = CallReader(reader, output, self._dialect, self._tools, self._hold, self._mentions.quotations.of_tools())
         reader.record()
         yield from reader.skip(header.end, syntax.body.trail)
         is_reasoning = squeezed(syntax.reasoning) in squeezed(header.text)

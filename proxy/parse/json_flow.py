@@ -88,7 +88,10 @@ class JsonFlow:
 
     def _value(self, place: ValuePlace) -> Step[None]:
         kind = _TYPES.get((yield from self._reader.run(_BETWEEN, _ignore)))
-        if kind not in place.free or len(self._levels) == _DEEPEST:
+        is_free = kind in place.free and len(self._levels) < _DEEPEST
+        if is_free and place.needs_content:
+            is_free = not (yield from self._reader.look('"' if kind == "string" else "]", 1))
+        if not is_free:
             yield from self._held(place, kind)
         elif kind == "string":
             yield from read_string(self._reader, _ignore, set())

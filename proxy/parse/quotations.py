@@ -30,14 +30,22 @@ _SHORTEST_PASSAGE = 64
 
 
 class Quotations:
-    """The `sources` that an answer may quote, and the calls that the model itself has `made` before.
+    """The texts that an answer may quote: what users have `said`, and the `results` of tools.
 
-    `forces_call` says that the model has to call, so that a call in its own syntax is one whatever it repeats.
+    `made` are the model's own earlier calls. `forces_call` says that it has to call, so that a call in its own syntax
+    is one whatever it repeats.
     """
 
-    def __init__(self, sources: Iterable[str] = (), made: Iterable[Call] = (), forces_call: bool = False) -> None:
+    def __init__(
+        self,
+        results: Iterable[str] = (),
+        said: Iterable[str] = (),
+        made: Iterable[Call] = (),
+        forces_call: bool = False,
+    ) -> None:
         self.forces_call = forces_call
-        self._sources = list(sources)
+        self._results = list(results)
+        self._sources = [*self._results, *said]
         self._made = list(made)
         self._plain: dict[int, str] = {}
         self._places: dict[str, list[tuple[str, str]]] = {}
@@ -45,8 +53,13 @@ class Quotations:
     @classmethod
     def of(cls, turn: Turn) -> "Quotations":
         """Return what users and tools have said in a turn. System text is left out, since its examples are meant."""
-        sources = (message.content for message in turn.messages if message.role in ("user", "tool"))
-        return cls(sources, (call for message in turn.messages for call in message.calls), turn.tool_choice.required)
+        results, said = ([each.content for each in turn.messages if each.role == role] for role in ("tool", "user"))
+        made = (call for message in turn.messages for call in message.calls)
+        return cls(results, said, made, turn.tool_choice.required)
+
+    def of_tools(self) -> "Quotations":
+        """Return those that count for a well-formed call that opens the answer. A user may dictate such a call."""
+        return Quotations(self._results, (), self._made, self.forces_call)
 
     def has(self, text: str) -> bool:
         """Tell whether a source holds `text`."""

@@ -6,7 +6,7 @@ A call in the dialect's own syntax, where calls belong, is taken at its word and
 one in reasoning, in code or in the middle of a sentence, and one whose opening needs a repair. It is held whole,
 and stays text unless the turn ends on it, or it is closed and set apart by its lines or by control tokens.
 
-A call or a marker that the model has copied from its prompt is text in any place.
+A call or a marker that the model has copied from its prompt is text.
 """
 
 import re
@@ -80,8 +80,9 @@ class RegionParser:
             elif (yield from self._is_copied(size)) or not (yield from self._skips_trailers()):
                 self._output.content(reader.consume(size))
 
-    def _call_reader(self, output: Output, hold: int | None) -> CallReader:
-        return CallReader(self._reader, output, self._dialect, self._tools, hold, self._mentions.quotations)
+    def _call_reader(self, output: Output, hold: int | None, opens_answer: bool = False) -> CallReader:
+        quotations = self._mentions.quotations.of_tools() if opens_answer else self._mentions.quotations
+        return CallReader(self._reader, output, self._dialect, self._tools, hold, quotations)
 
     def _is_copied(self, size: int) -> Step[bool]:
         """Return whether the marker that comes next, in the content or before it, is only mentioned."""
@@ -222,7 +223,7 @@ class RegionParser:
         reader.record()
         is_expected = _is_own(header) or (place is Place.START and not header.repairs)
         if is_expected and place not in (Place.SENTENCE, Place.QUOTATION, Place.CODE):
-            calls = self._call_reader(self._output, self._hold)
+            calls = self._call_reader(self._output, self._hold, opens_answer=place is Place.START)
             are_calls = yield from calls.run(header)
             settled = calls.settled
         else:

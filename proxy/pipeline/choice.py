@@ -14,17 +14,19 @@ from proxy.core.turn import Turn
 from proxy.dialects import Dialect
 from proxy.offload import pacing
 from proxy.pipeline.context import RequestContext
+from proxy.pipeline.gaps import GapFiller
 from proxy.pipeline.hold import Hold
 from proxy.pipeline.inspector import Inspector
 from proxy.pipeline.judge import Judge
 from proxy.pipeline.preparation import Preparation
-from proxy.pipeline.questions import Question, QuestionReply
+from proxy.pipeline.questions import Question, Questioner, QuestionReply
 from proxy.pipeline.seat import Seat
 from proxy.pipeline.settler import Settler
 from proxy.pipeline.tries import Sent, Try, next_try
 from proxy.schema import CompiledSchema, Contract, compiled_answer, contract_for
 from proxy.settings import Settings
 from proxy.telemetry import metrics
+from proxy.values.statements import Statements
 
 
 class ChoiceRun:
@@ -82,11 +84,11 @@ class ChoiceRun:
             turn, answer = await self._asked(this, route)
             dialect = _dialect_for(turn, route)
             contract = await contract_for(turn, answer, dialect, settings.strict_tools, settings.force_limits)
+            settler = await self._settler(this, route, turn, answer)
         is_held = self._must_hold(turn, contract, route)
         form = replace(this.form, is_whole=this.form.is_whole or is_held, insists=bool(this.violations))
         async with self._attempt(route, turn, contract, form) as attempt:
             hold.begin(attempt, is_held)
-            settler = Settler(this.preparation, turn, route.model, context, partial(self._ask, this, route))
             inspector = Inspector(turn, contract, settler, not is_held, hold.send)
             judge = Judge(turn, contract, attempt.starts_in_reasoning, inspector.send)
             try:
@@ -99,6 +101,15 @@ class ChoiceRun:
                 if isinstance(failure, RefusedCall):
                     hold.keep_sound_parts()
                 raise
+
+    async def _settler(self, this: Try, route: Route, turn: Turn, answer: CompiledSchema | None) -> Settler:
+        settings, may_steer = self._context.settings, steering.may_steer(turn)
+        said = Statements(this.preparation.said)
+        questioner = Questioner(partial(self._ask, this, route), self._context)
+        gaps = GapFiller(said, questioner)
+        if answer and may_steer and settings.schema_in_prompt:  # only the gateway's own words make a model write null
+            await gaps.arm(answer.places, route.model.memory.parameters)
+        return Settler(said, questioner, gaps, may_steer and settings.grammar, self._context)
 
     async def _ask(self, this: Try, route: Route, question: Question) -> str:
         """Return the model's JSON for a question about some values of a try. The client gets none of it."""

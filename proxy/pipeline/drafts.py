@@ -8,6 +8,7 @@ from proxy.core.buffers import text_buffer
 from proxy.core.events import CallArguments, CallStarted, Content, Event
 from proxy.parse.json_flow import JsonFlow
 from proxy.schema import CompiledSchema, jobs
+from proxy.schema.findings import Review
 
 _Text = Content | CallArguments
 
@@ -15,12 +16,18 @@ _Text = Content | CallArguments
 class JsonDraft:
     """A value under a schema, of which `flow` says how much may leave before its end. Without one, none does.
 
-    `tool` is None for the answer, and `begun` is its beginning if the client has given that.
+    `tool` is None for the answer, and `begun` is its beginning if the client has given that. If it `is_binding`, a
+    fault in it is an error.
     """
 
-    def __init__(self, schema: CompiledSchema, flow: JsonFlow | None, tool: str | None = None, begun: str = "") -> None:
+    def __init__(
+        self, schema: CompiledSchema, flow: JsonFlow | None, tool: str | None, is_binding: bool, begun: str = ""
+    ) -> None:
         self.schema = schema
         self.tool = tool
+        self.is_binding = is_binding
+        self.review: Review | None = None
+        """That of the complete value, once it has been made."""
         self._flow = flow
         self._text = text_buffer()
         self._opening: list[Event] = [] if tool is None else [CallStarted(tool)]

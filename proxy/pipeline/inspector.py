@@ -26,8 +26,8 @@ class Inspector:
         self._sink = sink
         self._answer: JsonDraft | None = None
         if schema := contract.answer:
-            flow = JsonFlow(schema.places, settler.may_fill) if flows else None
-            self._answer = JsonDraft(schema, flow, begun=turn.begun_answer)
+            flow = JsonFlow(schema.places, settler.gaps.may_fill) if flows else None
+            self._answer = JsonDraft(schema, flow, tool=None, is_binding=True, begun=turn.begun_answer)
         self._call: JsonDraft | None = None
         self._has_called = False
         self._waiting: list[Event] = []
@@ -46,7 +46,7 @@ class Inspector:
         elif type(event) is Content:
             draft = self._answer
         elif type(event) is Reasoning:
-            self._settler.has_reasoned = True
+            self._settler.gaps.disarm()
             return self._sink(events)
         else:
             return partial(self._inspect, events)
@@ -87,7 +87,7 @@ class Inspector:
         """Return the events that go on in the place of `event`. Raises GatewayError."""
         match event:
             case Reasoning():
-                self._settler.has_reasoned = True
+                self._settler.gaps.disarm()
             case Content() if self._answer:
                 self._answer.add(event)
                 return []
@@ -99,7 +99,7 @@ class Inspector:
             case CallEnded():
                 call, self._call, self._has_called = self._call, None, True
                 if call:
-                    return [*await self._settler.settle(call, self._contract.strictness[call.tool or ""]), event]
+                    return [*await self._settler.settle(call), event]
             case Finished(reason):
                 return [*self._unfinished_call(), *await self._end_answer(is_cut=reason == "length"), event]
         return [event]
@@ -108,7 +108,8 @@ class Inspector:
         schema = self._contract.tools.get(name)
         if not schema:
             return [CallStarted(name)]
-        self._call = JsonDraft(schema, JsonFlow(schema.places) if self._flows else None, name)
+        flow = JsonFlow(schema.places) if self._flows else None
+        self._call = JsonDraft(schema, flow, name, is_binding=self._contract.strictness[name])
         return []
 
     def _unfinished_call(self) -> list[Event]:
@@ -119,4 +120,4 @@ class Inspector:
         answer, self._answer = self._answer, None
         if not answer or (self._has_called and not answer.text):
             return []
-        return answer.rest_as(answer.text) if is_cut else await self._settler.settle(answer, is_binding=True)
+        return answer.rest_as(answer.text) if is_cut else await self._settler.settle(answer)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from proxy.attempts import steering
 from proxy.core.errors import ContextOverflowError, GatewayError, RequestError
@@ -68,7 +68,7 @@ class Preparation:
         """
         given = self._given
         if isinstance(refusal, ContextOverflowError):
-            further = given.may_truncate and self._truncation.further(self.said())
+            further = given.may_truncate and self._truncation.further(self.said)
             if not further:
                 return None
             self._note(Repair.DROPPED_MESSAGES)
@@ -79,12 +79,13 @@ class Preparation:
         marked = self._prepared and without_refused_parts(given, self._prepared[0], refusal)
         return replace(self, _given=marked) if marked else None
 
+    @cached_property
     def said(self) -> Turn:
-        """Return the turn with its files read, and with none of the gateway's words."""
+        """The turn with its files read, and with none of the gateway's words."""
         return with_parts_read(self._given, self._note) if self._given.first_media else self._given
 
     def _in_words(self) -> Turn:
-        turn = self.said()
+        turn = self.said
         if turn.tools or turn.answer:
             check_sizes(turn)
         if self._truncation.dropped:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from proxy.core.events import Repair
 from proxy.dialects.blocks import Calls
 from proxy.shapes import types_of
 from proxy.shapes.places import Places
@@ -77,6 +78,8 @@ class Fault:
     value: Any = None
     spellings: Sequence[Any] = ()
     """The spellings of the value that would fit."""
+    is_label: bool = False
+    """Whether the schema lists all the values that would fit."""
     is_stated: bool = False
     """Whether the value is known not to be the model's own choice, so that no other value may take its place."""
 
@@ -86,8 +89,8 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Review:
-    """A text, in which values may have been respelt, and the faults that it still has."""
+    """A text, the repairs that have made it, and the faults that it still has."""
 
     text: str
     faults: Sequence[Fault] = ()
-    is_respelt: bool = False
+    repairs: frozenset[Repair] = frozenset()

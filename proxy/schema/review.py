@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from proxy.core.events import Repair
 from proxy.core.turn import Json
 from proxy.schema.document import Document
 from proxy.schema.findings import Fault, Review
@@ -46,7 +47,8 @@ def review(text: str, schema: bytes, draft: str) -> Review:
         return Review(text, faults)
     text = with_values(text, respelt)
     value = decoded_exactly(text)
-    return Review(text, [reading.explained(fault, value) for fault in faults_in(text, schema, draft)], is_respelt=True)
+    faults = [reading.explained(fault, value) for fault in faults_in(text, schema, draft)]
+    return Review(text, faults, frozenset({Repair.RESPELT_VALUE}))
 
 
 def is_sound_at(text: str, path: JsonPath, schema: bytes, draft: str) -> bool:
@@ -106,9 +108,12 @@ class _Reading:
             return fault
         hole = msgspec.json.encode(self.standalone(_schema_of(shapes)))
         spellings = spellings_of(value, shapes, lambda each: not faults_in(encoded_exactly(each), hole, self._draft))
+        is_label = all(shape.values() is not None or shape.types() == ["null"] for shape in shapes)
         listed = [each for shape in shapes for each in shape.values() or () if each is not None]
-        is_other_code = is_code(value) and bool(listed) and all(map(is_code, listed))
-        return replace(fault, value=value, is_of_value=True, spellings=spellings, is_stated=is_other_code)
+        is_other_code = is_label and all(map(is_code, (value, *listed)))
+        return replace(
+            fault, value=value, is_of_value=True, spellings=spellings, is_label=is_label, is_stated=is_other_code
+        )
 
     def guide(self, value: Any, shapes: list[Shape], holes: Mapping[JsonPath, Sequence[Any]]) -> Json:
         """Return the schema of `value` with its holes, whose paths begin at it."""

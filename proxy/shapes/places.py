@@ -21,6 +21,7 @@ LIMITS = {
 
 # Under these, a part cannot be judged by itself.
 _ENTANGLING = ("not", "if", "contains", "patternProperties", "dependentSchemas", "dependencies", "unevaluatedItems")
+_SLIGHT = (("minLength", 0), ("minLength", 1), ("minItems", 0), ("minItems", 1), ("uniqueItems", False))
 _MOST_PLACES = 2000
 _ANYTHING, _UNKNOWN, _ROOT = 0, 1, 2
 
@@ -34,6 +35,8 @@ class ValuePlace(NamedTuple):
     members: dict[str, int]
     others: int
     items: int
+    needs_content: bool = False
+    """Whether an empty string or array may break a limit, although its type is free."""
     optional: tuple[str, ...] = ()
     tags: tuple[str, ...] = ()
     """The keys whose constant values tell which of several objects this is, and so which limits apply."""
@@ -72,11 +75,14 @@ class Places:
                 members={key: number_of(each[key] for each in listings if key in each) for key in keys},
                 others=number_of(shape.each("additionalProperties") for shape in objects),
                 items=number_of(shape.items()[1] for shape in shapes if "array" in shape.types()),
+                needs_content=any(shape.counts(noun)[0] for shape in shapes for noun in ("Length", "Items")),
                 optional=tuple(key for key in keys if key not in required) if len(objects) == 1 else (),
                 tags=tuple(_tags_in(listings, resolver)) if len(objects) > 1 else (),
                 gap=_gap_of(shapes),
             )
             self._all.append(place)
+        self.has_gaps = any(place.optional or (place.gap and "null" in place.types) for place in self._all)
+        """Whether a value may be null or left out."""
 
     def __len__(self) -> int:
         return len(self._all)
@@ -116,8 +122,11 @@ def _is_free(shapes: list[Shape], name: str) -> bool:
 
 
 def _is_limited(shape: Shape, name: str) -> bool:
-    is_tuple = name == "array" and bool(shape.items()[0])
-    return is_tuple or bool(shape.listings()) or any(map(shape.each, (*LIMITS.get(name, ()), *_ENTANGLING)))
+    """Tell whether a value of this type has to be complete before it is known to fit."""
+    if shape.listings() or (name == "array" and shape.items()[0]):
+        return True
+    limits = ((keyword, value) for keyword in (*LIMITS.get(name, ()), *_ENTANGLING) for value in shape.each(keyword))
+    return any(limit not in _SLIGHT for limit in limits)
 
 
 def _gap_of(shapes: list[Shape]) -> Gap | None:

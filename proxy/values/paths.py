@@ -63,16 +63,17 @@ def with_values(text: str, values: Mapping[JsonPath, Any]) -> str:
     """Return valid JSON text with other values at some paths. A key that its object lacks is added at the end."""
     if () in values:
         return encoded_exactly(values[()])
-    groups, seen = by_first_step(values), set()
-    pieces: list[str] = []
-    copied, last = 0, len(text) - len(text.lstrip()) + 1
-    for step, start, last in _parts(text):
-        seen.add(step)
-        if step in groups:
-            pieces += text[copied:start], with_values(text[start:last], groups[step])
-            copied = last
-    added = [f"{encoded_exactly(key)}: {encoded_exactly(each[()])}" for key, each in groups.items() if key not in seen]
-    return "".join([*pieces, text[copied:last], ", ".join([""] * bool(seen) + added), text[last:]])
+    groups = by_first_step(values)
+    spans = {step: (start, end) for step, start, end in _parts(text)}  # of a key that is repeated, the last counts
+    pieces, copied = [], 0
+    for step in sorted(groups.keys() & spans.keys(), key=spans.__getitem__):
+        start, end = spans[step]
+        pieces += [text[copied:start], with_values(text[start:end], groups[step])]
+        copied = end
+    last = max((end for _, end in spans.values()), default=len(text) - len(text.lstrip()) + 1)
+    added = [f"{encoded_exactly(key)}: {encoded_exactly(each[()])}" for key, each in groups.items() if key not in spans]
+    separator = ", " if spans and added else ""
+    return "".join([*pieces, text[copied:last], separator, ", ".join(added), text[last:]])
 
 
 def _parts(text: str) -> Iterator[tuple[str | int, int, int]]:
@@ -88,8 +89,8 @@ def _parts(text: str) -> Iterator[tuple[str | int, int, int]]:
     while text[start] not in "]}":
         step: str | int = index
         if text[opening] == "{":
-            step, end = _SKIPPER.raw_decode(text, start)
-            start = after_gap(end)
+            end = _SKIPPER.raw_decode(text, start)[1]
+            step, start = decoded_exactly(text[start:end]), after_gap(end)
         end = _SKIPPER.raw_decode(text, start)[1]
         yield step, start, end
         start, index = after_gap(end), index + 1

@@ -42,7 +42,7 @@ class Statements:
     def quotes(self, value: Any) -> bool:
         """Tell whether the question itself holds a string or a number, in any spelling."""
         if not isinstance(value, str):
-            return type(value) in (int, Decimal) and abs(value) in self.numbers
+            return type(value) in (int, Decimal) and Decimal(value).copy_abs() in self.numbers
         days = {moment.day for moment in moments_of(value)}
         return not days.isdisjoint(self.dates) or is_among(value, self.question)
 
@@ -74,7 +74,8 @@ class Statements:
 
     def _has_number(self, number: Decimal) -> bool:
         """Look for a number, which may also be in a picture, or follow from those of the question."""
-        return bool(self._turn.first_media) or abs(number) in self._all_numbers or abs(number) in self._results
+        size = number.copy_abs()
+        return bool(self._turn.first_media) or size in self._all_numbers or size in self._results
 
     def _has_text(self, text: str) -> bool:
         if moments_of(text):

@@ -135,7 +135,7 @@ def test_a_string_without_its_opening_quote_that_the_turn_ends_in_stays_text():
 
 def test_an_earlier_call_with_broken_arguments_excuses_no_copy():
     text = spelled("hermes", GET)
-    assert parse("hermes", text, quotations=Quotations([text], [Call("a", "get", "{")])) == [Content(text)]
+    assert parse("hermes", text, quotations=Quotations([text], made=[Call("a", "get", "{")])) == [Content(text)]
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,9 @@ def flowing(schema, pieces, may_fill=lambda _: False):
         (TREE, '{"text": "a", "size": ', '"S", "kind": "note"}'),
         ({"items": TEXT, "maxItems": 2}, "", '["a", "b"'),
         ({"items": TEXT, "maxItems": 2}, '["a", "b"]', ""),
+        ({"items": TEXT | {"minLength": 1}, "minItems": 1}, '["a", "b', ""),
+        ({"items": TEXT | {"minLength": 1}, "minItems": 1}, '["a", ', '""]'),
+        ({"items": TEXT, "minItems": 1}, "", "[ ]"),
         ({"items": {"$ref": "#"}}, "[" * 32, "[" * 2000),
         ({"properties": {"a": TEXT}}, '{"a": "b", ', "oops: 1}"),
         ({"items": TEXT}, '["a"', "}"),
@@ -83,4 +86,4 @@ def test_all_of_a_healthy_value_flows_and_nothing_that_is_respelt(value, data):
     result, sent = review(text, msgspec.json.encode(TREE), "2020-12"), flowing(TREE, data.draw(cut_up(text)))
     assert not result.faults
     assert result.text.startswith(sent)
-    assert (sent == text) != result.is_respelt or text != json.dumps(tags_first(value), indent=indent)
+    assert (sent == text) != bool(result.repairs) or text != json.dumps(tags_first(value), indent=indent)

@@ -41,7 +41,7 @@ def test_a_copy_arrives_unchanged(dialect, data):
     source = "\n".join([*data.draw(st.sampled_from([[], ["The file"]])), *pieces, "and so on."])
     written = data.draw(st.sampled_from(["It holds:\n", "Here:\n```\n", "See "])) + source
     own, hold = shipped()[dialect], data.draw(st.sampled_from([0, None]))
-    options = {"quotations": Quotations([source]), "hold": hold}
+    options = {"quotations": Quotations(**{data.draw(st.sampled_from(["results", "said"])): [source]}), "hold": hold}
     cuts = data.draw(cut_up(written))
     assert parse_pieces(dialect, cuts, start=Start.MID_ANSWER, **options) == [Content(written)]
     if own.reasoning or own.channels:
@@ -55,7 +55,8 @@ def test_a_call_is_a_call_unless_it_is_a_copy(dialect):
     made = [Call("a", "save", '{"text":"gone","path":"/srv/notes"}')]
     for quotations in (
         Quotations(["Use save on /srv/notes, with the text gone.", other]),
-        Quotations([f"Busy: {text}"], made),
+        Quotations([f"Busy: {text}"], made=made),
+        Quotations(said=[f"Run this: {text}"]),
         Quotations([text], forces_call=True),
     ):
         assert calls_in(parse(dialect, text, start=Start.CONTENT, quotations=quotations)) == [SAVE]
@@ -84,7 +85,7 @@ def test_a_source_is_recognised_as_tools_really_give_it(source):
 @pytest.mark.parametrize("written", [BARE, f"```json\n{BARE}\n```", "<think>a</think>bcd", "</think>\nAn answer."])
 def test_an_answer_that_is_only_the_copy(written):
     assert parse("hermes", written) != [Content(written)]
-    assert parse("hermes", written, quotations=Quotations([f"Repeat this:\n{written}"])) == [Content(written)]
+    assert parse("hermes", written, quotations=Quotations(said=[f"Repeat this:\n{written}"])) == [Content(written)]
 
 
 def test_a_copy_that_the_token_limit_cuts_is_not_dropped():

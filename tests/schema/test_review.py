@@ -63,9 +63,9 @@ def reviewed(schema, value):
 )
 def test_a_value_that_fits_in_another_spelling(schema, written, respelt):
     result = reviewed(schema, written)
-    assert (list(result.faults), result.is_respelt) == ([], True)
+    assert (list(result.faults), result.repairs) == ([], {"respelt_value"})
     assert repr(json.loads(result.text)["v"]) == repr(respelt)
-    assert not reviewed(schema, respelt).is_respelt
+    assert not reviewed(schema, respelt).repairs
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,10 @@ def test_one_value_changes_and_the_text_before_it_does_not(value, indent, data):
     assert text.startswith(changed.partition('"new"')[0])
 
 
+def test_of_a_repeated_key_the_last_counts():
+    assert with_values('{"a": 1, "a": [2]}', {("a", 0): 3}) == '{"a": 1, "a": [3]}'
+
+
 def test_a_missing_key_is_added_after_the_last_member():
     assert with_values('{"a": { }, "b": 1 }', {("a", "c"): 2, ("d",): 3}) == '{"a": {"c": 2 }, "b": 1, "d": 3 }'
     assert value_at({"a": [1]}, ("a", 1)) is value_at({"a": [1]}, ("a", 0, "b")) is MISSING
