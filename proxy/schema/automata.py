@@ -143,6 +143,15 @@ def free_text(exits: Mapping[str, str | None], then: Callable[[str], str | None]
     return Automaton("", moves, lambda state: exits[state] if state in exits else then(state))
 
 
+def short_text(rules: Rules, closer: str, longest: int) -> str:
+    """Return the expression for a text without `closer`, of about `longest` characters at most.
+
+    A beginning of the closer counts as one character with the next, since an exact count would take too many rules.
+    """
+    steps = (f"{literal(closer[:size])} {character_class(all_but(closer[size]))}" for size in range(len(closer)))
+    return rules.repeat(rules.choice(*steps), 0, longest)
+
+
 def none_of(texts: Collection[str]) -> Automaton[str | None]:
     """Return an automaton for any text but these. A state is the text so far, or None once that begins none of them."""
     following = _following(texts)

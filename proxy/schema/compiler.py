@@ -42,7 +42,7 @@ def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) 
         steering, expression = root, _expression(root, shapes, source, rules)
     else:
         steering = loosened(root, metaschema)
-        has_slack = (source.strict or not source.is_arguments) and b'"max' in source.text
+        has_slack = steering != root and (source.strict or not source.is_arguments)  # else it would be delivered cut
         steered = loosened(root, metaschema, has_slack=True) if has_slack else steering
         references = References(steered, metaschema, outside=REGISTRY.contents)
         expression = _expression(steered, ShapeResolver(references), source, rules)

@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any
 
 from proxy.dialects.blocks import Literals
-from proxy.schema.automata import as_text, free_text, merged, single, without
-from proxy.schema.gbnf import Inexpressible, Ranges, Rules, literal
+from proxy.schema.automata import as_text, free_text, merged, short_text, single, without
+from proxy.schema.gbnf import MOST_REPEATS, Inexpressible, Ranges, Rules, literal
 from proxy.schema.json_rules import COMMA, JsonRules, Punctuation
 from proxy.shapes import ExtraMembers, Shape, ShapeResolver
 
 _BARE_KEY = re.compile(r"""[^:=,(){}\[\]"'<\s]([^:=,(){}\[\]"'<\n]*[^:=,(){}\[\]"'<\s])?""")
 _ANY_BARE_KEY = r"""[^:=,(){}\x5B\x5D"'<\x00-\x20] [^:=,(){}\x5B\x5D"'<\x00-\x1F]{0,99}"""
+_ESCAPED = literal("\\") + " any"
 _SPECIAL = merged([(0, 0x1F), *(single(character)[0] for character in "\"'\\<")])
 
 
@@ -36,12 +37,7 @@ class LiteralRules(JsonRules):
     @cached_property
     def _generic(self) -> dict[str, str]:
         rules, value = self._rules, self._rules.reserve()
-        strings = [
-            f"{literal(quote)} {rules.repeat(rules.choice(plain, literal(chr(92)) + ' any'))} {literal(quote)}"
-            for quote, plain in (('"', r'[^"\\\x00]'), ("'", r"[^'\\\x00]"))
-        ]
-        strings += (f"{literal(quote)} {free_text({quote: ''}).write(rules)}" for quote in self._raw_quotes)
-        string = rules.choice(*strings)
+        string = self._any_string(None)
         key = rules.choice(string, _ANY_BARE_KEY)
 
         def listing(opener: str, member: str, closer: str) -> str:
@@ -52,10 +48,23 @@ class LiteralRules(JsonRules):
         rules.define(value, [*kinds.values(), string, "number", *self.constants["boolean"], *self.constants["null"]])
         return kinds | {"string": string, "key": key, "value": value}
 
+    def _any_string(self, longest: int | None) -> str:
+        rules = self._rules
+        strings = [
+            f"{literal(quote)} {rules.repeat(rules.choice(plain, _ESCAPED), 0, longest)} {literal(quote)}"
+            for quote, plain in (('"', r'[^"\\\x00]'), ("'", r"[^'\\\x00]"))
+        ]
+        for quote in self._raw_quotes:
+            is_short = longest is not None and longest <= MOST_REPEATS
+            rest = f"{short_text(rules, quote, longest or 0)} {literal(quote)}" if is_short else None
+            strings.append(f"{literal(quote)} {rest or free_text({quote: ''}).write(rules)}")
+        return rules.choice(*strings)
+
     def _string(self, shape: Shape) -> str:
-        """Return the rule for a string. Its length is left to validation, and so is a pattern that takes quotes."""
+        """Return the rule for a string. Its least length is left to validation, and so is a pattern with quotes."""
         if not (text := self.text(shape, _as_in_any_quotes)):
-            return self._any("string")
+            longest = shape.counts("Length")[1]
+            return self._any("string") if longest is None else self._any_string(longest)
         return self._rules.choice(*(f"{literal(q)} {text} {literal(q)}" for q in ('"', "'", *self._raw_quotes)))
 
     def _scalar(self, value: Any) -> str:

@@ -11,6 +11,8 @@ from typing import Any
 
 from proxy.core.turn import Json
 from proxy.parse.json_text import encode
+from proxy.schema.formats import FORMATS
+from proxy.schema.patterns import longest_match
 from proxy.shapes import References, Shape, types_of
 from proxy.shapes.places import LIMITS
 from proxy.shapes.references import subschemas
@@ -22,15 +24,15 @@ _DESCENDED = (
     *("properties", "patternProperties", "additionalProperties", "unevaluatedProperties"),
     *("items", "prefixItems", "additionalItems", "unevaluatedItems"),
 )
-_SLACK = {"maxLength": 100, "maxItems": 4}
+_SLACK_IN_CHARACTERS, _SLACK_IN_ITEMS = 64, 4
 _INTO_ONE_OF = re.compile(r"/oneOf(?=/\d)")
 
 
 def loosened(schema: Any, metaschema: str, has_slack: bool = False) -> Any:
     """Return a copy of a schema in which each limit has become a part of its description.
 
-    With `has_slack`, a string or an array may outgrow its limit only by a little. That is enough to see that it does
-    not fit, and stops a model that would never end it.
+    With `has_slack`, a string or an array may outgrow the longest that fits only by a little. That is enough to see
+    that it does not fit, and stops a model that would never end it.
     """
     root = copy.deepcopy(schema)
     references = References(root, metaschema)
@@ -68,6 +70,9 @@ def _is_constant(schema: Json) -> bool:
 
 def _loosen(part: Json, has_slack: bool) -> None:
     listed = [value for listing in Shape((part,)).listings() for value in listing]
+    if any(isinstance(value, dict | list) for value in listed):  # these are the only structure that it has
+        return
+    slack = _slack_of(Shape((part,))) if has_slack else {}
     limits = {keyword: part.pop(keyword) for keyword in _DROPPED if keyword in part}
     if listed and "type" not in part:
         names = list(dict.fromkeys(types_of(value)[0] for value in listed))
@@ -81,8 +86,7 @@ def _loosen(part: Json, has_slack: bool) -> None:
     if limits:
         words = ", ".join(f"{keyword}: {encode(value)}" for keyword, value in limits.items())
         part["description"] = f"{part.get('description') or ''} ({words})".lstrip()
-    if has_slack:
-        part |= {keyword: limits[keyword] + slack for keyword, slack in _SLACK.items() if keyword in limits}
+    part |= slack
     if "patternProperties" in part:
         part["additionalProperties"] = True
     if "oneOf" in part and "anyOf" not in part:  # without their limits, several alternatives may fit
@@ -91,3 +95,13 @@ def _loosen(part: Json, has_slack: bool) -> None:
         part |= renamed
     if isinstance(part.get("$ref"), str):
         part["$ref"] = _INTO_ONE_OF.sub("/anyOf", part["$ref"])
+
+
+def _slack_of(shape: Shape) -> Json:
+    patterns = [*shape.each("pattern"), *(FORMATS[name] for name in shape.each("format") if name in FORMATS)]
+    listed = [len(value) for value in shape.values() or () if isinstance(value, str)]
+    lengths = [shape.counts("Length")[1], max(listed, default=None), *map(longest_match, patterns)]
+    length = min((each for each in lengths if each is not None), default=None)
+    items = shape.counts("Items")[1]
+    slack = {} if length is None else {"maxLength": length + _SLACK_IN_CHARACTERS}
+    return slack if items is None else slack | {"maxItems": items + _SLACK_IN_ITEMS}

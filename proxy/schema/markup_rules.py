@@ -8,8 +8,8 @@ from functools import cached_property, lru_cache
 from proxy.dialects.blocks import Calls, Elements, Tags
 from proxy.dialects.markup import Field
 from proxy.schema import members
-from proxy.schema.automata import as_text, free_text, single, without
-from proxy.schema.gbnf import NOTHING, Inexpressible, Ranges, Rules, literal
+from proxy.schema.automata import as_text, free_text, short_text, single, without
+from proxy.schema.gbnf import MOST_REPEATS, NOTHING, Inexpressible, Ranges, Rules, literal
 from proxy.schema.json_rules import MOST_VALUES, JsonRules, relaxed_if_large
 from proxy.shapes import TYPES, Schemas, Shape, ShapeResolver, types_of
 
@@ -51,6 +51,14 @@ class _Pairs:
         extra = pair(None, extras[0].schemas if len(extras) == 1 else []) if extras else None
         pairs = members.in_any_order(self._rules, self._json.listed(shape, pair), extra, separator="")
         return NOTHING if not pairs else pairs if shape.required() else self._rules.optional(pairs)
+
+    def _short_text(self, shapes: list[Shape], closer: str) -> str | None:
+        """Return the expression for any text that is short enough, or None if the shapes allow a long one."""
+        lengths = [shape.counts("Length")[1] for shape in shapes if "string" in shape.types()]
+        has_containers = any({"object", "array"} & shape.possible_types() for shape in shapes)
+        if has_containers or not lengths or not all(length and length <= MOST_REPEATS for length in lengths):
+            return None
+        return short_text(self._rules, closer, max(filter(None, lengths)))
 
     def _strings(self, shapes: list[Shape]) -> list[str] | None:
         """Return the expressions for the strings that fit, or None where nearly any text will do."""
@@ -96,7 +104,10 @@ class TagRules(_Pairs):
     def _string(self, shapes: list[Shape]) -> str | None:
         """Return the expression for a string with its closer. Where no value fits the schema, any string does."""
         with suppress(Inexpressible):
-            if texts := self._strings(shapes):
+            texts = self._strings(shapes)
+            if texts is None and (short := self._short_text(shapes, self._tags.close.words[0])):
+                texts = [short]
+            if texts:
                 before, after = (
                     self._rules.optional(literal(s)) for s in (self._tags.open.trail, self._tags.close.lead)
                 )
@@ -171,7 +182,7 @@ class ElementRules(_Pairs):
             return []
         ways = self._strings(shapes)
         if ways is None:
-            ways = [self._text]
+            ways = [self._short_text(shapes, self._tags.closing.text) or self._text]
         else:
             ways += self._json.alternatives(shapes, types=("number", "integer", "boolean", "null"))
         ways += [NOTHING] if '"null"' in ways else []

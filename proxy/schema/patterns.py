@@ -44,15 +44,30 @@ def matching(pattern: str, shortest: int = 0, longest: int | None = None) -> Aut
     return Automaton((graph.closure([0], "AT_BEGINNING"), 0), moves, exit_from)
 
 
+def longest_match(pattern: str) -> int | None:
+    """Return the length of the longest text that `pattern` allows, or None if that is long, or not known."""
+    if not (pattern.startswith("^") and pattern.endswith("$")):
+        return None
+    try:
+        longest: int = _parsed(pattern).getwidth()[1]
+    except Inexpressible:
+        return None
+    return longest if longest <= _LARGEST_COUNT else None
+
+
+def _parsed(pattern: str) -> Any:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _parser.parse(pattern)
+    except (re.error, OverflowError):
+        raise Inexpressible from None
+
+
 class _Graph:
     """A pattern's automaton by Thompson's construction. An edge takes a character, nothing (""), or an anchor."""
 
     def __init__(self, pattern: str) -> None:
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                tree = _parser.parse(pattern)
-        except (re.error, OverflowError):
-            raise Inexpressible from None
+        tree = _parsed(pattern)
         if tree.state.flags & (re.IGNORECASE | re.MULTILINE | re.DOTALL):
             raise Inexpressible
         self._edges: list[list[tuple[Ranges | str, int]]] = [[(EVERYTHING, 0)]]

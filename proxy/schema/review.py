@@ -25,7 +25,7 @@ from proxy.values.names import is_code
 from proxy.values.paths import JsonPath, by_first_step, decoded_exactly, encoded_exactly, value_at, with_values
 
 _MAY_BE_WHOLE = re.compile(r"\d(?:\.0+(?![\d])|[eE][+]?\d)")
-_OF_ARRAYS = ("minItems", "maxItems", "uniqueItems", "contains")
+_OF_CONTAINERS = ("enum", "const", "minItems", "maxItems", "uniqueItems", "contains")
 _NOT_OF_A_SHAPE = ("$ref", "$id", "id", "$schema", "$anchor", "$defs", "definitions", "allOf", "anyOf", "oneOf")
 _LONGEST_FIXED = 200  # characters of a value that the model is made to write again
 _MOST_DIGITS = 64
@@ -103,7 +103,7 @@ class _Reading:
         for step in fault.path:
             value, shapes = value[step], self._shapes_of_part(value, shapes, step)
         if isinstance(value, dict | list):
-            return replace(fault, value=value, is_of_value=fault.keyword in _OF_ARRAYS)
+            return replace(fault, value=value, is_of_value=fault.keyword in _OF_CONTAINERS)
         if not any(shape.possible_types() - {"object", "array", "null"} for shape in shapes):
             return fault
         hole = msgspec.json.encode(self.standalone(_schema_of(shapes)))

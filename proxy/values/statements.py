@@ -20,7 +20,7 @@ _DIGITS = re.compile(r"\d{3,}")
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]")  # scripts in which no space parts the words
 _FACTORS = (7, 12, 24, 60, 100, 1000, 3600)  # between usual units
 _MOST_OPERANDS = 6  # from more, nearly any small number can be made
-_SHORTEST_PART = 4  # characters
+_SHORTEST_PART, _TELLING = 4, 64  # characters
 
 
 class Statements:
@@ -86,6 +86,8 @@ class Statements:
         is_loose = _UNSPACED.search(text) or sum(map(str.isdigit, text)) >= _SHORTEST_PART
         if is_loose and letters in self._letters:
             return True
+        if len(text) > _TELLING:  # a grammar may have cut it
+            return bool(letters) and _spaced(text[:_TELLING]).rstrip() in self._spaced
         return bool(letters) and _spaced(text) in self._spaced
 
     def _has_copy(self, text: str) -> bool:

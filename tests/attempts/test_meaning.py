@@ -1,6 +1,7 @@
-"""Steering does not change what the model means, unless the client has asked for a guarantee."""
+"""Steering does not change what the model means, unless the operator forces limits."""
 
 import json
+from functools import partial
 from itertools import permutations
 
 import pytest
@@ -28,6 +29,7 @@ OUT_OF_BOUNDS = {
     "length": (TEXT | {"maxLength": 20}, SENTENCE),
     "items": ({"type": "array", "items": WHOLE, "maxItems": 2}, [1, 2, 3]),
     "nested": ({"type": "array", "items": {"anyOf": [WHOLE | {"exclusiveMaximum": 3}, {"type": "null"}]}}, [None, 30]),
+    "enum": ({"enum": ["S", "M"]}, "XXL"),
     "key pattern": ({"type": "object", "patternProperties": {"^x": TEXT}, "additionalProperties": False}, {"y": "a"}),
 }
 
@@ -41,19 +43,47 @@ def test_under_plain_auto_the_grammar_holds_only_syntax(dialect):
     for name, (schema, value) in OUT_OF_BOUNDS.items():
         grammar = grammar_of(dialect, Start.CONTENT, tools=[tool("f", v=schema)])
         assert accepts(grammar, as_call(dialect, "f", {"v": value})), name
-    grammar = grammar_of(dialect, Start.CONTENT, tools=[tool("f", n=WHOLE, e={"enum": ["a", "b"]})])
-    for arguments in ({"n": "x"}, {"e": "c"}, {"other": 1}):
+    grammar = grammar_of(dialect, Start.CONTENT, tools=[tool("f", n=WHOLE)])
+    for arguments in ({"n": "x"}, {"other": 1}):
         assert not accepts(grammar, as_call(dialect, "f", arguments)), arguments
 
 
 @pytest.mark.parametrize(("schema", "value"), OUT_OF_BOUNDS.values(), ids=OUT_OF_BOUNDS)
-def test_a_guarantee_keeps_the_whole_schema_in_the_grammar(schema, value):
-    loose, strict = tool("loose", v=schema), tool("strict", v=schema)
+@pytest.mark.parametrize("is_forced", [False, True])
+def test_a_guarantee_keeps_its_limits_in_the_grammar_only_if_they_are_forced(schema, value, is_forced):
+    loose, strict, grammar = (
+        tool("loose", v=schema),
+        tool("strict", v=schema),
+        partial(grammar_of, forces_limits=is_forced),
+    )
     strict["function"]["strict"] = True
-    both, forced = (grammar_of("hermes", tools=[loose, strict], tool_choice=each) for each in ("auto", "required"))
-    assert [accepts(both, as_call("hermes", name, {"v": value})) for name in ("loose", "strict")] == [True, False]
-    assert not accepts(forced, as_call("hermes", "loose", {"v": value}))
-    assert not accepts(grammar_of(**schema_format(schema)), json.dumps(value, ensure_ascii=False))
+    both, required = (grammar("hermes", tools=[loose, strict], tool_choice=each) for each in ("auto", "required"))
+    assert accepts(both, as_call("hermes", "loose", {"v": value}))
+    assert accepts(both, as_call("hermes", "strict", {"v": value})) != is_forced
+    assert accepts(required, as_call("hermes", "loose", {"v": value})) != is_forced
+    assert accepts(grammar(**schema_format(schema)), json.dumps(value, ensure_ascii=False)) != is_forced
+
+
+@pytest.mark.parametrize(
+    ("schema", "longest"),
+    [
+        ({"enum": ["a", "bcd"]}, "x" * 67),
+        (TEXT | {"pattern": r"^\d{4}$"}, "x" * 68),
+        (TEXT | {"format": "date"}, "x" * 74),
+        (TEXT | {"maxLength": 6}, "x" * 70),
+        ({"type": "array", "maxItems": 2}, [0] * 6),
+    ],
+)
+def test_a_value_that_does_not_fit_still_has_to_end(schema, longest):
+    grammar = grammar_of(**schema_format(schema))
+    assert [accepts(grammar, json.dumps(each)) for each in (longest, longest + longest[:1])] == [True, False]
+
+
+@pytest.mark.parametrize("dialect", ["hermes", "qwen3-coder", "deepseek-v3.2", "minimax-m3", "lfm2", "gemma-4"])
+def test_it_has_to_in_every_syntax(dialect):
+    grammar = grammar_of(dialect, Start.CONTENT, tools=[tool("f", v={"enum": ["a", "b"]})], tool_choice="required")
+    values = "x" * 65, "<p>1 < 2</p>", "x" * 70
+    assert [accepts(grammar, as_call(dialect, "f", {"v": each})) for each in values] == [True, True, False]
 
 
 @pytest.mark.parametrize(("template", "dialect"), [(tools.GRANITE4, "hermes"), (tools.QWEN_CODER, "qwen3-coder")])
@@ -62,7 +92,9 @@ def test_such_a_value_arrives_as_it_was_written_and_is_counted(template, dialect
     cues = scripted(tmp_path / "m.gguf", tools.template(template), scripts)
     with gateway_for(tmp_path / "m.gguf", tools.NEWEST) as server:
         for name, (schema, value) in OUT_OF_BOUNDS.items():
-            assert whole(server, request_for(cues[name], tools=[tool("f", v=schema)])).calls == [("f", {"v": value})]
+            assert whole(server, request_for(f"{value} {cues[name]}", tools=[tool("f", v=schema)])).calls == [
+                ("f", {"v": value})
+            ]
         assert server.metric(TOLERATED) == len(OUT_OF_BOUNDS)
 
 

@@ -129,7 +129,7 @@ class TestRealServer:
         again = await run_again(recording)
         assert (again.got, again.repairs) == (recording.got, {"reasoning_loop": 1})
         assert recording.truestream_recording == 3
-        assert [recording.settings.pop(name) for name in IMPLIED_SETTINGS] == [True, "omit", "call"]
+        assert [recording.settings.pop(name) for name in IMPLIED_SETTINGS] == [True, "omit", "call", False]
         old = await run_again(recording)
         assert (old.repairs, len(old.exchanges), old.settings["undeclared_calls"]) == ({}, 1, "text")
 

@@ -64,7 +64,7 @@ def test_a_stated_value_is_refused_respelt_or_filled_in(server):
 
     with pytest.raises(openai.UnprocessableEntityError, match=r"\$.age: 16 is less than the minimum of 18"):
         parsed("Tim is 16 years old", age=(int, Field(ge=18)))
-    assert parsed("Born on 1990-07-23.", day=(str, Field(pattern=r"^\d{2}\.\d{2}\.\d{4}$"))).day == "23.07.1990"
+    assert parsed("The fair is in Germany.", country=(str, Field(pattern="^[A-Z]{2}$"))).country == "DE"
     assert parsed("Extract the invoice: Acme, 12 March 2024.", vendor=str, date=date | None).date == date(2024, 3, 12)
     assert 11 <= parsed("Rate this film: a dull plot.", stars=(int, Field(ge=11, le=15))).stars <= 15
 

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import openai
 import psutil
@@ -99,7 +100,7 @@ class TestDeciding:
         assert ask(unsteered, unsteered.cues["trapped"], **ANSWER) == Answer('{"n": 1}')
         assert ask(unsteered, unsteered.cues["bracketed"], **ANSWER) == Answer('{"n": 1}', "[1] Think.")
         assert ask(unsteered, unsteered.cues["trapped"]) == Answer('{"n": 1}', '{"n": 1}')  # continued
-        assert "no JSON object" in refusal(unsteered, "trapped", **schema_format(COUNT | {"required": ["m"]}))
+        assert "is a required" in refusal(unsteered, "trapped", **schema_format(COUNT | {"required": ["m"]}))
 
     def test_a_retry_shows_the_model_its_answer_and_usage_sums_the_attempts(self, unsteered):
         request = request_for(unsteered.cues["learns"], **ANSWER)
@@ -108,7 +109,7 @@ class TestDeciding:
         assert reply["choices"][0]["message"]["content"] == '{"n": 7}'
         assert reply["usage"]["completion_tokens"] == single["completion_tokens"] + 4
         assert reply["usage"]["prompt_tokens"] > 2 * single["prompt_tokens"]
-        assert "error" in events_of(unsteered.call("/v1/chat/completions", request | {"stream": True})[1])[-1]
+        assert streamed(unsteered, request) == Answer('{"n": 7}', "Hm.")
 
     def test_a_begun_answer_is_validated_with_its_beginning(self, unsteered):
         def after(begun):
@@ -226,9 +227,10 @@ def test_no_grammar_is_dropped_or_kills_the_server(build, model):
     """A grammar that was dropped would not force the literal that is put before its root."""
     with backend(model[0], build=build) as server:
         for name, schema in AWKWARD.items():
-            tools_ = [tool("f", v=schema | {"$id": "urn:v"})]
-            for dialect in ("qwen3-coder", "granite-3", "harmony"):
-                grammar = grammar_of(dialect, Start.CONTENT, tools=tools_, **schema_format(schema))
+            fields = {"tools": [tool("f", v=schema | {"$id": "urn:v"})], **schema_format(schema)}
+            fields["tools"][0]["function"]["strict"] = True
+            for dialect, is_forced in product(("qwen3-coder", "granite-3", "harmony"), (False, True)):
+                grammar = grammar_of(dialect, Start.CONTENT, forces_limits=is_forced, **fields)
                 probe = 'root ::= "~" turn\n' + grammar.replace("root ::=", "turn ::=")
                 reply = server.json("/completion", {"prompt": "q", "grammar": probe, "n_predict": 12, "temperature": 0})
                 assert reply["content"].startswith("~"), (name, dialect)

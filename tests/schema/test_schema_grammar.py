@@ -68,7 +68,7 @@ def string(**keywords):
     ],
 )
 def test_the_grammar_follows_the_schema(schema, allowed, refused):
-    grammar = grammar_of(**schema_format(schema))
+    grammar = grammar_of(forces_limits=True, **schema_format(schema))
     assert [text for text in allowed + refused if accepts(grammar, text)] == allowed
 
 
@@ -92,7 +92,7 @@ def test_the_grammar_follows_the_schema(schema, allowed, refused):
     ids=lambda value: str(value)[:40],
 )
 def test_what_a_grammar_cannot_say_is_relaxed(schema, text):
-    assert accepts(grammar_of(**schema_format(schema)), text)
+    assert accepts(grammar_of(forces_limits=True, **schema_format(schema)), text)
 
 
 @pytest.mark.parametrize(("strict", "is_shown"), [(True, True), (False, False)])
@@ -124,7 +124,7 @@ def test_number_bounds_are_exact(bounds, data):
     texts = [str(int(value)) if schema["type"] == "integer" else f"{value + 0:f}" for value in near]
     valid = [text for text in texts if jsonschema.Draft202012Validator(schema).is_valid(json.loads(text))]
     if valid:  # an empty range is relaxed
-        grammar = grammar_of(**schema_format(schema))
+        grammar = grammar_of(forces_limits=True, **schema_format(schema))
         assert [text for text in texts if accepts(grammar, text)] == valid
 
 
@@ -147,7 +147,7 @@ PATTERNS = st.recursive(
 @settings(max_examples=100)
 def test_patterns_are_exact(anchors, pattern, texts):
     pattern = anchors.format(pattern)
-    grammar = grammar_of(**schema_format(string(pattern=pattern)))
+    grammar = grammar_of(forces_limits=True, **schema_format(string(pattern=pattern)))
     assert [t for t in texts if accepts(grammar, json.dumps(t))] == [t for t in texts if re.search(pattern, t)]
 
 

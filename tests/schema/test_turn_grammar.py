@@ -135,7 +135,7 @@ def test_parallel_calls(dialect):
     ],
 )
 def test_tagged_values(schema, allowed, refused):
-    grammar = grammar_of("qwen3-coder", tools=[tool("save", v=schema)], tool_choice="required")
+    grammar = grammar_of("qwen3-coder", forces_limits=True, tools=[tool("save", v=schema)], tool_choice="required")
     assert [text for text in allowed + refused if accepts(grammar, qwen(v=text))] == allowed
 
 
@@ -215,7 +215,10 @@ def test_after_code_a_call_is_steered_again():
 def test_nested_values_in_other_encodings(dialect, template, allowed, refused):
     options = [{"type": "boolean"}, {"const": "a"}, TEXT | {"format": "date"}, {"type": "array"}]
     grammar = grammar_of(
-        dialect, tools=[tool("f", v={"properties": {"on": {"anyOf": options}}})], tool_choice="required"
+        dialect,
+        tools=[tool("f", v={"properties": {"on": {"anyOf": options}}})],
+        tool_choice="required",
+        forces_limits=True,
     )
     assert [text for text in allowed + refused if accepts(grammar, template % text)] == allowed
 
