@@ -6,7 +6,7 @@
 - *choice*: the value is the model's to choose, and any within the limits is right, unless the text decides.
 - *nullable*: some values are stated, and the others must stay null.
 
-Every second question is held out.
+None is held out, since the words of the prompt were chosen with them at hand.
 """
 
 import datetime
@@ -126,7 +126,7 @@ QUESTIONS = {
 
 def entries(category: str) -> Iterator[Entry]:
     for number, question in enumerate(QUESTIONS[category]):
-        yield Entry(f"{category}_{number}", number % 2 == 1, partial(_play, question))
+        yield Entry(f"{category}_{number}", False, partial(_play, question))
 
 
 def _play(question: Question, ask: Ask) -> bool:

@@ -19,6 +19,7 @@ from proxy.values.paths import JsonPath, decoded_exactly, encoded_exactly, with_
 from proxy.values.statements import Statements, is_among
 
 _LONGEST_ANSWER = 4000  # characters, which the model has to write again
+_MOST_GAPS = 20  # it writes something for each, and a form with more is meant to stay mostly empty
 _SURE_OF_NULLS = 1.5e9  # weights; docs/figures.md has the trial
 
 
@@ -48,7 +49,7 @@ class GapFiller:
         if not self._kinds or len(answer) > _LONGEST_ANSWER:
             return None
         gaps = await pacing.in_thread_if_slow(partial(self._find, answer, draft.schema.places))
-        if not gaps:
+        if not 0 < len(gaps) <= _MOST_GAPS:
             return None
         values = await self._questioner.fill(draft, answer, gaps)
         stated = await pacing.in_thread_if_slow(partial(self._stated, answer, values))

@@ -13,7 +13,7 @@ from proxy.pipeline.parts import with_parts_read, without_refused_parts
 from proxy.pipeline.truncation import Truncation
 from proxy.prompt.history import with_a_question
 from proxy.routing import Service
-from proxy.schema import CompiledSchema, check_sizes, compiled_answer
+from proxy.schema import CompiledSchema, check_sizes, compiled_answer, jobs
 from proxy.settings import Settings
 
 _NO_NAME = "unnamed_tool"
@@ -51,7 +51,7 @@ class Preparation:
             is_shown = self._settings.schema_in_prompt
             answer = await compiled_answer(turn, is_shown, self._settings.force_limits)
             if answer and is_shown:
-                outline = answer.outline if self._says_null else answer.outline_without_nulls
+                outline = answer.outline if self._says_null else await jobs.words_without_nulls(answer)
                 turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, outline))
             # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
             self._prepared = (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)

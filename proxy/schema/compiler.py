@@ -37,13 +37,13 @@ def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
 
 
 def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) -> CompiledSchema:
-    metaschema, shapes = DRAFTS[document.draft].uri, ShapeResolver(document.references)
-    if source.forces_limits:
-        steering, expression = root, _expression(root, shapes, source, rules)
+    metaschema, shapes = DRAFTS[document.draft].uri, document.shapes
+    steering = root if source.forces_limits else loosened(root, metaschema)
+    if steering == root:
+        expression = _expression(root, shapes, source, rules)
     else:
-        steering = loosened(root, metaschema)
-        has_slack = steering != root and (source.strict or not source.is_arguments)  # else it would be delivered cut
-        steered = loosened(root, metaschema, has_slack=True) if has_slack else steering
+        is_binding = source.strict or not source.is_arguments  # any other value would be delivered as it was cut
+        steered = loosened(root, metaschema, has_slack=True) if is_binding else steering
         references = References(steered, metaschema, outside=REGISTRY.contents)
         expression = _expression(steered, ShapeResolver(references), source, rules)
     return CompiledSchema(
@@ -56,7 +56,6 @@ def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) 
         steering=None if steering == root else msgspec.json.encode(steering),
         places=Places(shapes, root),
         outline="" if source.is_arguments else outline(document),
-        outline_without_nulls="" if source.is_arguments else outline(document, says_null=False),
     )
 
 

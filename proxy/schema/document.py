@@ -7,6 +7,7 @@ from jsonschema_specifications import REGISTRY
 from proxy.core.turn import Json
 from proxy.schema.findings import SchemaError
 from proxy.schema.validation import DRAFTS, draft_of, shortened
+from proxy.shapes import ShapeResolver
 from proxy.shapes.ecma import compile_pattern
 from proxy.shapes.references import PARTS, SAME_VALUE, References, subschemas
 
@@ -19,6 +20,7 @@ class Document:
         self.root = {k: v for k, v in schema.items() if k != "$schema"} if isinstance(schema, dict) else schema
         self.references = References(self.root, DRAFTS[self.draft].uri, outside=REGISTRY.contents)
         self._follow_references()
+        self.shapes = ShapeResolver(self.references)
 
     def _follow_references(self) -> None:
         """Resolve and check all that the root leads to, and no more: a fault in an unused definition harms nobody."""

@@ -52,8 +52,6 @@ class CompiledSchema:
     places: Places
     outline: str
     """An answer's schema in words."""
-    outline_without_nulls: str
-    """The same, without a word of the values that may be null or left out."""
 
     def resembles(self, text: str) -> bool:
         """Tell by its type and its keys alone whether `text` is JSON that was written for this schema."""

@@ -44,6 +44,12 @@ async def guide_to(text: str, holes: Mapping[JsonPath, Sequence[Any]], compiled:
     return guide
 
 
+async def words_without_nulls(compiled: CompiledSchema) -> str:
+    """Do as `review.outline_without_nulls` does, or return the usual outline if that takes too long."""
+    words: str = await _in_worker("outline_without_nulls", compiled) or compiled.outline
+    return words
+
+
 async def _in_worker(name: str, compiled: CompiledSchema, *arguments: Any) -> Any:
     try:
         return await workers.run(partial(_call, name, *arguments, compiled.schema, compiled.draft), LONGEST)

@@ -4,10 +4,11 @@ Under `maximum: 10000`, a grammar lets a model that means 25000 write 2500 and n
 only by keys and types, and the limits are left to validation.
 """
 
-import copy
 import re
 from collections.abc import Iterator
 from typing import Any
+
+import msgspec
 
 from proxy.core.turn import Json
 from proxy.parse.json_text import encode
@@ -18,6 +19,7 @@ from proxy.shapes.places import LIMITS
 from proxy.shapes.references import subschemas
 
 _DROPPED = ("enum", "const", *dict.fromkeys(keyword for keywords in LIMITS.values() for keyword in keywords))
+_CHANGED = frozenset({*_DROPPED, "patternProperties", "oneOf", "$ref"})
 # With fewer limits under `not` or `if`, a schema would allow less.
 _DESCENDED = (
     *("$defs", "definitions", "allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas", "dependencies"),
@@ -34,12 +36,12 @@ def loosened(schema: Any, metaschema: str, has_slack: bool = False) -> Any:
     With `has_slack`, a string or an array may outgrow the longest that fits only by a little. That is enough to see
     that it does not fit, and stops a model that would never end it.
     """
-    root = copy.deepcopy(schema)
+    root = msgspec.json.decode(msgspec.json.encode(schema))
     references = References(root, metaschema)
     parts = list(_parts(root, references))
     tags = {id(tag) for part in parts for tag in _tags(part, references)}
     for part in parts:
-        if id(part) not in tags:
+        if id(part) not in tags and _may_be_limited(part):
             _loosen(part, has_slack)
     return root
 
@@ -66,6 +68,10 @@ def _tags(part: Json, references: References) -> Iterator[Json]:
 
 def _is_constant(schema: Json) -> bool:
     return "const" in schema or (isinstance(schema.get("enum"), list) and len(schema["enum"]) == 1)
+
+
+def _may_be_limited(part: Json) -> bool:
+    return not _CHANGED.isdisjoint(part) or "integer" in str(part.get("type"))
 
 
 def _loosen(part: Json, has_slack: bool) -> None:

@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 from proxy.parse.json_text import encode
 from proxy.schema.document import Document
 from proxy.schema.formats import FORMATS
-from proxy.shapes import TYPES, Schemas, Shape, ShapeResolver, types_of
+from proxy.shapes import TYPES, Schemas, Shape, types_of
 
 # The keywords that the outline says in its own way, or that tell a model nothing. Any other is quoted.
 _UNQUOTED = frozenset(
     {"type", "enum", "const", "properties", "required", "additionalProperties", "items", "description", "title"}
     | {"allOf", "anyOf", "oneOf", "definitions", "discriminator", "id"}
 )
-_LEAVE_OUT = "Leave out what is not known."
+_USE_NULL, _LEAVE_OUT = "Use null for what is not known.", "Leave out what is not known."
 _SAFE_INTEGER = 2**53 - 1  # Zod bounds every integer by it
 
 
@@ -57,7 +57,7 @@ class _Outliner:
     def __init__(self, document: Document, says_null: bool, room: int) -> None:
         self.advice = ""
         """The sentence on what to do about a value that is not known. Without it, a small model makes one up."""
-        self._shapes = ShapeResolver(document.references)
+        self._shapes = document.shapes
         self._says_null = says_null
         self._room = room
         self._open: dict[tuple[int, ...], str] = {}  # the containers that are being described, with their labels
@@ -108,11 +108,13 @@ class _Outliner:
             return _Words(name, "", [])
         lines, required = [], set(shape.required())
         for key, schemas in shape.members().items():
-            if not self._shapes.of(schemas):
+            if not (options := self._shapes.of(schemas)):
                 continue
             words = self.value(schemas, encode(key))
             if key not in required and self._says_null:
-                words, self.advice = words._replace(kind=f"{words.kind}, optional"), _LEAVE_OUT
+                words, self.advice = words._replace(kind=f"{words.kind}, optional"), self.advice or _LEAVE_OUT
+            if self._says_null and any(option.each("type") and "null" in option.possible_types() for option in options):
+                self.advice = _USE_NULL
             lines += _entry(encode(key), words)
         if not (others := [each for each in shape.each("additionalProperties") if isinstance(each, dict) and each]):
             return _Words(name, "", lines)
@@ -164,7 +166,7 @@ def _quoted(shape: Shape) -> Iterator[str]:
             if '"$ref"' in (text := value if isinstance(value, str) else encode(value)):
                 raise _NoOutline
             # After "pattern:", a small model gives the pattern itself as the value.
-            yield f"checked later by the regex {text}" if keyword == "pattern" else f"{keyword}: {text}"
+            yield f"checked later by the regex pattern {text}" if keyword == "pattern" else f"{keyword}: {text}"
 
 
 def _any_of(kinds: Iterable[str]) -> str:

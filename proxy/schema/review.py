@@ -16,9 +16,10 @@ from proxy.core.events import Repair
 from proxy.core.turn import Json
 from proxy.schema.document import Document
 from proxy.schema.findings import Fault, Review
+from proxy.schema.outline import outline
 from proxy.schema.spellings import spellings_of
 from proxy.schema.validation import DRAFTS, faults_in
-from proxy.shapes import Shape, ShapeResolver, types_of
+from proxy.shapes import Shape, types_of
 from proxy.shapes.ecma import compile_pattern
 from proxy.shapes.places import Places
 from proxy.values.names import is_code
@@ -72,6 +73,11 @@ def guide_for(text: str, holes: Mapping[JsonPath, Sequence[Any]], schema: bytes,
     return reading.standalone(plain)
 
 
+def outline_without_nulls(schema: bytes, draft: str) -> str:
+    """Return the schema in words that do not say which values may be null or left out."""
+    return outline(_reading(schema, draft).document, says_null=False)
+
+
 @lru_cache(maxsize=32)
 def _reading(schema: bytes, draft: str) -> "_Reading":
     return _Reading(Document(msgspec.json.decode(schema)), draft)
@@ -81,14 +87,14 @@ class _Reading:
     """One schema, with the shapes that it gives to each part of a value."""
 
     def __init__(self, document: Document, draft: str) -> None:
-        self._document = document
+        self.document = document
         self._draft = draft
-        self._resolver = ShapeResolver(document.references)
+        self._resolver = document.shapes
         self.root = self._resolver.of([document.root])
 
     @cached_property
     def _places(self) -> Places:
-        return Places(self._resolver, self._document.root)
+        return Places(self._resolver, self.document.root)
 
     def whole_numbers(self, value: Any) -> Iterator[tuple[JsonPath, int]]:
         """Yield the integers that are written as `3.0`, which is valid, but which a typed client cannot read."""
@@ -140,7 +146,7 @@ class _Reading:
 
     def standalone(self, schema: Json) -> Json:
         """Return a schema that is made of this one's parts, with the definitions to which they may refer."""
-        root = self._document.root if isinstance(self._document.root, dict) else {}
+        root = self.document.root if isinstance(self.document.root, dict) else {}
         refers = b'"$ref"' in msgspec.json.encode(schema)
         definitions = {name: root[name] for name in ("$defs", "definitions") if refers and name in root}
         return schema | definitions | ({} if self._draft == "2020-12" else {"$schema": DRAFTS[self._draft].uri})

@@ -28,7 +28,7 @@ def spellings_of(value: Any, shapes: list[Shape], fits: Callable[[Any], bool]) -
     text = value if isinstance(value, str) else encoded_exactly(value)
     if value is None or len(text) > _LONGEST:
         return []
-    for group in _groups(text.strip(), shapes):
+    for group in _groups(text, shapes):
         if fitting := list(dict.fromkeys(filter(fits, group))):
             return fitting
     return []

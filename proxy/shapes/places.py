@@ -69,9 +69,10 @@ class Places:
             listings = [shape.members() for shape in objects]
             keys = dict.fromkeys(key for listing in listings for key in listing)
             required = {key for shape in objects for key in shape.required()}
+            types = frozenset(name for shape in shapes for name in shape.possible_types())
             place = ValuePlace(
-                types=frozenset(name for shape in shapes for name in shape.possible_types()),
-                free=frozenset(name for name in TYPES if _is_free(shapes, name)),
+                types=types,
+                free=frozenset(name for name in types if _is_free(shapes, name)),
                 members={key: number_of(each[key] for each in listings if key in each) for key in keys},
                 others=number_of(shape.each("additionalProperties") for shape in objects),
                 items=number_of(shape.items()[1] for shape in shapes if "array" in shape.types()),
@@ -117,8 +118,7 @@ def _tags_in(listings: list[dict[str, Schemas]], resolver: ShapeResolver) -> set
 
 
 def _is_free(shapes: list[Shape], name: str) -> bool:
-    allowing = [shape for shape in shapes if name in shape.possible_types()]
-    return bool(allowing) and not any(_is_limited(shape, name) for shape in allowing)
+    return not any(_is_limited(shape, name) for shape in shapes if name in shape.possible_types())
 
 
 def _is_limited(shape: Shape, name: str) -> bool:

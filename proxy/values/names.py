@@ -13,14 +13,14 @@ _MANY_DIGITS = 6  # with fewer, `3-5`, `1/2` and `1:30` are not 35, 12 and 130
 _BETWEEN_DIGITS = re.compile(r"(?<=\d)([ ().,/:_-]+)(?=\d)")
 _DECIMAL = re.compile(r"\D*\d+[.,]\d+\D*")
 # A hyphen is a minus at the start before a digit, and a grade at the end.
-_IGNORED = re.compile(r"[\s_:(),]|^#|\.$|(?!^-\d)-(?!$)")
+_IGNORED = re.compile(r"[ _:(),]|^#|\.$|(?!^-\d)-(?!$)")
 _CODE = re.compile(r"[A-Z]{1,3}|[a-z]{1,2}")
 _LONGEST_ABBREVIATION = 3
 
 
 def _skeleton(text: str) -> str:
     """Return what all spellings of a text have in common: it has no case, no accents, and only telling marks."""
-    letters = unicodedata.normalize("NFKD", text.strip().casefold())
+    letters = unicodedata.normalize("NFKD", text.strip(" ").casefold())
     plain = re.sub(r"(?<=[a-z])[\u0300-\u036f]+", "", letters)
     if sum(map(str.isdigit, plain)) >= _MANY_DIGITS and not _DECIMAL.fullmatch(plain):
         plain = _BETWEEN_DIGITS.sub("", plain)

@@ -18,7 +18,7 @@ _CONTINENTAL = re.compile(r"(?<![\d.])(?:\d{1,3}(?:[. ]\d{3}){1,6}(?:,\d+)?|\d+,
 
 def number_of(text: str) -> Decimal | None:
     """Return the number that all of `text` spells, or None if it spells none."""
-    found = _WHOLE_TEXT.fullmatch(text.strip())
+    found = _WHOLE_TEXT.fullmatch(text.strip(" "))
     if not found:
         return None
     number = _value_of(found[2])

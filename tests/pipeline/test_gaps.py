@@ -63,3 +63,9 @@ async def test_no_request_is_spent_where_it_cannot_pay(raw_before, streamed, que
     client = await raw_before(raw(*thought, *EMPTY), **options)
     answer, _ = await outcome(client, question, streamed, **INVOICE)
     assert (answer.content, len(client.received)) == (EMPTY, 1)
+
+
+async def test_nor_on_a_form_that_is_meant_to_stay_mostly_empty(raw_before, streamed):
+    client = await raw_before(raw(*"{}"))
+    form = schema_format({"properties": {f"key{number}": {"type": "string"} for number in range(21)}})
+    assert ((await outcome(client, BILL, streamed, **form))[0].content, len(client.received)) == ("{}", 1)

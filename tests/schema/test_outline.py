@@ -39,7 +39,7 @@ def test_a_pydantic_model():
         '- "due" (string or null, optional): Day of delivery',
         '- "prices" (object whose values are numbers)',
         "An order from the shop.",
-        "Leave out what is not known.",
+        "Use null for what is not known.",
     ]
     without = outline(Document(Order.model_json_schema()), says_null=False)
     assert '- "due" (string): Day of delivery' in without
@@ -60,7 +60,7 @@ def test_a_pydantic_model():
             WHOLE | {"minimum": 1 - 2**53, "maximum": 2**53 - 1, "not": {"const": 3}},
             'a JSON integer, not: {"const": 3}.',
         ),
-        (TEXT | {"pattern": "^a$"}, "a JSON string, checked later by the regex ^a$."),
+        (TEXT | {"pattern": "^a$"}, "a JSON string, checked later by the regex pattern ^a$."),
         (TEXT | {"format": "email", "pattern": "@"}, "a JSON string, format: email."),
         (
             {"oneOf": [{"const": 1, "description": "Low"}, {"const": 2, "description": "High"}]},

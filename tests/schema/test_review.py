@@ -71,7 +71,7 @@ def test_a_value_that_fits_in_another_spelling(schema, written, respelt):
 @pytest.mark.parametrize(
     ("schema", "written"),
     [
-        *((like(r"\d+"), each) for each in ("2.5", "-18", "3-5", "1/2", "1:30", "1234.567", "12%")),
+        *((like(r"\d+"), each) for each in ("2.5", "-18", "3-5", "1/2", "1:30", "1234.567", "12%", "12\n")),
         (like(r"\d+mg"), "2.5 mg"),
         (like(r"\d{4}"), "831"),
         (like(r"\d{2}"), "007"),
