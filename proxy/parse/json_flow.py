@@ -72,6 +72,12 @@ class JsonFlow:
             return self.unchecked[0].start
         return self._reader.offset if self._held_from is None else self._held_from
 
+    @property
+    def is_in_text(self) -> bool:
+        """Whether it is inside a string that flows, so that it need not be shown text without quotes or backslashes."""
+        test = self._reader.test_for(_flowing)
+        return not self.unchecked and test is not None and bool(test("a"))  # after a backslash, nothing passes
+
     def feed(self, text: str) -> None:
         """Read the next piece of the value."""
         if self._reader.feed(text):
@@ -94,7 +100,7 @@ class JsonFlow:
         if not is_free:
             yield from self._held(place, kind)
         elif kind == "string":
-            yield from read_string(self._reader, _ignore, set())
+            yield from read_string(self._reader, _flowing, set())
         else:
             self._levels.append(_Level(lacks_tag=kind == "object" and bool(place.tags)))
             self._reader.consume(1)
@@ -155,6 +161,10 @@ class JsonFlow:
 
 def _type_of(scalar: str) -> str:
     return _CONSTANTS.get(scalar) or ("integer" if _WHOLE.fullmatch(scalar) else "number")
+
+
+def _flowing(text: str) -> None:
+    """Take a piece of a string that flows. The reader tells by this sink where it is."""
 
 
 def _ignore(text: str) -> None:

@@ -14,28 +14,26 @@ _Text = Content | CallArguments
 
 
 class JsonDraft:
-    """A value under a schema, of which `flow` says how much may leave before its end. Without one, none does.
+    """A value under a schema. None of it leaves before its end, unless it is given a flow.
 
     `tool` is None for the answer, and `begun` is its beginning if the client has given that. If it `is_binding`, a
     fault in it is an error.
     """
 
-    def __init__(
-        self, schema: CompiledSchema, flow: JsonFlow | None, tool: str | None, is_binding: bool, begun: str = ""
-    ) -> None:
+    def __init__(self, schema: CompiledSchema, tool: str | None, is_binding: bool, begun: str = "") -> None:
         self.schema = schema
         self.tool = tool
         self.is_binding = is_binding
         self.review: Review | None = None
         """That of the complete value, once it has been made."""
-        self._flow = flow
+        self.flow: JsonFlow | None = None
         self._text = text_buffer()
         self._opening: list[Event] = [] if tool is None else [CallStarted(tool)]
         self._held: deque[_Text] = deque()
         self._released = self._text.write(begun)
+        self._unseen = 0  # of the characters released, those that the flow has not been shown
+        self._is_in_text = False
         self._is_doubted = False
-        if flow and begun:
-            flow.feed(begun)
 
     @property
     def text(self) -> str:
@@ -44,26 +42,43 @@ class JsonDraft:
     @property
     def needs_check(self) -> bool:
         """Whether a limited value is complete, and only waits to be validated."""
-        return bool(self._flow and self._flow.unchecked) and not self._is_doubted
+        return bool(self.flow and self.flow.unchecked) and not self._is_doubted
+
+    def let_flow(self, flow: JsonFlow) -> None:
+        """Let as much leave from now on as `flow` says."""
+        self.flow = flow
+        flow.feed(self.text)
+
+    def passes(self, text: str) -> bool:
+        """Take a piece if it may leave at once and as it is, as most do. If this returns False, it must be added."""
+        if not self._is_in_text or '"' in text or "\\" in text:
+            return False
+        size = self._text.write(text)
+        self._released += size
+        self._unseen += size
+        return True
 
     def add(self, piece: _Text) -> None:
         """Take the next piece of the value."""
         self._text.write(piece.text)
         self._held.append(piece)
-        if self._flow and not self._is_doubted:
-            self._flow.feed(piece.text)
+        self._is_in_text = False
+        if self.flow and not self._is_doubted:
+            self.flow.feed(piece.text)
 
     async def check(self) -> None:
         """Validate the limited values that are complete. From the first that does not fit, all is held."""
-        while self._flow and self.needs_check:
-            value = self._flow.unchecked[0]
+        while self.flow and self.needs_check:
+            value = self.flow.unchecked[0]
             self._is_doubted = not await jobs.checked_at(value.document, value.path, self.schema)
             if not self._is_doubted:
-                self._flow.unchecked.popleft()
+                self.flow.unchecked.popleft()
 
     def release(self) -> list[Event]:
         """Return the events that may leave now."""
-        room = self._flow.sound - self._released if self._flow else 0
+        if not self.flow:
+            return []
+        room = self.flow.sound + self._unseen - self._released
         if room <= 0:
             return []
         events, self._opening, held = self._opening, [], self._held
@@ -75,6 +90,7 @@ class JsonDraft:
             piece = held.popleft()
             events.append(msgspec.structs.replace(piece, text=piece.text[:room]))
             held.appendleft(type(piece)(piece.text[room:]))
+        self._is_in_text = self.flow.is_in_text and not held
         return events
 
     def can_become(self, text: str) -> bool:

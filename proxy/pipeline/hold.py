@@ -6,6 +6,7 @@ from itertools import groupby
 import msgspec
 
 from proxy.attempts import Attempt
+from proxy.core.buffers import text_buffer
 from proxy.core.errors import ModelOutputError
 from proxy.core.events import (
     TEXTS,
@@ -24,21 +25,32 @@ from proxy.core.sinks import Pending, ReplySink
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.tries import Sent
 
-_LOOSE = 64  # events; a long answer that is kept token by token takes much memory, and long to put together
-
 
 class _Transcript:
-    """A list of events, in which neighbouring pieces of text are joined from time to time."""
+    """A list of events. A run of one kind of text is kept as text, which takes little memory and time."""
 
     def __init__(self) -> None:
-        self.events: list[Event] = []
-        self._joined = 0
+        self.run: type | None = None
+        """The kind of the last events, if `write` can add the text of one more."""
+        self._events: list[Event] = []
+        self._text = text_buffer()
+        self.write = self._text.write
+
+    @property
+    def events(self) -> list[Event]:
+        if self.run and self._text.tell():
+            self._events.append(self.run(self._text.getvalue()))
+            self._text.truncate(self._text.seek(0))
+        return self._events
 
     def add(self, events: list[Event]) -> None:
-        self.events += events
-        if len(self.events) > self._joined + _LOOSE:
-            self.events[self._joined :] = joined(each for each in self.events[self._joined :] if not _is_report(each))
-            self._joined = len(self.events)
+        for event in events:
+            is_plain = isinstance(event, TEXTS) and not (type(event) is Content and event.logprobs)
+            if is_plain and type(event) is self.run:
+                self.write(event.text)  # type: ignore[union-attr]
+            elif type(event) is not Progress:
+                self.events.append(event)
+                self.run = type(event) if is_plain else None
 
 
 class Hold:
@@ -71,11 +83,17 @@ class Hold:
         """Take the events of another try from now on. It must be held unless nothing has been sent."""
         self._attempt = attempt
         self._held = _Transcript() if is_held else None
+        self._flowing: type | None = None  # the kind of text that the client is getting
         self._delivered = 0  # of the characters that the model has written
 
     def send(self, events: list[Event]) -> Pending | None:
         """Pass events on or hold them, as a `Sink`. Raises ModelOutputError if too much is held back."""
-        context, written = self._context, self._attempt.written
+        written = self._attempt.written
+        if len(events) == 1 and type(event := events[0]) is self._flowing:  # one more piece of the same text
+            self._given.write(event.text)  # type: ignore[union-attr]
+            self._delivered = written
+            return self._reply(self._choice, events)
+        context = self._context
         if context.first_token is None and written and self._attempt.is_streamed:
             context.first_token = context.age
         if self._held:
@@ -85,6 +103,7 @@ class Hold:
             if type(events[-1]) is Finished:
                 events = [*events[:-1], self._completed(events[-1])]
             self._given.add(events)
+            self._flowing = self._given.run
             if context.note(events):
                 self._delivered = written
         if written - self._delivered > self._most_held:
@@ -113,7 +132,7 @@ class Hold:
     def _new(self) -> list[Event]:
         """Return the held events without those that would repeat what an earlier try has given."""
         held = self._held.events if self._held else []
-        earlier = [event for event in (*self._given.events, *self._kept) if not _is_report(event)]
+        earlier = self._given.events + self._kept
         if not any(isinstance(event, TEXTS) for event in earlier):
             return held
         repeated: set[type] = {type(event) for event in earlier if type(event) is Reasoning}
@@ -123,10 +142,6 @@ class Hold:
         calls = [part for part in _parts(earlier) if type(part[0]) is CallStarted]
         new = (part for part in _parts(held) if type(part[0]) not in repeated and part not in calls)
         return [event for part in new for event in part]
-
-
-def _is_report(event: Event) -> bool:
-    return type(event) is Progress
 
 
 def _content_of(events: list[Event]) -> str:

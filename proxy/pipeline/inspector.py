@@ -3,13 +3,13 @@
 from functools import partial
 
 from proxy.core.errors import ModelOutputError
-from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Finished, Reasoning
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Finished, Reasoning, joined
 from proxy.core.sinks import Pending, Sink, deliver
 from proxy.core.turn import Turn
 from proxy.parse.json_flow import JsonFlow
 from proxy.pipeline.drafts import JsonDraft
 from proxy.pipeline.settler import Settler
-from proxy.schema import Contract
+from proxy.schema import Contract, jobs
 
 
 class Inspector:
@@ -26,8 +26,9 @@ class Inspector:
         self._sink = sink
         self._answer: JsonDraft | None = None
         if schema := contract.answer:
-            flow = JsonFlow(schema.places, settler.gaps.may_fill) if flows else None
-            self._answer = JsonDraft(schema, flow, tool=None, is_binding=True, begun=turn.begun_answer)
+            self._answer = JsonDraft(schema, tool=None, is_binding=True, begun=turn.begun_answer)
+            if flows:
+                self._answer.let_flow(JsonFlow(schema.places, settler.gaps.may_fill))
         self._call: JsonDraft | None = None
         self._has_called = False
         self._waiting: list[Event] = []
@@ -38,6 +39,8 @@ class Inspector:
         if self._waiting:
             self._waiting += events
             return self._sink([])
+        if len(events) > 1 and type(events[0]) is type(events[-1]):  # most likely, tokens that have arrived together
+            events = list(joined(events))
         if len(events) != 1:
             return partial(self._inspect, events) if events else self._sink(events)
         event = events[0]
@@ -50,7 +53,7 @@ class Inspector:
             return self._sink(events)
         else:
             return partial(self._inspect, events)
-        if not draft:
+        if not draft or draft.passes(event.text):
             return self._sink(events)
         draft.add(event)
         return partial(self._inspect, []) if draft.needs_check else self._sink(draft.release())
@@ -73,10 +76,21 @@ class Inspector:
                 await deliver(self._sink, passed)
                 raise
         else:
-            for draft in filter(None, (self._answer, self._call)):
-                await draft.check()
-                passed += draft.release()
+            passed += await self._sound_beginnings()
         await deliver(self._sink, passed)
+
+    async def _sound_beginnings(self) -> list[Event]:
+        """Return what may leave of the values that are still open. Only a live call is open between two batches."""
+        if self._flows and self._call and not self._call.flow:
+            places = await jobs.places_in(self._call.schema)
+            self._flows = places is not None
+            if places:
+                self._call.let_flow(JsonFlow(places))
+        events: list[Event] = []
+        for draft in filter(None, (self._answer, self._call)):
+            await draft.check()
+            events += draft.release()
+        return events
 
     async def _must_wait(self, event: Event) -> bool:
         if type(event) is CallEnded and self._call:
@@ -108,8 +122,7 @@ class Inspector:
         schema = self._contract.tools.get(name)
         if not schema:
             return [CallStarted(name)]
-        flow = JsonFlow(schema.places) if self._flows else None
-        self._call = JsonDraft(schema, flow, name, is_binding=self._contract.strictness[name])
+        self._call = JsonDraft(schema, name, is_binding=self._contract.strictness[name])
         return []
 
     def _unfinished_call(self) -> list[Event]:

@@ -18,6 +18,8 @@ from proxy.schema.validation import DRAFTS, validator_for
 from proxy.shapes import TYPES, References, Shape, ShapeResolver
 from proxy.shapes.places import Places
 
+_ANYWHERE = Places(ShapeResolver(References(True, "")), True)
+
 
 def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
     """Return a schema compiled, or the error that it has. This can take any length of time: see `workers`."""
@@ -54,7 +56,7 @@ def _compile(document: Document, root: Any, source: SchemaSource, rules: Rules) 
         rules=str(rules),
         shared=tuple(rules.shared),
         steering=None if steering == root else msgspec.json.encode(steering),
-        places=Places(shapes, root),
+        places=_ANYWHERE if source.is_arguments else Places(shapes, root),
         outline="" if source.is_arguments else outline(document),
     )
 

@@ -50,6 +50,7 @@ class CompiledSchema:
     steering: bytes | None
     """The schema to give to a backend that makes a grammar of its own, or None if that is the client's."""
     places: Places
+    """Those of an answer. Few calls go live and need theirs, so `jobs.places_in` makes them then."""
     outline: str
     """An answer's schema in words."""
 

@@ -11,6 +11,7 @@ from typing import Any
 from proxy.core.turn import Json
 from proxy.offload import workers
 from proxy.schema.findings import CompiledSchema, Fault, Review, SchemaError, SchemaSource
+from proxy.shapes.places import Places
 from proxy.values.paths import JsonPath
 
 LONGEST = 5.0  # seconds of CPU time, to compile a schema or to validate by it
@@ -42,6 +43,12 @@ async def guide_to(text: str, holes: Mapping[JsonPath, Sequence[Any]], compiled:
     """Do as `review.guide_for` does, or return None if that takes too long."""
     guide: Json | None = await _in_worker("guide_for", compiled, text, holes)
     return guide
+
+
+async def places_in(compiled: CompiledSchema) -> Places | None:
+    """Do as `review.places_of` does, or return None if that takes too long."""
+    places: Places | None = await _in_worker("places_of", compiled)
+    return places
 
 
 async def words_without_nulls(compiled: CompiledSchema) -> str:

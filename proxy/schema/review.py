@@ -73,6 +73,11 @@ def guide_for(text: str, holes: Mapping[JsonPath, Sequence[Any]], schema: bytes,
     return reading.standalone(plain)
 
 
+def places_of(schema: bytes, draft: str) -> Places:
+    """Return the places of a schema."""
+    return _reading(schema, draft).places
+
+
 def outline_without_nulls(schema: bytes, draft: str) -> str:
     """Return the schema in words that do not say which values may be null or left out."""
     return outline(_reading(schema, draft).document, says_null=False)
@@ -93,12 +98,15 @@ class _Reading:
         self.root = self._resolver.of([document.root])
 
     @cached_property
-    def _places(self) -> Places:
-        return Places(self._resolver, self.document.root)
+    def places(self) -> Places:
+        try:
+            return Places(self._resolver, self.document.root)
+        except (AttributeError, TypeError, ValueError):  # a reference can lead to a place that is not checked
+            return Places(self._resolver, True)
 
     def whole_numbers(self, value: Any) -> Iterator[tuple[JsonPath, int]]:
         """Yield the integers that are written as `3.0`, which is valid, but which a typed client cannot read."""
-        for path, part, place in self._places.walk(value):
+        for path, part, place in self.places.walk(value):
             is_wanted_whole = "integer" in place.types and "number" not in place.types
             if is_wanted_whole and isinstance(part, Decimal) and part.adjusted() < _MOST_DIGITS and part == int(part):
                 yield path, int(part)

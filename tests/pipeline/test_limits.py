@@ -129,6 +129,12 @@ class TestStreamedOrWhole:
         wanted = schema_format({"type": "array", "items": record(n=TEXT, v=MOODS)})
         assert "$[0].v" in (await error_of(client, "Judge them.", streamed, **wanted))[0]["message"]
 
+    async def test_a_live_call_is_respelt_after_its_long_text(self, raw_before, streamed):
+        text = 'A "long" text,\nwith a \\ in it.'
+        client = await raw_before(calling_f({"text": text, "v": "NEG", "more": text}), call_hold_bytes=0)
+        answer, _ = await outcome(client, "Hi", streamed, tools=[strict(text=TEXT, v=MOODS, more=TEXT)])
+        assert answer.calls == [("f", {"text": text, "v": "neg", "more": text})]
+
     async def test_the_token_limit_releases_what_is_held(self, raw_before, streamed):
         client = await raw_before(raw(*'{"age": 1', stop_type="limit"))
         answer, _ = await outcome(client, "Tim is 16.", streamed, **schema_format(record(age=ADULT)))
