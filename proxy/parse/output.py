@@ -17,7 +17,8 @@ class Output:
         self.arguments: list[str] = []
         """Pieces of arguments that go out as one event. Only `add` can follow them, since a call ends with an event."""
         self.prose = ProseTracker()
-        """The tracker that takes note of the content."""
+        """The tracker that takes note of the content, if it `has_markers`."""
+        self.has_markers = True
         self._events: list[Event] = []
         self._reader = reader
         self.thoughts = ProseTracker()
@@ -33,7 +34,8 @@ class Output:
     def content(self, text: str) -> None:
         """Add a piece of content, which must be what the reader consumed last."""
         if text:
-            self._note_prose(text)
+            if self.has_markers:
+                self._note_prose(text)
             self._events.append(Content(text, self._reader.offset - len(text)))
 
     def repaired(self, kind: Repair) -> None:

@@ -71,6 +71,7 @@ class RegionParser:
 
         closer = dialect.content.close if dialect.content and is_wrapped else None
         markers = (*filter(None, (closer, dialect.end)), *self._triggers)
+        self._output.has_markers = bool(markers)
         while found := (yield from reader.until(markers, self._output.content)):
             marker, size = found
             if marker in self._triggers:

@@ -46,7 +46,7 @@ class ChoiceRun:
         self._seat = seat
         self._streamed = streamed
         self._context = context
-        self._hold = Hold(index, preparation.wants_json, reply, context)
+        self._hold = Hold(index, preparation.said, reply, context)
 
     async def run(self) -> None:
         """Ask until a try is accepted, or `next_try` gives up. Raises GatewayError."""

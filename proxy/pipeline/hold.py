@@ -22,6 +22,7 @@ from proxy.core.events import (
     joined,
 )
 from proxy.core.sinks import Pending, ReplySink
+from proxy.core.turn import Turn
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.tries import Sent
 
@@ -54,17 +55,18 @@ class _Transcript:
 
 
 class Hold:
-    """The last sink of one choice, which outlasts its tries. `is_json` says that its content is one JSON value.
+    """The last sink of one choice, which outlasts its tries.
 
     A try either flows to the client, or is held until it has been accepted. One that follows sound parts of another
     is always held, and then adds only what is new.
     """
 
-    def __init__(self, choice: int, is_json: bool, reply: ReplySink, context: RequestContext) -> None:
+    def __init__(self, choice: int, turn: Turn, reply: ReplySink, context: RequestContext) -> None:
         self.spent = Usage()
         """The tokens of all requests but the one that finishes the answer."""
         self._choice = choice
-        self._is_json = is_json
+        self._is_json = turn.wants_json
+        self._may_follow = bool(turn.tools)  # whether another try can follow its text, and must not repeat it
         self._reply = reply
         self._context = context
         self._most_held = context.settings.max_held_characters
@@ -90,7 +92,8 @@ class Hold:
         """Pass events on or hold them, as a `Sink`. Raises ModelOutputError if too much is held back."""
         written = self._attempt.written
         if len(events) == 1 and type(event := events[0]) is self._flowing:  # one more piece of the same text
-            self._given.write(event.text)  # type: ignore[union-attr]
+            if self._may_follow:
+                self._given.write(event.text)  # type: ignore[union-attr]
             self._delivered = written
             return self._reply(self._choice, events)
         context = self._context

@@ -1,9 +1,10 @@
 """The sink that holds back what may break a schema, until it is known to fit or has been settled."""
 
 from functools import partial
+from typing import Any
 
 from proxy.core.errors import ModelOutputError
-from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Finished, Reasoning, joined
+from proxy.core.events import TEXTS, CallArguments, CallEnded, CallStarted, Content, Event, Finished, Reasoning
 from proxy.core.sinks import Pending, Sink, deliver
 from proxy.core.turn import Turn
 from proxy.parse.json_flow import JsonFlow
@@ -39,23 +40,20 @@ class Inspector:
         if self._waiting:
             self._waiting += events
             return self._sink([])
-        if len(events) > 1 and type(events[0]) is type(events[-1]):  # most likely, tokens that have arrived together
-            events = list(joined(events))
-        if len(events) != 1:
-            return partial(self._inspect, events) if events else self._sink(events)
-        event = events[0]
-        if type(event) is CallArguments:
-            draft = self._call
-        elif type(event) is Content:
-            draft = self._answer
-        elif type(event) is Reasoning:
+        if not events:
+            return self._sink(events)
+        kind = type(events[0])
+        if kind not in TEXTS or (len(events) > 1 and any(type(event) is not kind for event in events)):
+            return partial(self._inspect, events)
+        if kind is Reasoning:
             self._settler.gaps.disarm()
             return self._sink(events)
-        else:
-            return partial(self._inspect, events)
-        if not draft or draft.passes(event.text):
+        draft = self._call if kind is CallArguments else self._answer
+        pieces: list[Any] = events
+        if not draft or (len(pieces) == 1 and draft.passes(pieces[0].text)):
             return self._sink(events)
-        draft.add(event)
+        for piece in pieces:
+            draft.add(piece)
         return partial(self._inspect, []) if draft.needs_check else self._sink(draft.release())
 
     async def finish(self) -> None:

@@ -40,10 +40,6 @@ class Preparation:
             given = replace(given, thinking=replace(given.thinking, budget=settings.reasoning_budget))
         return cls(given, settings, note)
 
-    @property
-    def wants_json(self) -> bool:
-        return self._given.wants_json
-
     async def prepared(self) -> tuple[Turn, CompiledSchema | None]:
         """Return the turn with all that the model must be told, and its answer's schema. Raises RequestError."""
         if not self._prepared:

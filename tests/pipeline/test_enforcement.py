@@ -88,8 +88,9 @@ class TestDeciding:
 
     def test_an_invalid_answer_is_an_error_with_its_path(self, unsteered):
         before = unsteered.metric("truestream_retries_total")
-        assert "at $.n: 0 is less than the minimum of 1" in refusal(unsteered, "invalid", **ANSWER)
+        assert unsteered.call("/v1/chat/completions", request_for(unsteered.cues["invalid"], **ANSWER))[0] == 422
         assert unsteered.metric("truestream_retries_total") == before + 2
+        assert "at $.n: 0 is less than the minimum of 1" in refusal(unsteered, "invalid", **ANSWER)
         assert "no JSON object" in refusal(unsteered, "prose", response_format={"type": "json_object"})
         assert "$.n" in refusal(unsteered, "invalid", json_schema=COUNT)
 
