@@ -5,7 +5,7 @@ differ. So the model chooses them as it would have under the full grammar, besid
 """
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,12 +18,10 @@ from proxy.parse.json_text import encode
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.drafts import JsonDraft
 from proxy.schema import jobs
+from proxy.schema.findings import Holes
 from proxy.values.paths import MISSING, JsonPath, decoded_exactly, value_at
 
 log = logging.getLogger(__name__)
-
-Holes = Mapping[JsonPath, Sequence[Any]]
-"""The paths of the values that are asked for. Each has the values to choose from, or none if any within its limits."""
 
 _TOKENS_FOR_GAPS = 128
 
@@ -94,11 +92,11 @@ class Questioner:
     async def choose(self, draft: JsonDraft, text: str, holes: Holes) -> dict[JsonPath, Any]:
         """Return what the model chooses for the holes of `text`. Raises a backend's failure if the draft is binding."""
         values = await self._values(draft, text, holes, is_about_nulls=False)
-        return {path: value for path, value in values.items() if not holes[path] or value in holes[path]}
+        return {path: value for path, value in values.items() if value in (holes[path] or [value])}
 
     async def fill(self, draft: JsonDraft, text: str, gaps: Iterable[JsonPath]) -> dict[JsonPath, Any]:
         """Return what the model writes in the gaps of `text`, when it is not told that they may stay empty."""
-        return await self._values(draft, text, dict.fromkeys(gaps, ()), is_about_nulls=True)
+        return await self._values(draft, text, dict.fromkeys(gaps), is_about_nulls=True)
 
     async def _values(self, draft: JsonDraft, text: str, holes: Holes, is_about_nulls: bool) -> dict[JsonPath, Any]:
         with self._context.own_work():

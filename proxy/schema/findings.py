@@ -1,6 +1,6 @@
 """What a worker finds out about a schema, and about a text under it. All of it is plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,9 @@ from proxy.dialects.blocks import Calls
 from proxy.shapes import types_of
 from proxy.shapes.places import Places
 from proxy.values.paths import JsonPath, written_path
+
+Holes = Mapping[JsonPath, Sequence[Any] | None]
+"""The paths of the values that a question asks for. Each has those to choose from, if any, or None if it is a gap."""
 
 
 class SchemaError(Exception):

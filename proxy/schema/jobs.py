@@ -3,14 +3,13 @@
 The jobs import their libraries only when they run, which saves the gateway's own process their memory.
 """
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 from proxy.core.turn import Json
 from proxy.offload import workers
-from proxy.schema.findings import CompiledSchema, Fault, Review, SchemaError, SchemaSource
+from proxy.schema.findings import CompiledSchema, Fault, Holes, Review, SchemaError, SchemaSource
 from proxy.shapes.places import Places
 from proxy.values.paths import JsonPath
 
@@ -39,7 +38,7 @@ async def checked_at(text: str, path: JsonPath, compiled: CompiledSchema) -> boo
     return bool(await _in_worker("is_sound_at", compiled, text, path))
 
 
-async def guide_to(text: str, holes: Mapping[JsonPath, Sequence[Any]], compiled: CompiledSchema) -> Json | None:
+async def guide_to(text: str, holes: Holes, compiled: CompiledSchema) -> Json | None:
     """Do as `review.guide_for` does, or return None if that takes too long."""
     guide: Json | None = await _in_worker("guide_for", compiled, text, holes)
     return guide

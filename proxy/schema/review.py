@@ -4,7 +4,7 @@ Any of this can take any length of time: see `workers`.
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -15,7 +15,8 @@ import msgspec
 from proxy.core.events import Repair
 from proxy.core.turn import Json
 from proxy.schema.document import Document
-from proxy.schema.findings import Fault, Review
+from proxy.schema.findings import Fault, Holes, Review
+from proxy.schema.loosening import loosened
 from proxy.schema.outline import outline
 from proxy.schema.spellings import spellings_of
 from proxy.schema.validation import DRAFTS, faults_in
@@ -62,10 +63,10 @@ def is_sound_at(text: str, path: JsonPath, schema: bytes, draft: str) -> bool:
     return not any(place[: len(path)] == path for place in places)
 
 
-def guide_for(text: str, holes: Mapping[JsonPath, Sequence[Any]], schema: bytes, draft: str) -> Json:
+def guide_for(text: str, holes: Holes, schema: bytes, draft: str) -> Json:
     """Return the schema of the same value once more, in which only the `holes` may differ, within their limits.
 
-    A hole that has values may be only one of these. One that `text` lacks may be null.
+    A hole that has values may be only one of these, and one with None is a gap: it has no limits, and may be null.
     """
     reading = _reading(schema, draft)
     guide = reading.guide(decoded_exactly(text), reading.root, holes)
@@ -129,18 +130,16 @@ class _Reading:
             fault, value=value, is_of_value=True, spellings=spellings, is_label=is_label, is_stated=is_other_code
         )
 
-    def guide(self, value: Any, shapes: list[Shape], holes: Mapping[JsonPath, Sequence[Any]]) -> Json:
+    def guide(self, value: Any, shapes: list[Shape], holes: Holes) -> Json:
         """Return the schema of `value` with its holes, whose paths begin at it."""
         if () in holes:
-            return {"enum": list(holes[()])} if holes[()] else _schema_of(shapes)
+            return self._hole(shapes, holes[()])
         if not isinstance(value, dict | list):
             return {"const": value[:_LONGEST_FIXED] if isinstance(value, str) else value}
         groups = by_first_step(holes)
 
         def part(step: str | int) -> Json:
             inner = self._shapes_of_part(value, shapes, step) if step in groups else []
-            if isinstance(value, dict) and step not in value:
-                return _schema_of([*inner, Shape(({"type": "null"},))])
             return self.guide(value_at(value, (step,)), inner, groups.get(step, {}))
 
         if isinstance(value, list):
@@ -151,6 +150,15 @@ class _Reading:
         short = [key for key, each in value.items() if key in groups or len(encoded_exactly(each)) <= _LONGEST_FIXED]
         members = {key: part(key) for key in (*short, *groups)}
         return {"type": "object", "properties": members, "required": list(members), "additionalProperties": False}
+
+    def _hole(self, shapes: list[Shape], values: Sequence[Any] | None) -> Json:
+        if values is not None:
+            return {"enum": list(values)} if values else _schema_of(shapes)
+        # A stated value is wanted here, which limits would garble.
+        is_nullable = any("null" in shape.possible_types() for shape in shapes)
+        nullable = _schema_of(shapes if is_nullable else [*shapes, Shape(({"type": "null"},))])
+        loose: Json = loosened(nullable, DRAFTS[self._draft].uri, has_slack=True)
+        return loose
 
     def standalone(self, schema: Json) -> Json:
         """Return a schema that is made of this one's parts, with the definitions to which they may refer."""
