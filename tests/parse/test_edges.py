@@ -145,3 +145,8 @@ def test_text_after_calls_ends_the_turn_unless_it_is_the_prose_of_a_model_that_k
     ending = EndAfterCalls(knows_calls)
     passed = ending.feed([Content("Hm"), CallEnded(), Content(" "), Content(after), Repaired(Repair.NO_ANSWER)])
     assert (text_of(passed), ending.has_ended) == ("Hm" + kept, not kept)
+
+
+def test_an_opener_without_its_bracket_counts_at_the_end_of_a_line():
+    text = spelled("qwen3-coder", GET).replace("city>", "city")
+    assert calls_in(parse("qwen3-coder", text)) == [GET]
