@@ -68,6 +68,8 @@ metrics_key: null
 metrics_key_file: null
 # Web origins whose pages may use the API, such as https://chat.example.org. "*" is all.
 cors_origins: []
+# Public names, such as llm.example.org, by which a gateway without keys may be reached. "*" is all.
+allowed_hosts: []
 
 ## Limits
 

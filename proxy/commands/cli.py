@@ -52,7 +52,7 @@ def _options() -> list[click.Parameter]:
     return options
 
 
-@main.command(params=_options())
+@main.command(params=_options(), context_settings={"allow_extra_args": True})
 @click.option("-c", "--config", type=click.Path(path_type=Path), envvar="TRUESTREAM_CONFIG", help="A YAML file.")
 @click.option("--check", is_flag=True, help="Only test the settings and the files that they name.")
 def serve(config: Path | None, check: bool, **flags: Any) -> None:
@@ -64,6 +64,8 @@ def serve(config: Path | None, check: bool, **flags: Any) -> None:
     from proxy.commands.serve import check_settings
     from proxy.commands.serve import serve as run_server
 
+    if click.get_current_context().args:  # click's own message would quote it, and it may be a key
+        raise click.UsageError("An argument belongs to no flag. Put quotes around a value that has spaces.")
     sources = Sources(config, os.environ, {name: value for name, value in flags.items() if value is not None})
     try:
         if check:

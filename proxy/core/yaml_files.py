@@ -1,10 +1,14 @@
 """Reading the YAML of settings and dialect files, with errors that name the line."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import yaml
+
+# A key that begins with * or ! is taken for an alias or a tag, which PyYAML's message would quote.
+_QUOTED_VALUE = re.compile(r"(alias|tag|tag handle) ['\"].*")
+_USE_QUOTES = r"\1: put quotes around a value that begins with * or !"
 
 
 class _Loader(yaml.SafeLoader):
@@ -40,7 +44,7 @@ def load_yaml(data: bytes) -> Any:
         return yaml.load(data, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ValueError(f"{line}{error.problem}") from None
+        raise ValueError(line + _QUOTED_VALUE.sub(_USE_QUOTES, str(error.problem))) from None
     except yaml.reader.ReaderError as error:
         number = data.count(b"\n", 0, error.position) + 1
         raise ValueError(f"line {number}: not YAML in UTF-8 or UTF-16: {error.reason}") from None
@@ -48,10 +52,21 @@ def load_yaml(data: bytes) -> Any:
         raise ValueError("line 1: it is nested too deeply") from None
 
 
-def line_of(path: str, data: bytes) -> int:
-    """Return the line of the field at `path` in well-formed YAML, or of the nearest one around it."""
-    node, line = yaml.compose(data, _Loader), 0
-    for step in re.findall(r"[^.\[\]]+", path):
+def line_of(steps: Iterable[str], data: bytes) -> int:
+    """Return the line of the field that `steps` lead to in well-formed YAML, or of the nearest one around it."""
+    name, _ = _field_at(steps, data)
+    return name.start_mark.line + 1 if name else 1
+
+
+def is_spelt_null(steps: Iterable[str], data: bytes) -> bool:
+    """Tell whether the field that `steps` lead to is null in so many words, and not because nothing is written."""
+    _, value = _field_at(steps, data)
+    return value is not None and value.tag.endswith(":null") and value.value != ""
+
+
+def _field_at(steps: Iterable[str], data: bytes) -> tuple[yaml.Node | None, yaml.Node | None]:
+    name, node = None, yaml.compose(data, _Loader)
+    for step in steps:
         children = {}
         if isinstance(node, yaml.MappingNode):
             children = {str(key.value): (key, value) for key, value in node.value}
@@ -59,9 +74,8 @@ def line_of(path: str, data: bytes) -> int:
             children = {str(index): (item, item) for index, item in enumerate(node.value)}
         if step not in children:
             break
-        place, node = children[step]
-        line = place.start_mark.line
-    return line + 1
+        name, node = children[step]
+    return name, node
 
 
 def load_own_yaml(data: bytes) -> Any:

@@ -1,5 +1,6 @@
 """Dialects: how each model family marks reasoning, content and tool calls. One YAML file a family."""
 
+import re
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -76,7 +77,8 @@ def _load(name: str, source: bytes, place: str) -> Dialect:
         return _dialect(name, msgspec.convert(load_yaml(source), dict[str, Any]), syntaxes)
     except msgspec.ValidationError as error:
         path, reason = explain(error)
-        raise SetupError(": ".join(filter(None, (place, f"line {line_of(path, source)}", path, reason)))) from None
+        line = line_of(re.findall(r"[^.\[\]]+", path), source)
+        raise SetupError(": ".join(filter(None, (place, f"line {line}", path, reason)))) from None
     except ValueError as error:
         raise SetupError(f"{place}: {error}") from None
 

@@ -86,6 +86,9 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
     cors_origins: Annotated[
         tuple[str, ...], Meta(description="Web origins that may use the API, with commas between; * is all.")
     ] = ()
+    allowed_hosts: Annotated[
+        tuple[str, ...], Meta(description="Public names by which a gateway without keys may be reached; * is all.")
+    ] = ()
 
     max_in_flight: Annotated[
         int, Meta(ge=0, description="Requests that a backend gets at once; 0 is its slots, or 512 if it names none.")
@@ -167,6 +170,13 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
     def callers(self) -> dict[bytes, Caller]:
         """Those who hold `api_keys`, by the digests of their keys."""
         return callers_of(self.api_keys)
+
+    @cached_property
+    def own_keys(self) -> frozenset[str]:
+        """Every key that opens anything of the gateway."""
+        keys = self.api_keys
+        given = keys if isinstance(keys, tuple) else [key for entry in keys.values() for key in entry.key]
+        return frozenset(filter(None, (*given, self.metrics_key)))
 
 
 NEED_RESTART = (

@@ -2,14 +2,10 @@
 
 import hashlib
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
-
-from proxy.core.yaml_files import load_yaml
-
-_LOOKS_LIKE_YAML = re.compile(r"[^,\s][ \t]+[^,\s]|:\s*$|^---\s*$|\A\[.*\]\Z|\A\{.*:.*\}\Z", re.MULTILINE | re.DOTALL)
 
 
 class ApiKey(msgspec.Struct, frozen=True, kw_only=True):
@@ -53,15 +49,8 @@ def callers_of(keys: tuple[str, ...] | dict[str, ApiKey]) -> dict[bytes, Caller]
     return callers
 
 
-def keys_in(text: str) -> Any:
-    """Return the keys in a text, which has commas or line ends between them, or else is YAML. Raises `ValueError`."""
-    if _LOOKS_LIKE_YAML.search(text := text.strip()):
-        return load_yaml(text.encode())
-    return re.split(r"\s*,\s*|\s+", text)
-
-
 def checked_key(key: str) -> str:
     """Return an API key without the white space around it. Raises `ValueError` unless it is visible ASCII."""
     if not re.fullmatch(r"[!-~]+", key := key.strip()):  # a file or a Secret often ends in a newline
-        raise ValueError("a key is made of visible ASCII characters, and has one at least")
+        raise ValueError("a key is made of visible ASCII characters, without spaces, and has one at least")
     return key

@@ -10,13 +10,14 @@ from urllib.parse import urlsplit
 import msgspec
 
 from proxy.core.reading import explain
+from proxy.settings.guessable import checked_own_key
 from proxy.settings.keys import checked_key
 
 DNS_PREFIX = "dns+"
 """It begins the URL of a backend whose host name has the address of each replica."""
 
 _TRUTH = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
-_LISTS = ("cors_origins", "backends", "models")
+_LISTS = ("allowed_hosts", "cors_origins", "backends", "models")
 _TEXT_FIELDS = ("stop", "grammar", "dry_sequence_breakers", "metadata", "user")
 
 
@@ -72,6 +73,12 @@ def _origin(origin: str) -> str:
     return origin
 
 
+def _host(name: str) -> str:
+    if not re.fullmatch(r"\*|[\w-]+(\.[\w-]+)*", name := name.lower()):
+        raise ValueError("expected * or a name such as llm.example.org, without a scheme or a port")
+    return name
+
+
 def base_url(url: str) -> str:
     """Return a server's URL without a final `/` or `/v1`. Raises `ValueError` if it is no plain HTTP or HTTPS URL."""
     parts = urlsplit(url)
@@ -105,9 +112,9 @@ _CHECKS: dict[str, Callable[[str], str]] = {
     "backend": _backend_url,
     "backends": _backend_url,
     "backend_api_key": lambda key: key and checked_key(key),
-    "api_keys": checked_key,
-    "metrics_key": checked_key,
-    "key": checked_key,
+    "metrics_key": checked_own_key,
+    "key": checked_own_key,
+    "allowed_hosts": _host,
     "cors_origins": _origin,
     "store": _store,
 }

@@ -98,7 +98,7 @@ def test_files_as_editors_save_them(load, data):
         ("port: yes", "port ('yes'): Expected `int`"),
         ("device: gpu", "device ('gpu'): expected one of auto, cuda, cpu"),
         ("device: [cpu]", "device (['cpu']): expected one of"),
-        ("engine_args: --alias 'open", 'engine_args ("--alias \'open"): No closing quotation'),
+        ("engine_args: --api-key secret --alias 'open", "engine_args: No closing quotation"),
         ("backend: localhost:8080", "backend: expected a URL such as"),
         ("backend: http://user:secret@localhost", "backend: give the key as backend_api_key"),
         ("backend: http://localhost:1\nmodel: m", "model exclude each other"),
@@ -137,7 +137,7 @@ def test_a_wrong_key_or_value_is_named(load, text, message):
         ([*BACKEND, "--models", "a: {defaults: {top_p: 2}}"], {}, "Error: models.a: top_p: Expected"),
         ([*BACKEND, "--models", "a: {defaults: {stream: true}}"], {}, "Error: models.a: stream: Only sampling"),
         ([*BACKEND, "--models", "{a: {aliases: [b]}, b: {}}"], {}, "Error: models.b: the name b is given twice"),
-        (["--models", "a: {backend_api_key_variable: UNSET}"], {}, "UNSET is not set"),
+        (["--models", "a: {backend_api_key_variable: UNSET}"], {}, "models.a.backend_api_key_variable: the variable"),
         (["-c", "missing.yaml"], {}, "Error: missing.yaml: No such file"),
     ],
 )
