@@ -7,11 +7,12 @@ import prometheus_client
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from proxy.api.access import check_access, set_cors_headers
+from proxy.api.access import check_access
 from proxy.api.answers import Answers
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
 from proxy.api.models import describe_model, list_models
+from proxy.api.pages import set_cors_headers
 from proxy.api.status import PAGE_FILES, StatusRoutes, page_file, to_page
 from proxy.api.stored.routes import ROUTES, StoredRoutes
 from proxy.api.traffic import TRAFFIC, UNCOUNTED, Traffic, context_of

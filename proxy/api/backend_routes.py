@@ -15,11 +15,16 @@ _READ_ONLY = re.compile(r"(/v1)?/(props|health|version)|/api/(tags|ps|version)|/
 
 def is_stateless(request: web.Request) -> bool:
     """Return whether a request asks a model for something that any replica can give."""
-    return request.method == "POST" and bool(_STATELESS.fullmatch(request.path))
+    return request.method == "POST" and bool(_STATELESS.fullmatch(_path_of(request)))
 
 
 def is_for_admins(request: web.Request) -> bool:
     """Return whether a request is neither for a model's work, nor one of the questions that clients ask of a server."""
     if request.method in ("GET", "HEAD"):
-        return not _READ_ONLY.fullmatch(request.path)
-    return not (is_stateless(request) or (request.method == "POST" and _STATEFUL.fullmatch(request.path)))
+        return not _READ_ONLY.fullmatch(_path_of(request))
+    return not (is_stateless(request) or (request.method == "POST" and _STATEFUL.fullmatch(_path_of(request))))
+
+
+def _path_of(request: web.Request) -> str:
+    """Return the path with `%2F` left as it is, since backends disagree on whether that is a slash."""
+    return request.rel_url.path_safe

@@ -38,7 +38,7 @@ async def check_name(context: RequestContext, name: str, service: Service | None
 
 async def list_models(request: web.Request) -> web.Response:
     """Answer with the list of models, which for a client of Anthropic's API is its only page."""
-    listing = await _listing(context_of(request), request.rel_url.raw_query_string)
+    listing = await _listing(context_of(request), context_of(request).query)
     if _speaks_anthropic(request):
         models = list(map(_with_anthropic_fields, listing["data"]))
         first, last = (models[0]["id"], models[-1]["id"]) if models else (None, None)
@@ -48,18 +48,18 @@ async def list_models(request: web.Request) -> web.Response:
 
 async def describe_model(request: web.Request) -> web.StreamResponse:
     """Describe one model. A server with several has routes of its own here, and one with one serves any name."""
-    name, context, query = request.match_info["name"], context_of(request), request.rel_url.raw_query_string
+    name, context = request.match_info["name"], context_of(request)
     await check_name(context, name)
     if name in context.services.listed:
         return _model_response(request, _described(name))
     backend = first_up(context.services.named(name).replicas)
     if (await backend.adapter_for(context.headers)).quirks.serves_one_model:
-        listed = (await _listing(context, query))["data"]
+        listed = (await _listing(context, context.query))["data"]
         return _model_response(request, (listed[-1] if listed else _described(name)) | {"id": name})
     is_admin = context.caller.rights.admin  # LocalAI has its gallery and its jobs below /models
     if _speaks_anthropic(request) or not is_admin:
         with suppress(BackendError) if is_admin else nullcontext():
-            named = {str(model["id"]): model for model in (await _listing(context, query))["data"]}
+            named = {str(model["id"]): model for model in (await _listing(context, context.query))["data"]}
             if name in named:
                 return _model_response(request, named[name])
             if not is_admin:

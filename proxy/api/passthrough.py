@@ -44,8 +44,7 @@ async def pass_through(
         raise NotFoundError(f"{request.method} {request.path}: the built-in engine has no such route")
     if ".." in request.path.replace("\\", "/").split("/"):  # it could climb out of the path in the backend's URL
         raise RequestError("the path may not hold `..`")
-    query = request.rel_url.raw_query_string
-    target = (path or request.rel_url.raw_path) + (f"?{query}" if query else "")
+    target = (path or request.rel_url.raw_path) + (f"?{context.query}" if context.query else "")
     headers = _with_forwarding(backend.server.headers_for(context.headers), request)
     if request.headers.get("Upgrade", "").lower() == "websocket":
         return await _websocket(request, backend, target, headers)
@@ -121,7 +120,7 @@ async def _websocket(
 
     if not web.WebSocketResponse().can_prepare(request):
         raise RequestError("the WebSocket handshake is malformed")
-    offered = [name.strip() for name in request.headers.get("Sec-WebSocket-Protocol", "").split(",") if name.strip()]
+    offered = [name.strip() for name in headers.get("Sec-WebSocket-Protocol", "").split(",") if name.strip()]
     redirects = aiohttp.TraceConfig()
     redirects.on_request_redirect.append(refuse)
     url = await backend.server.url(target)

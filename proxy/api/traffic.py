@@ -63,7 +63,8 @@ class Traffic:
         given = request.headers.get("X-Request-Id", "")
         # The id goes on to the backend, and llama-cpp-python's server refuses one that is no UUID.
         request_id = given if _REQUEST_ID.fullmatch(given) else str(uuid.uuid4())
-        context = RequestContext(request_id, services=self._pool.services, headers=request.headers.copy())
+        headers, query = request.headers.copy(), request.rel_url.raw_query_string
+        context = RequestContext(request_id, services=self._pool.services, headers=headers, query=query)
         request[_CONTEXT], context.headers["X-Request-Id"] = context, context.id
         if counts := _route_of(request) != UNCOUNTED:
             context.trace = self._tracer.begin(context.headers)

@@ -21,6 +21,8 @@ class RequestContext(RequestStats):
     """Those of the settings with which the request began, and which it keeps through a reload."""
     headers: CIMultiDict[str]
     """The client's headers, as a backend may see them."""
+    query: str = ""
+    """The client's query, encoded, as a backend may see it."""
     owner: bytes = b""
     """A hash of the client's key or credentials, to which all that it stores belongs."""
     served_name: str = ""

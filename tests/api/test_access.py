@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from aiohttp import web
+from yarl import URL
 
 from tests.support.canned import CHAT, Reply, chunk, frame, stream
 from tests.support.chat import events_of, request_for, tool
@@ -30,6 +31,115 @@ async def test_the_gateways_key_goes_no_further_but_another_does(canned):
         assert (await client.post(CHAT, json=request_for("Hi"), headers=headers)).status == 200
     seen = [(headers.get("Authorization"), headers.get("x-api-key")) for headers in client.backend.headers]
     assert seen == [(None, None), ("Bearer theirs", None)]
+
+
+@pytest.fixture
+def before_a_witness(gateway_before):
+    """A client of a gateway before a backend that notes each request that is passed on to it."""
+
+    async def build(**flags):
+        seen = []
+
+        async def note(request):
+            seen.append(request)
+            return web.json_response({})
+
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", note)
+        client = await gateway_before(app, **flags)
+        client.seen = seen
+        return client
+
+    return build
+
+
+async def test_the_gateways_keys_reach_the_backend_under_no_name(before_a_witness):
+    client = await before_a_witness(api_keys="s3cret=1,s3cret-2", metrics_key="s3cret-3")
+    headers = {
+        "Authorization": "Bearer s3cret=1",
+        "api-key": "s3cret=1",
+        "x-goog-api-key": "s3cret-2",
+        "X-Auth": "Token s3cret-3",
+        "Cookie": "theme=dark; token=s3cret=1",
+        "X-Title": "Notes",
+    }
+    for path in ("/props", "/v1/models"):
+        await client.get(path, params={"key": "s3cret=1", "model": "m"}, headers=headers)
+        assert "s3cret" not in f"{client.seen[-1].headers} {client.seen[-1].raw_path}"
+        assert (client.seen[-1].headers["X-Title"], client.seen[-1].query_string) == ("Notes", "model=m")
+
+
+@pytest.mark.parametrize("path", ["/truestream%2Fpage.js", "/truestream%2f", "/%2Fhealthz", "/metrics%2F"])
+async def test_a_path_that_only_decodes_to_an_open_one_needs_a_key(before_a_witness, path):
+    client = await before_a_witness(api_keys="s3cret", public_metrics=True)
+    response = await client.session.get(URL(f"http://127.0.0.1:{client.port}{path}", encoded=True))
+    assert (response.status, client.seen) == (401, [])
+
+
+async def test_a_path_that_only_decodes_to_a_harmless_one_is_an_admins(before_a_witness):
+    client = await before_a_witness(api_keys={"docs": "s3cret"})
+    url = URL(f"http://127.0.0.1:{client.port}/v1%2Fchat%2Fcompletions", encoded=True)
+    response = await client.session.post(url, json={}, headers={"x-api-key": "s3cret"})
+    assert (response.status, client.seen) == (403, [])
+
+
+@pytest.mark.parametrize(
+    ("flags", "headers", "setting"),
+    [
+        *(
+            ({"host": host}, {"Origin": origin}, "cors_origins")
+            for host in ("127.0.0.1", "0.0.0.0")
+            for origin in (
+                "https://evil.example",
+                "null",
+                "http://localhost.evil.example",
+                "http://[",
+                "http://10.0.0.7",
+            )
+        ),
+        *(
+            ({"host": host}, {"Host": name, "Origin": f"http://{name}"}, "allowed_hosts")
+            for host in ("127.0.0.1", "localhost", "::1")
+            for name in ("evil.example:8000", "EVIL.example.", "127.0.0.1.evil.example", "local.evil.example")
+        ),
+        ({}, {"Host": "evil.example", "Authorization": "Bearer any"}, "allowed_hosts"),
+        ({"host": "0.0.0.0", "allowed_hosts": "llm.example"}, {"Host": "evil.example"}, "allowed_hosts"),
+    ],
+)
+async def test_without_keys_a_foreign_page_is_refused_on_every_route(before_a_witness, flags, headers, setting):
+    client = await before_a_witness(**flags)
+    for method, path in [("POST", CHAT), ("POST", "/api/pull"), ("GET", "/truestream/status"), ("GET", "/metrics")]:
+        response = await client.request(method, path, headers=headers)
+        assert response.status == 403
+        assert setting in (await response.json())["error"]["message"]
+    assert not client.seen
+    assert (await client.get("/healthz", headers=headers)).status == 200
+
+
+@pytest.mark.parametrize(
+    ("flags", "headers", "is_origin_passed_on"),
+    [
+        *(
+            ({}, {"Origin": origin}, True)
+            for origin in ("http://localhost:3000", "https://[::1]", "http://tauri.localhost", "vscode-webview://a1")
+        ),
+        *(
+            ({}, {"Host": name, "Origin": f"http://{name}"}, False)
+            for name in ("localhost:1", "[::1]:1", "gateway", "host.docker.internal", "a.b.svc", "192.168.1.5:8000")
+        ),
+        ({}, {"Origin": "https://llm.example", "Sec-Fetch-Site": "same-origin"}, False),
+        ({"host": "::"}, {"Host": "llm.example"}, False),
+        ({"allowed_hosts": "LLM.example"}, {"Host": "llm.example:443"}, False),
+        ({"allowed_hosts": "*"}, {"Host": "llm.example"}, False),
+        ({"cors_origins": ORIGIN}, {"Origin": ORIGIN, "Sec-Fetch-Site": "cross-site"}, False),
+        ({"api_keys": "k"}, {"Host": "llm.example", "Origin": ORIGIN, "x-api-key": "k"}, False),
+    ],
+)
+async def test_local_listed_and_own_pages_are_served(before_a_witness, flags, headers, is_origin_passed_on):
+    client = await before_a_witness(**flags)
+    assert (await client.get("/props", headers=headers)).status == 200
+    assert ("Origin" in client.seen[-1].headers) == is_origin_passed_on
+    assert "Sec-Fetch-Site" not in client.seen[-1].headers
 
 
 async def test_only_the_listed_origins_are_let_in(gateway_before):

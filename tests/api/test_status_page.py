@@ -46,6 +46,21 @@ def sign_in(page, key):
     page.keyboard.press("Enter")
 
 
+def test_a_visited_page_cannot_make_a_gateway_without_keys_answer(llama):
+    post = "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body}).then(reply => reply.status)"
+    with gateway("--backend", llama.url) as server, sync_playwright() as playwright:
+        page = chromium_in(playwright, "--host-resolver-rules=MAP visited.example 127.0.0.1").new_page()
+        body, rebound = json.dumps(request_for(llama.cues["text"])), f"http://visited.example:{server.port}"
+        page.goto(f"{rebound}/healthz")
+        assert page.evaluate(post, [rebound + CHAT, body]) == 403
+        page.evaluate(post, [server.url + CHAT, body])
+        assert "foreign_origin" in server.log
+        assert server.metric('truestream_requests_total{outcome="ok",route="chat"}') == 0
+        page.goto(f"http://localhost:{llama.port}/health")
+        page.evaluate(post, [server.url + CHAT, body])
+        assert server.metric('truestream_requests_total{outcome="ok",route="chat"}') == 1
+
+
 def test_an_operator_uses_it_by_keyboard_while_requests_come(llama, page, tmp_path):
     flags = ("--api-keys", json.dumps(KEYS), "--record-dir", tmp_path, "--no-grammar")
     with gateway("--backend", llama.url, *flags) as server, ThreadPoolExecutor(4) as pool:

@@ -87,6 +87,13 @@ def test_it_is_detected_and_its_own_routes_pass_through(server):
     assert "".join(json.loads(line)["message"]["content"] for line in lines) == SCRIPTS["hello"]
 
 
+def test_a_listed_origin_is_served_although_ollama_refuses_it(behind):
+    page, body = {"Origin": "https://chat.example"}, request_for(behind.cues["hello"], model="me/plain")
+    assert behind.call(CHAT, body, page)[0] == 403
+    with gateway("--backend", behind.url, "--cors-origins", page["Origin"]) as server:
+        assert [server.call(CHAT, body, page)[0], server.call("/api/tags", None, page)[0]] == [200, 200]
+
+
 def test_a_model_that_does_not_think_takes_any_effort(server):
     assert ask(server, server.cues["hello"], model="me/plain", reasoning_effort="minimal").content == SCRIPTS["hello"]
 

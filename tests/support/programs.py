@@ -18,9 +18,9 @@ def program(name):
     return found
 
 
-def chromium_in(playwright):
+def chromium_in(playwright, *flags):
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    return playwright.chromium.launch(executable_path=program("chromium"), args=quiet)
+    return playwright.chromium.launch(executable_path=program("chromium"), args=[*quiet, *flags])
 
 
 def run(name, *arguments, stdin=None, succeeds=True, env=None):
