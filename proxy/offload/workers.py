@@ -37,6 +37,7 @@ _BRIEF = 0.25  # seconds of CPU time
 _BUSY = 0.05  # seconds on one job, after which another worker is started
 _IDLE = 60.0  # seconds
 _MOST_MEMORY = 2 << 30  # bytes of address space
+_CRASHES = (signal.SIGABRT, signal.SIGSEGV)  # as native code ends when it has used up its memory or its stack
 
 _preloaded: list[str] = []
 
@@ -45,12 +46,20 @@ class OverrunError(Exception):
     """A job needed more time or memory than it was given."""
 
 
+class WorkerLostError(GatewayError):
+    """Something outside the gateway has ended a job's workers. The same request may succeed later."""
+
+    status = 503
+    kind = "unavailable_error"
+
+
 @dataclass(eq=False)
 class _Job:
     call: Callable[[], Any]
     limit: float
     future: Future[Any] = field(default_factory=Future)
     is_slow: bool = False
+    has_lost_a_worker: bool = False
 
     def settle(self, result: Any, error: Exception | None) -> None:
         with suppress(InvalidStateError):  # nobody waits for it any more
@@ -93,10 +102,12 @@ class _Worker:
             return False
         return True
 
-    def close(self) -> None:
+    def close(self) -> int:
+        """End the process, and return the signal of which it has died."""
         atexit.unregister(self.process.kill)
         with suppress(OSError), self.process:
             self.process.kill()
+        return -self.process.wait()
 
 
 class _Pool:
@@ -153,19 +164,28 @@ class _Pool:
                 if not is_hurried:
                     self._unhurried += 1
             has_lived = worker.run(job, _BRIEF if is_hurried else job.limit, self.grow)
+            ending = 0 if has_lived else worker.close()
             with self._changed:
                 self._busy -= 1
                 if not is_hurried:
                     self._unhurried -= 1
                 if not has_lived:
-                    if is_hurried:
-                        job.is_slow = True
-                        self._waiting.append(job)
-                    else:
-                        job.settle(None, OverrunError())
+                    self._after_loss(job, ending, is_hurried)
                     self._changed.notify()
                     return True
             del job  # it may hold a whole history
+
+    def _after_loss(self, job: _Job, ending: int, was_hurried: bool) -> None:
+        """Queue a job again, or fail it. Only its own timer, or a crash that repeats, shows that it is to blame."""
+        if ending == signal.SIGPROF and was_hurried:
+            job.is_slow = True
+        elif ending == signal.SIGPROF or (job.has_lost_a_worker and ending in _CRASHES):
+            job.settle(None, OverrunError())
+        elif job.has_lost_a_worker:
+            job.settle(None, WorkerLostError("the gateway's worker processes are being killed, perhaps for memory"))
+        else:
+            job.has_lost_a_worker = True
+        self._waiting.append(job)  # `_next` drops one that is settled
 
     @property
     def _is_last_free(self) -> bool:
@@ -193,7 +213,7 @@ def warm_up() -> None:
 async def run(call: Callable[[], T], limit: float) -> T:
     """Return or raise what `call` does in a worker. It must be a pure function that can be pickled.
 
-    Raises OverrunError after `limit` seconds of CPU time.
+    Raises OverrunError after `limit` seconds of CPU time, or WorkerLostError.
     """
     return await asyncio.wrap_future(submit(call, limit))
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import resource
 import signal
 import subprocess
 import sys
@@ -46,6 +47,40 @@ async def test_a_worker_that_is_killed_while_idle_costs_no_job():
     while process.status() != psutil.STATUS_ZOMBIE:  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     assert await workers.run(os.getpid, 1) != process.pid
+
+
+def dying(ending, times, folder):
+    """End the worker with a signal, in the first so many tries."""
+    if len(list(folder.iterdir())) < times:
+        (folder / str(os.getpid())).touch()
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        os.kill(os.getpid(), ending)
+    return "done"
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGHUP, signal.SIGSEGV])
+async def test_a_job_whose_worker_is_killed_is_run_again(ending, tmp_path):
+    assert await workers.run(partial(dying, ending, 1, tmp_path), 60) == "done"
+
+
+@pytest.mark.parametrize(
+    ("ending", "error"), [(signal.SIGKILL, workers.WorkerLostError), (signal.SIGABRT, workers.OverrunError)]
+)
+async def test_only_a_crash_that_repeats_is_blamed_on_the_job(ending, error, tmp_path):
+    with pytest.raises(error):
+        await workers.run(partial(dying, ending, 2, tmp_path), 60)
+
+
+async def test_a_schema_is_not_banned_for_a_lost_worker(monkeypatch):
+    async def lose(*_):
+        raise workers.WorkerLostError("lost")
+
+    sources = [SchemaSource(b'{"title": "innocent"}', True)]
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "run", lose)
+        with pytest.raises(workers.WorkerLostError):
+            await cache.compile_each(sources)
+    assert isinstance((await cache.compile_each(sources))[0][0], CompiledSchema)
 
 
 async def test_a_quick_job_overtakes_any_number_of_slow_ones_which_end_when_nobody_waits():
