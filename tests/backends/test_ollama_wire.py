@@ -31,8 +31,8 @@ def encoded(lines):
     return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines).encode()
 
 
-def body_for(model=SEEING, messages=HI, **fields):
-    return chat_body(RelayedRequest(turn=Turn(messages, **fields), model="m", settings=ModelSettings()), model)
+def body_for(model=SEEING, messages=HI, version="0.24.0", **fields):
+    return chat_body(RelayedRequest(turn=Turn(messages, **fields), model="m", settings=ModelSettings()), model, version)
 
 
 def image(url):
@@ -96,3 +96,11 @@ def test_the_options_keep_the_modelfiles_stop_strings_and_the_clients_own():
     body = body_for(stop=("x",), max_tokens=5, sampling={"top_k": 3, "options": {"num_gpu": 0}, "keep_alive": "1h"})
     assert body["options"] == {"top_k": 3, "num_gpu": 0, "num_predict": 5, "stop": ["<end>", "x"]}
     assert (body["keep_alive"], body["truncate"], body["shift"]) == ("1h", False, False)
+
+
+@pytest.mark.parametrize(
+    ("version", "is_sent"), [("0.12.6", True), ("0.29.1", True), ("0.30.0", False), ("1.2.0", False), ("0.0.0", False)]
+)
+def test_shift_is_sent_only_where_it_does_not_load_the_model_again(version, is_sent):
+    body = body_for(version=version)
+    assert (body.get("shift"), body["truncate"]) == (False if is_sent else None, False)

@@ -100,7 +100,7 @@ class Ollama(Adapter):
         return self.facts.size if self.facts else 0
 
     def chat_body(self, request: RelayedRequest) -> Json:
-        return chat_body(request, self.facts or ModelFacts(request.model))
+        return chat_body(request, self.facts or ModelFacts(request.model), self.version)
 
     @classmethod
     def chat_decoder(cls) -> LineDecoder:

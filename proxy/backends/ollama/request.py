@@ -1,5 +1,6 @@
 """A request, in the words of `/api/chat`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,6 +21,8 @@ _SAMPLING = (
 )
 _LEVELS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
 _MOST_ALTERNATIVES = 20
+# From 0.30 on, `shift` is a launch option: a value that other clients do not send has the model loaded again.
+_SHIFTS_BY_REQUEST = re.compile(r"0\.[12]\d\.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +42,7 @@ class ModelFacts:
         return self.capabilities is not None and capability not in self.capabilities
 
 
-def chat_body(request: RelayedRequest, model: ModelFacts) -> Json:
+def chat_body(request: RelayedRequest, model: ModelFacts, version: str) -> Json:
     """Return the body of `/api/chat`. Raises RequestError for a part that Ollama cannot take.
 
     It always asks for a stream, since only a stream shows that Ollama has given up on an answer.
@@ -49,7 +52,9 @@ def chat_body(request: RelayedRequest, model: ModelFacts) -> Json:
         raise RequestError(f"{media.path}: This model takes only text, and files in UTF-8", param=media.path)
     tool_names = {call.id: call.name for message in turn.messages for call in message.calls}
     messages = [each for message in turn.messages for each in _messages(message, tool_names, request.note)]
-    body: Json = {"model": model.name, "messages": messages, "stream": True, "truncate": truncates, "shift": truncates}
+    body: Json = {"model": model.name, "messages": messages, "stream": True, "truncate": truncates}
+    if _SHIFTS_BY_REQUEST.match(version):
+        body["shift"] = truncates
     if (think := _think(turn.thinking, model)) is not None:
         body["think"] = think
     if tools := turn.offered_tools:
