@@ -24,7 +24,7 @@ from proxy.routing import Services
 from proxy.settings import Settings
 from proxy.settings.sources import Sources
 from proxy.store import open_store
-from proxy.telemetry import metrics, traces
+from proxy.telemetry import metrics, traces, variables
 from proxy.telemetry.logs import start_logging
 from proxy.telemetry.traces import Tracer
 from proxy.transport.server import Server, fixed_address
@@ -58,14 +58,22 @@ def check_settings(sources: Sources) -> None:
 
 
 def _tracer() -> Tracer:
+    """Return the tracer that the variables ask for. No fault of theirs is a reason not to serve."""
+    if traces.is_wanted(os.environ):
+        variables.tidy(os.environ)
     if not traces.is_wanted(os.environ):
         return Tracer()
     try:
         from proxy.telemetry.otel import OtelTracer
-    except ImportError:  # a cluster may give the variables to every pod, so this is no reason not to serve
+
+        return OtelTracer(os.environ)
+    except ImportError:
         log.warning("OTEL_* asks for traces, which need an extra: pip install 'truestream[otel]'")
-        return Tracer()
-    return OtelTracer(os.environ)
+    except Exception as error:  # its words may quote a header with a token
+        log.warning(
+            "no traces are sent, since OpenTelemetry refuses the OTEL_* variables with %s", type(error).__name__
+        )
+    return Tracer()
 
 
 async def _serve(settings: Settings, sources: Sources, launch: Launch | None, tracer: Tracer) -> None:
@@ -99,7 +107,8 @@ async def _serve(settings: Settings, sources: Sources, launch: Launch | None, tr
         runner = web.AppRunner(gateway.app, handler_cancellation=True, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        site = web.TCPSite(runner, settings.host, settings.port, backlog=_BACKLOG)
+        address = None if settings.host == "::" else settings.host  # None is every address, of IPv4 too
+        site = web.TCPSite(runner, address, settings.port, backlog=_BACKLOG)
         try:
             await site.start()
         except OSError as error:

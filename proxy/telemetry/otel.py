@@ -14,22 +14,22 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from proxy import __version__
-from proxy.core.errors import GatewayError, SetupError
+from proxy.core.errors import GatewayError
 from proxy.telemetry.summary import Summary
 from proxy.telemetry.traces import Trace, Tracer
+from proxy.telemetry.variables import OTLP_EXPORTERS
 
-_OTLP = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 
 
 class OtelTracer(Tracer):
-    """A tracer that the `OTEL_*` variables set up. Raises SetupError."""
+    """A tracer that the `OTEL_*` variables set up, once they are tidy."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         ours = Resource.create({"service.name": "truestream", "service.version": __version__})
         self._provider = TracerProvider(resource=ours.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
-        for name in (environment.get("OTEL_TRACES_EXPORTER") or "otlp").lower().split(","):
-            self._provider.add_span_processor(BatchSpanProcessor(_exporter(name.strip(), environment)))
+        for name in environment.get("OTEL_TRACES_EXPORTER", "otlp").split(","):
+            self._provider.add_span_processor(BatchSpanProcessor(_exporter(name, environment)))
         self._tracer = self._provider.get_tracer("truestream", __version__)
 
     def begin(self, headers: CIMultiDict[str]) -> Trace:
@@ -41,15 +41,9 @@ class OtelTracer(Tracer):
 
 def _exporter(name: str, environment: Mapping[str, str]) -> SpanExporter:
     if name == "otlp":
-        protocol = environment.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or environment.get(
-            "OTEL_EXPORTER_OTLP_PROTOCOL"
-        )
-        if not (name := _OTLP.get(protocol or "http/protobuf", "")):
-            raise SetupError(f"OTEL_EXPORTER_OTLP_PROTOCOL ({protocol!r}): expected one of {', '.join(_OTLP)}")
-    installed = entry_points(group="opentelemetry_traces_exporter")
-    if name not in installed.names:
-        raise SetupError(f"OTEL_TRACES_EXPORTER ({name!r}): expected one of {', '.join(sorted(installed.names))}")
-    exporter: SpanExporter = installed[name].load()()
+        usual = environment.get("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
+        name = OTLP_EXPORTERS[environment.get("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", usual)]
+    exporter: SpanExporter = entry_points(group="opentelemetry_traces_exporter")[name].load()()
     return exporter
 
 
@@ -97,7 +91,7 @@ class _OtelTrace(Trace):
         span.set_attributes({name: value for name, value in attributes.items() if value not in (None, "", [])})
         for kind, times in summary.repairs.items():
             span.add_event("truestream.repair", {"truestream.repair.kind": kind, "truestream.repair.count": times})
-        if summary.has_failed:
+        if summary.has_failed and not 400 <= summary.status < 500:  # the conventions leave a client's fault unset
             _fail(span, summary.outcome)
         span.end()
 

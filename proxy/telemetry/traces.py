@@ -44,5 +44,5 @@ class Tracer:
 def is_wanted(environment: Mapping[str, str]) -> bool:
     """Return whether the standard variables ask for traces."""
     is_off = environment.get("OTEL_SDK_DISABLED", "").lower() == "true"
-    is_off |= environment.get("OTEL_TRACES_EXPORTER", "").lower() == "none"
+    is_off |= "none" in environment.get("OTEL_TRACES_EXPORTER", "").lower().replace(" ", "").split(",")
     return not is_off and any(map(environment.get, _SWITCHES))

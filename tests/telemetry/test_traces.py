@@ -1,5 +1,6 @@
 """Traces. OpenTelemetry's Collector receives them, as otel-tui embeds it; their details are read from the wire."""
 
+import asyncio
 import fcntl
 import os
 import pty
@@ -21,11 +22,11 @@ from proxy.telemetry.otel import OtelTracer
 from proxy.telemetry.traces import is_wanted
 from tests.routing.test_models_and_replicas import until
 from tests.support import tools
-from tests.support.canned import CHAT, PLAIN, Canned, counts, whole
+from tests.support.canned import CHAT, PLAIN, Canned, Reply, counts, whole
 from tests.support.chat import request_for
 from tests.support.grammars import schema_format
 from tests.support.programs import program
-from tests.support.servers import backend, command, gateway, scripted, wait_until
+from tests.support.servers import backend, gateway, scripted, wait_until
 
 TRACE, PARENT = "4a" * 16, "7b" * 8
 HEADERS = {"traceparent": f"00-{TRACE}-{PARENT}-01", "tracestate": "a=b", "X-Api-Key": "plums"}
@@ -109,8 +110,17 @@ async def test_an_unsampled_trace_is_passed_on_and_a_malformed_one_is_replaced(t
     await until(lambda: len(client.spans) == 4)
     unsampled, new = (each["traceparent"].split("-") for each in client.backend.headers)
     assert (unsampled[1::2], new[1]) == ([TRACE, "00"], client.spans[0].trace_id.hex())
-    assert (client.spans[-1].name, attributes(client.spans[-1])["error.type"]) == ("POST chat", "bad_request")
+    assert (client.spans[-1].name, attributes(client.spans[-1])["truestream.outcome"]) == ("POST chat", "bad_request")
     assert b"plums" not in client.sent
+
+
+@pytest.mark.parametrize(("status", "error"), [(400, None), (404, None), (429, None), (500, "backend_error")])
+async def test_only_a_fault_of_the_server_fails_its_span(traced, status, error):
+    client = await traced(Reply((b"no such model",), status))
+    await client.post(CHAT, json=request_for("Hi"), headers=HEADERS)
+    await until(lambda: len(client.spans) == 3)
+    span = client.spans[-1]
+    assert (span.status.code, attributes(span).get("error.type")) == (2 if error else 0, error)
 
 
 async def test_without_tracing_the_header_goes_on_as_it_came(canned):
@@ -127,9 +137,36 @@ def test_the_sdk_is_loaded_only_when_the_variables_ask_for_traces():
     subprocess.run([sys.executable, "-c", code], env={}, cwd=tools.ROOT, check=True)
 
 
-def test_an_unknown_exporter_is_named():
-    run = command("serve", "--backend", "http://127.0.0.1:1", env=os.environ | {"OTEL_TRACES_EXPORTER": "otpl"})
-    assert (run.returncode, "OTEL_TRACES_EXPORTER ('otpl'): expected one of" in run.stderr) == (1, True)
+@pytest.mark.parametrize(
+    ("variables", "warnings"),
+    [
+        ({"EXPORTER_OTLP_PROTOCOL": "HTTP/PROTOBUF", "BSP_MAX_QUEUE_SIZE": "256", "TRACES_EXPORTER": " OTLP"}, 0),
+        ({"EXPORTER_OTLP_PROTOCOL": "http/json", "TRACES_EXPORTER": "zipkin", "PROPAGATORS": "b3,TraceContext"}, 3),
+        (
+            {"PROPAGATORS": "xray", "EXPORTER_OTLP_COMPRESSION": "zstd", "TRACES_SAMPLER": "parentbased_jaeger_remote"},
+            2,
+        ),
+        ({"BSP_SCHEDULE_DELAY": "0", "EXPORTER_OTLP_TIMEOUT": "10s", "SPAN_ATTRIBUTE_COUNT_LIMIT": "-1"}, 3),
+        ({"EXPORTER_OTLP_TRACES_COMPRESSION": "none", "EXPORTER_OTLP_TRACES_PROTOCOL": ""}, 0),
+    ],
+)
+async def test_no_value_of_a_variable_stops_the_start_or_the_traces(url_of, variables, warnings):
+    sent = bytearray()
+
+    async def receive(request):
+        sent.extend(await request.read())
+        return web.Response()
+
+    def serve_one():
+        with gateway("--backend", "http://127.0.0.1:1", ready="/healthz", env=environment) as server:
+            server.call("/v1/models", None, HEADERS)
+            return server.log
+
+    (app := web.Application()).router.add_post("/v1/traces", receive)
+    variables = variables | {"EXPORTER_OTLP_ENDPOINT": await url_of(app)}
+    environment = {f"OTEL_{name}": value for name, value in variables.items()}
+    assert (await asyncio.to_thread(serve_one)).count("is ignored") == warnings
+    assert bytes.fromhex(TRACE) in sent
 
 
 @contextmanager
