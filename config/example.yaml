@@ -45,7 +45,7 @@ ollama_truncate: false
 
 # A folder of your own dialect files.
 dialect_dir: null
-# Set api_keys before you leave loopback.
+# "::" is every address, of IPv4 and IPv6. Set api_keys before you leave loopback.
 host: 127.0.0.1
 port: 8000
 # debug, info, warning or error. debug shows the engine's own log.
@@ -79,6 +79,8 @@ max_in_flight: 0
 queue_size: 1000
 # The largest body that the gateway reads: 64 MiB.
 max_body_bytes: 67108864
+# The bodies of all open requests together: 1 GiB. One key gets half of what the others leave, and then a 429.
+max_total_body_bytes: 1073741824
 # The most text of one answer that is held back, which for a whole reply is all of it.
 max_held_characters: 16777216
 # Seconds after which a quiet stream gets a sign of life. 0 is never.

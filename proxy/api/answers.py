@@ -79,9 +79,7 @@ class Answers:
         body = await _recorded_body(request)
         given = await read_with(decoded, body, request)
         state = ResponseState(self._entries_of(request), given)
-        fields = await state.expand(given, _settings(request).max_body_bytes)
-        if fields is not given and (state.refusal or CAPTURE in request):
-            body = await _expanded_body(request, fields)
+        fields, body = await _expanded(request, state, given, body)
         if state.refusal:
             return await self._forwarding.to_store(request, body, state.refusal)
         if fields.get("store") is True and not state.may_store:  # the client means to refer to it later
@@ -97,7 +95,7 @@ class Answers:
         """Answer a request to compact a conversation of the Responses API."""
         body = await read_request_body(request)
         state = ResponseState(self._entries_of(request), {"store": False})
-        fields = await state.expand(await read_with(decoded, body, request), _settings(request).max_body_bytes)
+        fields, body = await _expanded(request, state, await read_with(decoded, body, request), body)
         if state.refusal:
             return await self._forwarding.to_store(request, body, state.refusal)
         with state.in_clients_terms():
@@ -116,9 +114,9 @@ class Answers:
 
     async def _read_responses(self, request: web.Request, reader: Callable[[Json], T]) -> T:
         """Read a body that may name what is stored, on a route that stores nothing and that no backend is given."""
-        fields = await read_with(decoded, await read_request_body(request), request)
+        body = await read_request_body(request)
         state = ResponseState(self._entries_of(request), {"store": False})
-        fields = await state.expand(fields, _settings(request).max_body_bytes)
+        fields, body = await _expanded(request, state, await read_with(decoded, body, request), body)
         if state.refusal:
             message = f"{state.refusal.param}: this route takes only what is sent to it, or stored by the gateway"
             raise RequestError(message, param=state.refusal.param, code="not_stored")
@@ -130,8 +128,7 @@ class Answers:
     ) -> tuple[messages_request.MessagesRequest, ThreadState]:
         fields = await read_with(_decoded_if_stateful, body, request)
         state = ThreadState(self._entries_of(request), fields)
-        if fields:
-            body = await _expanded_body(request, await state.expand(fields, _settings(request).max_body_bytes))
+        _, body = await _expanded(request, state, fields, body)
         with state.in_clients_terms():
             return await read_with(messages_request.read_request, body, request), state
 
@@ -174,12 +171,17 @@ async def _recorded_body(request: web.Request) -> bytes:
     return body
 
 
-async def _expanded_body(request: web.Request, fields: Json) -> bytes:
-    """Return the body of an expanded request. It is the one to record, since a replay has no store."""
-    body = await pacing.in_thread_if_slow(partial(msgspec.json.encode, fields))
-    if capture := request.get(CAPTURE):
-        capture.body = body
-    return body
+async def _expanded(
+    request: web.Request, state: ResponseState | ThreadState, given: Json, body: bytes
+) -> tuple[Json, bytes]:
+    """Return a request's fields and body with all that they name written out. That is what a replay needs, too."""
+    fields = await state.expand(given, _settings(request).max_body_bytes)
+    if fields is not given:
+        body = await pacing.in_thread_if_slow(partial(msgspec.json.encode, fields))
+        request.app[TRAFFIC].bodies.charge(context_of(request), len(body))
+        if capture := request.get(CAPTURE):
+            capture.body = body
+    return fields, body
 
 
 def _decoded_if_stateful(body: bytes) -> Json:

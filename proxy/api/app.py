@@ -13,10 +13,11 @@ from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
 from proxy.api.models import describe_model, list_models
 from proxy.api.pages import set_cors_headers
+from proxy.api.passthrough import is_websocket
 from proxy.api.status import PAGE_FILES, StatusRoutes, page_file, to_page
 from proxy.api.stored.routes import ROUTES, StoredRoutes
 from proxy.api.traffic import TRAFFIC, UNCOUNTED, Traffic, context_of
-from proxy.core.errors import BackendUnavailableError
+from proxy.core.errors import BackendUnavailableError, NoUpgradeError
 from proxy.pipeline import Pipeline
 from proxy.routing import Pool
 from proxy.store import Entries, Store
@@ -62,7 +63,7 @@ def create_app(pipeline: Pipeline, store: Store, traffic: Traffic, activity: Act
         for end in ("", "/"):  # LocalAI takes both
             add("chat", "POST", f"{prefix}/chat/completions{end}", answers.chat)
             add("messages", "POST", f"{prefix}/messages{end}", answers.messages)
-            add("responses", "POST", f"{prefix}/responses{end}", answers.responses, forwarding.other)  # a WebSocket
+            add("responses", "POST", f"{prefix}/responses{end}", answers.responses, partial(_no_socket, forwarding))
         add("messages", "POST", f"{prefix}/messages/count_tokens", answers.count_for_messages)
         add("responses", "POST", f"{prefix}/responses/input_tokens", answers.count_for_responses)
         add("responses", "POST", f"{prefix}/responses/compact", answers.compact)
@@ -73,6 +74,13 @@ def create_app(pipeline: Pipeline, store: Store, traffic: Traffic, activity: Act
         add("models", "GET", prefix + "/models/{name:.+}", describe_model, forwarding.other)
     app.router.add_route("*", "/{path:.*}", forwarding.other)
     return app
+
+
+async def _no_socket(forwarding: Forwarding, request: web.Request) -> web.StreamResponse:
+    """Refuse a WebSocket for responses, which would go around every repair. On a 426, Codex turns to HTTP at once."""
+    if is_websocket(request):
+        raise NoUpgradeError("responses are not served over a WebSocket: send a POST", code="websocket_unsupported")
+    return await forwarding.other(request)
 
 
 async def _alive(_: web.Request) -> web.Response:

@@ -2,15 +2,16 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 from aiohttp import web
 
-from proxy.api.traffic import context_of
-from proxy.core.errors import RequestError, TooLargeError
+from proxy.api.traffic import TRAFFIC, context_of
+from proxy.api.uploads import whole_body
+from proxy.core.errors import RequestError
 from proxy.core.events import Repair
 from proxy.core.reading import DEEPEST_BODY, explain, is_deeper_than, without_lone_surrogates
 from proxy.core.turn import Json, Media, Tool, ToolChoice
@@ -39,23 +40,8 @@ def invalid(path: str, reason: str) -> RequestError:
 
 
 async def read_request_body(request: web.Request) -> bytes:
-    """Read a request's body, without the copy that aiohttp's `read` would keep.
-
-    Raises `TooLargeError` if it is over the limit, before any of it is read if its stated length says so, and
-    `RequestError` if it is not in the encoding that its headers name.
-    """
-    limit, stated, size = context_of(request).settings.max_body_bytes, request.content_length or 0, 0
-    parts: list[bytes] = []
-    try:
-        while max(stated, size) <= limit:
-            if not (part := await request.content.readany()):
-                return b"".join(parts)
-            parts.append(part)
-            size += len(part)
-    except web.RequestPayloadError:
-        raise RequestError("the body is not in the encoding that its headers name") from None
-    message = f"the body may have {limit} bytes, and it has {stated if stated > limit else 'more'}"
-    raise TooLargeError(message, code="body_too_large")
+    """Read a request's whole body. Raises `RequestError`, or `BusyError` if there is no room for it now."""
+    return await whole_body(request, context_of(request), request.app[TRAFFIC].bodies)
 
 
 async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Request) -> T:
@@ -102,6 +88,14 @@ def convert(value: Any, shape: type[T], path: str = "") -> T:
     except msgspec.ValidationError as error:
         inner, reason = explain(error)
         raise invalid(f"{path}.{inner}".replace(".[", "[").strip("."), reason) from None
+
+
+def convert_query(query: Mapping[str, str], shape: type[T]) -> T:
+    """Convert a query's parameters to `shape`, or raise a `RequestError` that names the faulty one."""
+    try:
+        return msgspec.convert(dict(query), shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(*explain(error)) from None
 
 
 def unique_tools(tools: Iterable[Tool]) -> tuple[Tool, ...]:

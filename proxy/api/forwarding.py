@@ -1,8 +1,9 @@
 """Which backend gets a request that the gateway does not translate, and whether its caller may send it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 from aiohttp import web
@@ -13,9 +14,8 @@ from proxy.api.models import check_name
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import context_of
 from proxy.backends import Backend
-from proxy.core.errors import BackendUnavailableError, ForbiddenError, NotFoundError, RequestError
-from proxy.routing import Pool, Service, first_up, ranked
-from proxy.telemetry import metrics
+from proxy.core.errors import ForbiddenError, NotFoundError, RequestError
+from proxy.routing import Pool, Service, ranked, up_first, with_failover
 
 _Fields = dict[str, msgspec.Raw]
 
@@ -43,36 +43,43 @@ class Forwarding:
     async def with_body(self, request: web.Request, body: bytes | None) -> web.StreamResponse:
         """Pass a request through, with `body` in place of one that has been read."""
         service, fields, body = await _destination(request, body)
-        async with self._pool.within_limit(context_of(request).caller):
-            first = first_up(service.replicas)
-            *others, last = self._in_order(service, fields) if is_stateless(request) else [first]
-            for backend in others:
-                try:
-                    return await pass_through(request, backend, body)
-                except BackendUnavailableError as error:  # it could not be reached, so the body is still unread
-                    backend.blame(error)
-                    metrics.failovers.inc()
-            return await pass_through(request, last, body)
+        replicas = self._in_order(service, fields) if is_stateless(request) else service.replicas
+        return await self._to_any(replicas, request, body, partial(pass_through, request, body=body))
 
     async def to_store(
         self, request: web.Request, body: bytes | None, refusal: RequestError, only_if_known: bool = False
     ) -> web.StreamResponse:
         """Pass a request on to a backend that may store responses. Raises `refusal` for one that does not."""
-        context = context_of(request)
         service, _, body = await _destination(request, body)
-        backend = first_up(service.replicas)
-        stores = (await backend.adapter_for(context.headers)).quirks.stores_responses
-        if stores == "no" or (only_if_known and stores != "yes"):
-            raise refusal
-        is_about_an_id = stores == "yes" and not only_if_known
-        async with self._pool.within_limit(context.caller):
+
+        async def ask(backend: Backend) -> web.StreamResponse:
+            stores = (await backend.adapter_for(context_of(request).headers)).quirks.stores_responses
+            if stores == "no" or (only_if_known and stores != "yes"):
+                raise refusal
+            is_about_an_id = stores == "yes" and not only_if_known
             return await pass_through(request, backend, body, if_missing=None if is_about_an_id else refusal)
+
+        return await self._to_any(service.replicas, request, body, ask)
+
+    async def _to_any(
+        self,
+        replicas: Sequence[Backend],
+        request: web.Request,
+        body: bytes | None,
+        ask: Callable[[Backend], Awaitable[web.StreamResponse]],
+    ) -> web.StreamResponse:
+        is_harmless = is_stateless(request) or request.method in ("GET", "HEAD")
+        has_whole_body = body is not None or not request.body_exists
+        async with self._pool.within_limit(context_of(request).caller):
+            return await with_failover(
+                replicas, ask, lambda: request.writer.output_size > 0, may_repeat=is_harmless and has_whole_body
+            )
 
     async def backend_metrics(self, request: web.Request) -> web.StreamResponse:
         """Answer with one backend's own `/metrics`."""
         services = context_of(request).services
         backends = {backend.label: backend for backend in services.backends}
-        label = request.query.get("backend") or first_up(services.named("").replicas[:1]).label
+        label = request.query.get("backend") or up_first(services.named("").replicas[:1])[0].label
         if label not in backends:
             raise NotFoundError(f"backend: expected one of {', '.join(backends)}", param="backend")
         return await pass_through(request, backends[label], path="/metrics")
@@ -85,9 +92,9 @@ class Forwarding:
             replicas = ranked(prompt, replicas)
         else:
             self._turns[service.entry] += 1
-            first = self._turns[service.entry] % len(replicas)
+            first = self._turns[service.entry] % max(len(replicas), 1)
             replicas = replicas[first:] + replicas[:first]
-        return sorted(replicas, key=lambda backend: (not backend.is_up, backend.server.streams))
+        return sorted(replicas, key=lambda backend: backend.server.streams)
 
 
 async def _destination(request: web.Request, body: bytes | None) -> tuple[Service, _Fields, bytes | None]:

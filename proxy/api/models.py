@@ -6,12 +6,15 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from proxy.api.errors import json_response
+from proxy.api.messages.paging import page_of_models
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import context_of
+from proxy.backends import Backend
+from proxy.backends.adapter import Adapter
 from proxy.core.errors import BackendError, ForbiddenError
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
-from proxy.routing import Service, first_up, unknown_model
+from proxy.routing import Service, unknown_model, with_failover
 
 
 def may_use(context: RequestContext, name: str, service: Service | None) -> bool:
@@ -37,13 +40,12 @@ async def check_name(context: RequestContext, name: str, service: Service | None
 
 
 async def list_models(request: web.Request) -> web.Response:
-    """Answer with the list of models, which for a client of Anthropic's API is its only page."""
-    listing = await _listing(context_of(request), context_of(request).query)
-    if _speaks_anthropic(request):
-        models = list(map(_with_anthropic_fields, listing["data"]))
-        first, last = (models[0]["id"], models[-1]["id"]) if models else (None, None)
-        listing = {"has_more": False, "first_id": first, "last_id": last} | listing | {"data": models}
-    return json_response(listing)
+    """Answer with the list of models, or for a client of Anthropic's API with the page that it asks for."""
+    context = context_of(request)
+    if not _speaks_anthropic(request):
+        return json_response(await _listing(context, context.query))
+    listing = await _listing(context)
+    return json_response(listing | page_of_models(list(map(_with_anthropic_fields, listing["data"])), request.query))
 
 
 async def describe_model(request: web.Request) -> web.StreamResponse:
@@ -52,8 +54,8 @@ async def describe_model(request: web.Request) -> web.StreamResponse:
     await check_name(context, name)
     if name in context.services.listed:
         return _model_response(request, _described(name))
-    backend = first_up(context.services.named(name).replicas)
-    if (await backend.adapter_for(context.headers)).quirks.serves_one_model:
+    backend, adapter = await _detected(context.services.named(name), context)
+    if adapter.quirks.serves_one_model:
         listed = (await _listing(context, context.query))["data"]
         return _model_response(request, (listed[-1] if listed else _described(name)) | {"id": name})
     is_admin = context.caller.rights.admin  # LocalAI has its gallery and its jobs below /models
@@ -71,18 +73,27 @@ async def _is_known_to_backend(context: RequestContext, name: str) -> bool:
     """Return whether the backend for all other names was seen to list `name`, which spares asking for its list."""
     if not (other := context.services.other) or other.name:
         return False
-    backend = first_up(other.replicas)
-    adapter = await backend.adapter_for(context.headers)
+    backend, adapter = await _detected(other, context)
     return name in adapter.names or any(model.name == name and model.is_listed for model in backend.models)
+
+
+async def _detected(service: Service, context: RequestContext) -> tuple[Backend, Adapter]:
+    async def detect(backend: Backend) -> tuple[Backend, Adapter]:
+        return backend, await backend.adapter_for(context.headers)
+
+    return await with_failover(service.replicas, detect)
 
 
 async def _listing(context: RequestContext, query: str = "") -> Json:
     """Return the caller's share of the settings' models, and of those of the backend that serves all other names."""
+
+    async def ask(backend: Backend) -> Json | None:
+        return await backend.server.client(context.headers).look_up(f"/v1/models?{query}".removesuffix("?"), Json)
+
     services, theirs = context.services, None
     if services.other and not services.other.name:
         try:
-            client = first_up(services.other.replicas).server.client(context.headers)
-            theirs = await client.look_up("/v1/models" + (f"?{query}" if query else ""), Json)
+            theirs = await with_failover(services.other.replicas, ask)
         except BackendError:
             if not services.listed:
                 raise

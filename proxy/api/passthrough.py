@@ -2,8 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import aiohttp
@@ -13,9 +13,11 @@ from multidict import CIMultiDict
 
 from proxy.api.bodies import DECODED
 from proxy.api.traffic import context_of
+from proxy.api.uploads import body_parts
 from proxy.backends import Backend
 from proxy.core.errors import BackendError, NotFoundError, RequestError
 from proxy.core.turn import Json
+from proxy.pipeline.context import RequestContext
 from proxy.transport.headers import end_to_end
 from proxy.transport.server import LONGEST_BODY, ONLY_TO_CONNECT, read_body
 
@@ -24,6 +26,11 @@ _HANDSHAKE = ("sec-websocket-key", "sec-websocket-version", "sec-websocket-exten
 _ABNORMAL = (0, 1005, 1006, 1015)  # close codes that must not be sent
 
 _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+
+
+def is_websocket(request: web.Request) -> bool:
+    """Tell whether a request asks for a WebSocket."""
+    return request.headers.get("Upgrade", "").lower() == "websocket"
 
 
 async def pass_through(
@@ -46,16 +53,16 @@ async def pass_through(
         raise RequestError("the path may not hold `..`")
     target = (path or request.rel_url.raw_path) + (f"?{context.query}" if context.query else "")
     headers = _with_forwarding(backend.server.headers_for(context.headers), request)
-    if request.headers.get("Upgrade", "").lower() == "websocket":
+    if is_websocket(request):
         return await _websocket(request, backend, target, headers)
 
     if body is not None or headers.get("Content-Encoding", "").lower() in DECODED:
         headers = end_to_end(headers, ("content-encoding", "content-length"))
     if is_props := request.path.rstrip("/").endswith("/props"):
         headers.popall("Accept-Encoding", None)
-    data = request.content.iter_any() if body is None and request.body_exists else body
+    data = body_parts(request, context) if body is None and request.body_exists else body
     server = backend.server
-    with server.streaming(request.method == "POST"):
+    with server.streaming(request.method == "POST"), _blaming_the_client(context):
         async with server.request(request.method, target, _FOR_EVER, data=data, headers=headers) as upstream:
             if if_missing and upstream.status in (404, 405, 501):
                 raise if_missing
@@ -65,6 +72,15 @@ async def pass_through(
             content = _without_tunnel(upstream, response) if is_props else upstream.content.iter_any()
             await _copy(request, content, response)
             return response
+
+
+@contextmanager
+def _blaming_the_client(context: RequestContext) -> Iterator[None]:
+    """Raise the fault of a body that is being passed on, in place of the broken connection that it causes."""
+    try:
+        yield
+    except BackendError as error:
+        raise context.error or error from None
 
 
 def _with_forwarding(headers: CIMultiDict[str], request: web.Request) -> CIMultiDict[str]:

@@ -183,8 +183,9 @@ class _Stream(Generic[R]):
         if waited > self._settings.silence_timeout and self._transport:
             self._transport.abort()
             return
-        if waited > _TICK and self._context.permit:
-            self._context.permit.release()  # llama-server writes on regardless, so others need not wait
+        if waited > _TICK:
+            for permit in self._context.permits:
+                permit.release()  # llama-server writes on regardless, so others need not wait
         self._write_timer = asyncio.get_running_loop().call_later(_TICK / 4, self._check_client)
 
     async def _keep_alive(self) -> None:

@@ -11,6 +11,7 @@ from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 
 from proxy.api.errors import client_error, error_response
+from proxy.api.uploads import BodyBudget
 from proxy.core.errors import BackendError
 from proxy.pipeline.context import RequestContext
 from proxy.recording import Capture, Recorder
@@ -44,6 +45,7 @@ class Traffic:
 
     def __init__(self, pool: Pool, activity: Activity, recorder: Recorder | None, tracer: Tracer) -> None:
         self.recorder = recorder
+        self.bodies = BodyBudget()
         self.is_draining = False
         self.open = 0
         """The number of open requests, without probes, scrapes and those of the status page."""
@@ -90,6 +92,7 @@ class Traffic:
         finally:
             self._unfinished -= 1
             self.open -= counts
+            self.bodies.charge(context, 0)
             if self.recorder and (capture := request.get(CAPTURE)):
                 self.recorder.end(context, capture)
             if counts:
@@ -177,4 +180,8 @@ def _outcome(context: RequestContext, status: int) -> str:
         status = error.status
     elif context.was_abandoned:
         return "cancelled"
-    return "ok" if status < 400 else "backend_error" if status >= 500 else _OUTCOMES.get(status, "bad_request")
+    if status < 400:
+        return "ok"
+    if status >= 500:
+        return "backend_error"
+    return _OUTCOMES.get(status, "bad_request")

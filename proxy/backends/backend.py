@@ -6,7 +6,7 @@ model write goes there with its own client's credentials.
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
@@ -52,7 +52,7 @@ class Route:
 
     async def renewed(self) -> "Route":
         """Return the route to the model that the backend runs now."""
-        return await self.backend.route(self.name, self.model.config, self.client.headers)
+        return await self.backend.route(self.name, self.model.config, self.client.headers, self.client.query)
 
     async def confirm(self) -> None:
         """Raise BackendUnavailableError if the model has changed, since a prompt for the old one would mislead it."""
@@ -102,6 +102,7 @@ class Backend:
         self._outages = 0
         self._models: LRUCache[tuple[str, ModelConfig], _Cached[Model]] = LRUCache(_MOST_MODELS)
         self._health_path: str | None = None
+        self._waits: dict[asyncio.Timeout, Callable[[], bool]] = {}
 
     @property
     def models(self) -> list[Model]:
@@ -136,10 +137,11 @@ class Backend:
         """Return the adapter, looking at the server with one client's credentials if need be. Raises GatewayError."""
         return await self.adapter(self.server.client(client_headers))
 
-    async def route(self, name: str, config: ModelConfig, client_headers: MultiMapping[str]) -> Route:
+    async def route(self, name: str, config: ModelConfig, client_headers: MultiMapping[str], query: str = "") -> Route:
         """Return one client's route to the model that answers to `name`. Raises GatewayError."""
         client = self.server.client(client_headers)
         server = await self.adapter(client)
+        client = client.with_parameters(server.quirks.parameters, query)
         may_change = server.quirks.fronts_other_servers
         known = self._models.setdefault(("" if server.quirks.serves_one_model else name, config), _Cached())
         if known.value and not (may_change and known.is_stale):
@@ -178,11 +180,33 @@ class Backend:
         try:
             if not self._is_writing():
                 await self._ask_health()
-        except GatewayError:
+        except GatewayError as error:
             if not self._is_writing():
                 self.is_up = False
+                if isinstance(error, BackendSilentError):  # one that refuses connections may be finishing its answers
+                    self._end_waits()
                 raise
         self.is_up = True
+
+    @asynccontextmanager
+    async def unless_frozen(self, may_leave: Callable[[], bool]) -> AsyncIterator[None]:
+        """Raise BackendSilentError in a wait for the backend if a check gets no answer, and the wait `may_leave`."""
+        deadline = asyncio.timeout(None)
+        try:
+            async with deadline:
+                self._waits[deadline] = may_leave
+                yield
+        except TimeoutError:
+            if deadline.expired():
+                raise BackendSilentError("the backend has stopped answering") from None
+            raise
+        finally:
+            self._waits.pop(deadline, None)
+
+    def _end_waits(self) -> None:
+        for deadline, may_leave in self._waits.items():
+            if may_leave() and not deadline.expired():
+                deadline.reschedule(0)
 
     def _is_writing(self) -> bool:
         server = self.server

@@ -34,6 +34,8 @@ class Quirks:
     """The fields without which it does not continue a last message of the assistant's."""
     budget_field: str = ""
     """The field in which it takes a reasoning budget."""
+    parameters: tuple[str, ...] = ()
+    """The parameters of a client's query that it reads on every route, and that the gateway's own requests repeat."""
     optional_fields: Mapping[str, str] = field(default_factory=dict)
     """The fields that a request can do without, each with a regular expression that finds its refusal."""
 

@@ -63,10 +63,22 @@ class NotFoundError(RequestError):
     status = 404
 
 
+class StalledError(RequestError):
+    """The client has stopped in the middle of its request."""
+
+    status = 408
+
+
 class TooLargeError(RequestError):
     """The request is larger than a limit allows."""
 
     status = 413
+
+
+class NoUpgradeError(RequestError):
+    """The client must use plain HTTP on this route."""
+
+    status = 426
 
 
 class BusyError(GatewayError):

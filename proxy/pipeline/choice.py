@@ -7,7 +7,7 @@ from functools import partial
 
 from proxy.attempts import Attempt, Form, RawAttempt, RelayAttempt, raw_prompt, steering
 from proxy.attempts.relay.expectations import Expectations, start_by_template
-from proxy.backends import Route
+from proxy.backends import Backend, Route
 from proxy.core.errors import GatewayError, RefusedCall, Violation
 from proxy.core.sinks import ReplySink
 from proxy.core.turn import Turn
@@ -23,6 +23,7 @@ from proxy.pipeline.questions import Question, Questioner, QuestionReply
 from proxy.pipeline.seat import Seat
 from proxy.pipeline.settler import Settler
 from proxy.pipeline.tries import Sent, Try, next_try
+from proxy.routing import is_another_up
 from proxy.schema import CompiledSchema, Contract, compiled_answer, contract_for
 from proxy.settings import Settings
 from proxy.telemetry import metrics
@@ -50,25 +51,34 @@ class ChoiceRun:
 
     async def run(self) -> None:
         """Ask until a try is accepted, or `next_try` gives up. Raises GatewayError."""
+        async with self._seat.booking.running:
+            try:
+                await self._try_until_accepted()
+            finally:
+                self._seat.leave()
+        if pending := self._hold.release():
+            await pending()
+
+    async def _try_until_accepted(self) -> None:
         seat, this = self._seat, self._first
         while True:
             replica = await seat.find(this.failed)
             try:
-                async with seat.slot() as route:
-                    await self._answer(this, route)
-                break
+                async with replica.unless_frozen(partial(self._may_leave, replica, this)):
+                    return await self._answer(this, await seat.confirmed())
             except GatewayError as failure:
                 replica.blame(failure)
-                has_other = bool(seat.replicas({*this.failed, replica}))
+                has_other = bool(seat.booking.replicas({*this.failed, replica}))
                 decide = partial(next_try, this, failure, self._hold.sent, replica, has_other)
-                with self._context.own_work():
+                with seat.own_work():
                     following = await pacing.in_thread_if_slow(decide)
                 if not following:
                     raise this.error_for(failure) from None
                 self._count(this, following)
                 this = following
-        if pending := self._hold.release():
-            await pending()
+
+    def _may_leave(self, replica: Backend, this: Try) -> bool:
+        return self._hold.sent is Sent.NOTHING and is_another_up(replica, self._seat.booking.replicas(this.failed))
 
     def _count(self, last: Try, following: Try) -> None:
         if following.failed != last.failed:
@@ -79,8 +89,8 @@ class ChoiceRun:
 
     async def _answer(self, this: Try, route: Route) -> None:
         """Make one try, whose events go to the judge, the inspector and the hold, in this order."""
-        context, settings, hold = self._context, self._context.settings, self._hold
-        with context.own_work():
+        settings, hold = self._context.settings, self._hold
+        with self._seat.own_work():
             turn, answer = await self._asked(this, route)
             dialect = _dialect_for(turn, route)
             contract = await contract_for(turn, answer, dialect, settings.strict_tools, settings.force_limits)
@@ -105,18 +115,18 @@ class ChoiceRun:
     async def _settler(self, this: Try, route: Route, turn: Turn, answer: CompiledSchema | None) -> Settler:
         settings, may_steer = self._context.settings, steering.may_steer(turn)
         said = Statements(this.preparation.said)
-        questioner = Questioner(partial(self._ask, this, route), self._context)
+        questioner = Questioner(partial(self._ask, this, route), self._seat)
         gaps = GapFiller(said, questioner)
         if answer and may_steer and settings.schema_in_prompt:  # only the gateway's own words make a model write null
             await gaps.arm(answer.places, route.model.memory.parameters)
-        return Settler(said, questioner, gaps, may_steer and settings.grammar, self._context)
+        return Settler(said, questioner, gaps, may_steer and settings.grammar, settings.force_limits, self._seat)
 
     async def _ask(self, this: Try, route: Route, question: Question) -> str:
         """Return the model's JSON for a question about some values of a try. The client gets none of it."""
-        context, replies = self._context, QuestionReply(self._context.settings.max_held_characters)
+        replies = QuestionReply(self._context.settings.max_held_characters)
         if question.is_about_nulls:
             this = replace(this, preparation=this.preparation.without_nulls())
-        with context.own_work():
+        with self._seat.own_work():
             turn = question.in_place_of((await self._asked(this, route))[0])
             guided = question.guided(turn)
             answer = await compiled_answer(guided, is_shown=False, forces_limits=True)
@@ -144,8 +154,9 @@ class ChoiceRun:
         """Return a context for one request that makes the model write, with a span of its own."""
         context = self._context
         with context.trace.attempt(route.backend.label, route.client.headers) as headers:
-            with context.own_work():
+            with self._seat.own_work():
                 attempt = await _new_attempt(route.with_headers(headers), turn, contract, context.settings, form)
+            await self._seat.reclaim()
             await route.confirm()
             yield attempt
 

@@ -1,7 +1,6 @@
 """What goes along with one request through the pipeline."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
 from multidict import CIMultiDict
@@ -23,11 +22,14 @@ class RequestContext(RequestStats):
     """The client's headers, as a backend may see them."""
     query: str = ""
     """The client's query, encoded, as a backend may see it."""
+    body_size: int = 0
+    """The bytes that count as its body, with all that it names in the store."""
     owner: bytes = b""
     """A hash of the client's key or credentials, to which all that it stores belongs."""
     served_name: str = ""
     """The model's name, for a reply to a request that named none."""
-    permit: Permit | None = None
+    permits: list[Permit] = field(default_factory=list)
+    """Those that its choices have got."""
     rejections: list[str] = field(default_factory=list)
     """Why each attempt that was made again was refused."""
     on_route: Callable[[Route, Service], Route] | None = None
@@ -36,7 +38,3 @@ class RequestContext(RequestStats):
     @property
     def settings(self) -> Settings:
         return self.services.settings
-
-    def own_work(self) -> AbstractContextManager[None]:
-        """Return a context for the gateway's own work, which gives up the backend's slot if it takes long."""
-        return self.permit.released_if_slow() if self.permit else nullcontext()

@@ -15,8 +15,8 @@ from proxy.core.errors import GatewayError, ModelOutputError, RequestError
 from proxy.core.events import CallArguments, CallEnded, Content, Event, Reasoning
 from proxy.core.turn import Call, Json, ToolChoice, Turn
 from proxy.parse.json_text import encode
-from proxy.pipeline.context import RequestContext
 from proxy.pipeline.drafts import JsonDraft
+from proxy.pipeline.seat import Seat
 from proxy.schema import jobs
 from proxy.schema.findings import Holes
 from proxy.values.paths import MISSING, JsonPath, decoded_exactly, value_at
@@ -80,9 +80,9 @@ class QuestionReply:
 class Questioner:
     """The asker of one try's questions. `ask` returns the model's JSON for one."""
 
-    def __init__(self, ask: Callable[[Question], Awaitable[str]], context: RequestContext) -> None:
+    def __init__(self, ask: Callable[[Question], Awaitable[str]], seat: Seat) -> None:
         self._ask = ask
-        self._context = context
+        self._seat = seat
         self._calls: list[Call] = []
 
     def note_call(self, name: str, arguments: str) -> None:
@@ -99,7 +99,7 @@ class Questioner:
         return await self._values(draft, text, dict.fromkeys(gaps), is_about_nulls=True)
 
     async def _values(self, draft: JsonDraft, text: str, holes: Holes, is_about_nulls: bool) -> dict[JsonPath, Any]:
-        with self._context.own_work():
+        with self._seat.own_work():
             guide = await jobs.guide_to(text, holes, draft.schema)
         if not guide:
             return {}

@@ -11,10 +11,10 @@ from proxy.core.errors import RefusedCall, UnfitValueError, Violation
 from proxy.core.events import Event, Repair, Repaired
 from proxy.core.turn import Call
 from proxy.offload import pacing
-from proxy.pipeline.context import RequestContext
 from proxy.pipeline.drafts import JsonDraft
 from proxy.pipeline.gaps import GapFiller
 from proxy.pipeline.questions import Questioner
+from proxy.pipeline.seat import Seat
 from proxy.schema import jobs
 from proxy.schema.findings import Fault, Review
 from proxy.telemetry import metrics
@@ -28,14 +28,20 @@ class Settler:
     """The settling of one try's values. `may_guide` says that a grammar can hold the model to their limits."""
 
     def __init__(
-        self, said: Statements, questioner: Questioner, gaps: GapFiller, may_guide: bool, context: RequestContext
+        self,
+        said: Statements,
+        questioner: Questioner,
+        gaps: GapFiller,
+        may_guide: bool,
+        forces_limits: bool,
+        seat: Seat,
     ) -> None:
         self.gaps = gaps
         self._said = said
         self._questioner = questioner
         self._may_guide = may_guide
-        self._context = context
-        self._forces_limits = context.settings.force_limits
+        self._seat = seat
+        self._forces_limits = forces_limits
 
     async def is_sound(self, draft: JsonDraft) -> bool:
         """Tell whether a complete value is settled without a question."""
@@ -46,7 +52,7 @@ class Settler:
         """Return the last events of a complete value. Raises GatewayError if it is binding and does not fit."""
         review = draft.review or await self._review(draft, draft.text)
         if review.faults:
-            with self._context.own_work():
+            with self._seat.own_work():
                 review = await pacing.in_thread_if_slow(lambda: self._traced(review))
             review = await self._guided(draft, review)
         if not review.faults:
@@ -65,7 +71,7 @@ class Settler:
     async def _review(self, draft: JsonDraft, text: str) -> Review:
         if not text:
             return Review(text, [Fault((), f"it holds no JSON {' or '.join(sorted(draft.schema.types))}")])
-        with self._context.own_work():
+        with self._seat.own_work():
             review = await jobs.reviewed(text, draft.schema)
         if draft.can_become(review.text):
             return review

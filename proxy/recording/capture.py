@@ -38,7 +38,8 @@ class Capture:
 
     def _follow(self, route: Route, service: Service) -> Route:
         """Return the same route, listened to. What another replica said before is forgotten."""
-        self._model, self._copies, self.backend = route.model, [], _described(route.model)
+        if route.model is not self._model:
+            self._model, self._copies, self.backend = route.model, [], _described(route.model)
         own = service.config.settings
         self.own_settings = msgspec.structs.asdict(own)
         self.own_settings |= {"relay": "never"} if route.model.is_never_relayed else {}

@@ -1,6 +1,7 @@
 """How many requests a backend works on at once, and the queue of the rest, in which the API keys take turns."""
 
 import asyncio
+import sys
 from bisect import insort
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
@@ -25,27 +26,39 @@ class Capacity:
     size: int
 
 
-@dataclass(frozen=True, slots=True)
+BOUNDLESS = Capacity(None, sys.maxsize)
+"""The capacity of which a permit counts only against its caller's own limit."""
+
+
+@dataclass(slots=True)
 class Ticket:
     """One request's place among those of its caller, which it keeps if it has to queue again."""
 
     caller: bytes
     number: int
+    has_begun: bool = False
+    """Whether it has had a permit. A full queue still lets it wait for the next one."""
 
 
 class Permit:
-    """One request's right to a slot."""
+    """The right to one slot."""
 
-    def __init__(self, admission: "Admission", capacity: Capacity, caller: bytes) -> None:
+    def __init__(self, admission: "Admission", capacity: Capacity, ticket: Ticket) -> None:
         self.capacity = capacity
-        self.caller = caller
-        self._admission: Admission | None = admission
+        self.ticket = ticket
+        self._admission = admission
+        self._is_held = True
 
     def release(self) -> None:
         """Give the slot back. This may be called again."""
-        admission, self._admission = self._admission, None
-        if admission:
-            admission.free(self)
+        if self._is_held:
+            self._is_held = False
+            self._admission.free(self)
+
+    async def reclaim(self) -> None:
+        """Queue for the slot again if it has been given back. Raises BusyError."""
+        while not self._is_held:
+            self._is_held = bool(await self._admission.wait([self.capacity], self.ticket))
 
     @contextmanager
     def released_if_slow(self) -> Iterator[None]:
@@ -121,7 +134,17 @@ class Admission:
             return None
         self._taken.update((capacity.key, ticket.caller))
         self._last_turns[ticket.caller] = next(self._turns)
-        return Permit(self, capacity, ticket.caller)
+        ticket.has_begun |= capacity != BOUNDLESS
+        return Permit(self, capacity, ticket)
+
+    def try_exchange(self, boundless: Permit, capacity: Capacity) -> Permit | None:
+        """Return a permit in place of one for `BOUNDLESS` if a slot is free, before the caller's next can take it."""
+        caller = boundless.ticket.caller
+        self._taken[caller] -= 1
+        permit = self.try_acquire(capacity, boundless.ticket)
+        self._taken[caller] += 1
+        boundless.release()
+        return permit
 
     async def wait(self, capacities: Sequence[Capacity], ticket: Ticket) -> Permit | None:
         """Return a permit for the first of `capacities` to have a free slot, or None after `reconsider`.
@@ -134,7 +157,7 @@ class Admission:
         waiter = _Waiter(ticket, capacities, asyncio.get_running_loop().create_future())
         insort(self._lanes.setdefault(waiter.lane, []), waiter, key=lambda each: each.ticket.number)
         self.queued += 1
-        if self.queued > self._queue_size:
+        if self.queued > self._queue_size and not ticket.has_begun:
             self._answer(self._most_dispensable(), self._refusal())
         try:
             answer = await asyncio.shield(waiter.answer)
@@ -150,7 +173,7 @@ class Admission:
 
     def free(self, permit: Permit) -> None:
         """Hand on a slot, and its caller's right to one."""
-        for key in (permit.capacity.key, permit.caller):
+        for key in (permit.capacity.key, permit.ticket.caller):
             self._taken[key] -= 1
             if not self._taken[key]:
                 del self._taken[key]
@@ -176,7 +199,9 @@ class Admission:
         for (caller, *_), lane in self._lanes.items():
             waiting[caller] += len(lane)
         newest = (lane[-1] for lane in self._lanes.values())
-        return max(newest, key=lambda waiter: (waiting[waiter.ticket.caller], waiter.ticket.number))
+        return max(
+            newest, key=lambda each: (not each.ticket.has_begun, waiting[each.ticket.caller], each.ticket.number)
+        )
 
     def _answer(self, waiter: _Waiter, answer: Permit | BusyError | None) -> None:
         lane = self._lanes[key := waiter.lane]

@@ -2,17 +2,18 @@
 
 import asyncio
 import logging
-import sys
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 from multidict import CIMultiDict, MultiMapping
 
 from proxy.backends import Backend, Model, Route
 from proxy.core.errors import BackendError, BackendUnavailableError, GatewayError
-from proxy.routing.admission import UNKNOWN_SLOTS, Admission, Capacity, Permit, Ticket
-from proxy.routing.replicas import no_replica
+from proxy.routing.admission import BOUNDLESS, UNKNOWN_SLOTS, Admission, Capacity, Permit, Ticket
+from proxy.routing.replicas import is_another_up, no_replica, up_first
 from proxy.routing.services import Service, Services
 from proxy.settings import Caller
 
@@ -20,7 +21,22 @@ log = logging.getLogger(__name__)
 
 _WATCH_INTERVAL = 5.0  # seconds
 _LOOKUP_INTERVAL = 2.0
-_BOUNDLESS = Capacity(None, sys.maxsize)
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What one client asks for, and what a backend may see of its request."""
+
+    service: Service
+    name: str
+    caller: Caller
+    headers: MultiMapping[str]
+    query: str
+
+    async def route_at(self, backend: Backend) -> Route:
+        """Return the route to the model on one replica. This may load the model. Raises GatewayError."""
+        name = self.service.backend_model or self.name
+        return await backend.route(name, self.service.config, self.headers, self.query)
 
 
 class Pool:
@@ -45,12 +61,7 @@ class Pool:
             await engine.server.close()
 
     async def admit(
-        self,
-        service: Service,
-        name: str,
-        replicas: Callable[[], Sequence[Backend]],
-        caller: Caller,
-        client_headers: MultiMapping[str],
+        self, demand: Demand, replicas: Callable[[], Sequence[Backend]], ticket: Ticket
     ) -> tuple[Route, Permit]:
         """Return a permit for the first of `replicas` that has room, or else gets some. Raises GatewayError.
 
@@ -58,36 +69,49 @@ class Pool:
         """
         self.admission.refuse_beyond(self._unadmitted, UNKNOWN_SLOTS)  # they may all be waiting for discovery
         self._unadmitted += 1
-        ticket, admitted = self.admission.ticket(caller.id), None
+        admitted = None
         try:
             while not admitted:
-                admitted = await self._admit_among(replicas(), service, name, ticket, client_headers)
+                admitted = await self._admit_among(replicas(), demand, ticket)
             return admitted
         finally:
             self._unadmitted -= 1
 
     async def _admit_among(
-        self, replicas: Sequence[Backend], service: Service, name: str, ticket: Ticket, headers: MultiMapping[str]
+        self, replicas: Sequence[Backend], demand: Demand, ticket: Ticket
     ) -> tuple[Route, Permit] | None:
         full: dict[Capacity, Route] = {}
         failure: BackendError | None = None
-        for backend in sorted(replicas, key=lambda backend: not backend.is_up):
+        for backend in up_first(replicas):
             if full and not backend.is_up:
                 break
             try:
-                route = await backend.route(service.backend_model or name, service.config, headers)
+                async with backend.unless_frozen(partial(is_another_up, backend, replicas)):
+                    route, permit = await self._try_at(backend, demand, ticket)
             except BackendError as error:
                 backend.blame(error)
                 failure = error
                 continue
-            capacity = self.capacity_of(backend, route.model)
-            if permit := self.admission.try_acquire(capacity, ticket):
+            if permit:
                 return route, permit
-            full[capacity] = route
+            full[self.capacity_of(backend, route.model)] = route
         if not full:
             raise failure or no_replica()
         permit = await self.admission.wait(list(full), ticket)
         return (full[permit.capacity], permit) if permit else None
+
+    async def _try_at(self, backend: Backend, demand: Demand, ticket: Ticket) -> tuple[Route, Permit | None]:
+        """Return the route, with a permit if there is room.
+
+        Behind a router, a look at one model may evict another. So it waits until the caller may run a request.
+        """
+        may_evict = (await backend.adapter_for(demand.headers)).quirks.fronts_other_servers
+        async with self.within_limit(demand.caller, ticket) if may_evict else nullcontext() as own_turn:
+            route = await demand.route_at(backend)
+            capacity = self.capacity_of(backend, route.model)
+            if own_turn:
+                return route, self.admission.try_exchange(own_turn, capacity)
+            return route, self.admission.try_acquire(capacity, ticket)
 
     def capacity_of(self, backend: Backend, model: Model) -> Capacity:
         """Return the slots that a model's requests take. Behind a router, each model has its own."""
@@ -95,13 +119,13 @@ class Pool:
         return Capacity(key, self.services.settings.max_in_flight or model.adapter.slots or UNKNOWN_SLOTS)
 
     @asynccontextmanager
-    async def within_limit(self, caller: Caller) -> AsyncIterator[None]:
-        """Count a request that needs no slot against its caller's own limit, and queue it there. Raises BusyError."""
-        ticket, permit = self.admission.ticket(caller.id), None
+    async def within_limit(self, caller: Caller, ticket: Ticket | None = None) -> AsyncIterator[Permit | None]:
+        """Count work that needs no slot against its caller's own limit, and queue it there. Raises BusyError."""
+        ticket, permit = ticket or self.admission.ticket(caller.id), None
         while caller.rights.max_in_flight and not permit:
-            permit = await self.admission.wait([_BOUNDLESS], ticket)
+            permit = await self.admission.wait([BOUNDLESS], ticket)
         try:
-            yield
+            yield permit
         finally:
             if permit:
                 permit.release()
@@ -161,7 +185,7 @@ class Pool:
             except GatewayError as error:
                 if was_up is not False:
                     log.warning("backend %s is down: %s", backend.label, error)
-            if backend.is_up and not (was_up and seemed_up):
+            if (was_up, seemed_up) != (backend.is_up, backend.is_up):
                 self.admission.reconsider()
             if backend.is_up and not was_up:
                 log.info("backend %s is up", backend.label)

@@ -4,16 +4,20 @@ import asyncio
 import hashlib
 import logging
 import socket
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 from yarl import URL
 
 from proxy.backends import Backend
-from proxy.core.errors import BackendUnavailableError
+from proxy.core.errors import BackendSilentError, BackendUnavailableError
 from proxy.core.turn import Turn
+from proxy.telemetry import metrics
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _NO_SUCH_NAME = (socket.EAI_NONAME, socket.EAI_NODATA)
 _LOOKUP_PATIENCE = 5.0  # seconds
@@ -88,11 +92,44 @@ def no_replica() -> BackendUnavailableError:
     return BackendUnavailableError("the backend has no replica: its name has no address")
 
 
-def first_up(replicas: Iterable[Backend]) -> Backend:
-    """Return the first replica that is up, or the first of all if none is. Raises BackendUnavailableError."""
-    if backend := min(replicas, key=lambda backend: not backend.is_up, default=None):
-        return backend
+def up_first(replicas: Iterable[Backend]) -> list[Backend]:
+    """Return the replicas with those that are down at the end. Raises BackendUnavailableError if there is none."""
+    if ordered := sorted(replicas, key=lambda backend: not backend.is_up):
+        return ordered
     raise no_replica()
+
+
+def is_another_up(backend: Backend, replicas: Iterable[Backend]) -> bool:
+    """Tell whether a request has somewhere else to go."""
+    return any(other.is_up for other in replicas if other is not backend)
+
+
+async def with_failover(
+    replicas: Iterable[Backend],
+    ask: Callable[[Backend], Awaitable[T]],
+    has_answered: Callable[[], bool] = lambda: False,
+    may_repeat: bool = True,
+) -> T:
+    """Return what `ask` gets from the first replica that is available. Raises GatewayError.
+
+    A frozen one is left, unless it `has_answered` the client. Since it may have got the request, that goes to the next
+    replica only if it `may_repeat`.
+    """
+    left = up_first(replicas)
+
+    def may_leave() -> bool:
+        return not has_answered() and any(other.is_up for other in left)
+
+    while True:
+        backend = left.pop(0)
+        try:
+            async with backend.unless_frozen(may_leave):
+                return await ask(backend)
+        except BackendUnavailableError as error:
+            backend.blame(error)
+            if not left or (isinstance(error, BackendSilentError) and not may_repeat):
+                raise
+            metrics.failovers.inc()
 
 
 def in_order_for(turn: Turn, replicas: Sequence[Backend]) -> Sequence[Backend]:

@@ -65,7 +65,9 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
     ] = "serve"
     dialect_dir: Annotated[str | None, Meta(description="A folder of your own dialect files.")] = None
 
-    host: Annotated[str, Meta(min_length=1, description="Address to listen on.")] = "127.0.0.1"
+    host: Annotated[str, Meta(min_length=1, description="Address to listen on; :: is all, of IPv4 and IPv6.")] = (
+        "127.0.0.1"
+    )
     port: Annotated[int, Meta(ge=0, le=65535, description="Port to listen on.")] = 8000
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], Meta(description="debug shows the engine's own log.")
@@ -95,6 +97,9 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
     ] = 0
     queue_size: Annotated[int, Meta(ge=0, description="Requests that may wait for a backend.")] = 1000
     max_body_bytes: Annotated[int, Meta(ge=1024, description="The largest request body.")] = 64 << 20
+    max_total_body_bytes: Annotated[
+        int, Meta(ge=1024, description="The bodies of all open requests; one key gets half of what others leave.")
+    ] = 1 << 30
     max_held_characters: Annotated[int, Meta(ge=1024, description="The most text of an answer that is held back.")] = (
         16 << 20
     )

@@ -12,6 +12,7 @@ from typing import Generic, Protocol, TypeVar
 import aiohttp
 
 from proxy.core.errors import GatewayError
+from proxy.transport.watchdog import Filler
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -44,7 +45,7 @@ def decode_whole(decoder: Decoder[T], body: bytes) -> tuple[list[T], GatewayErro
 class Feed(asyncio.Protocol, Generic[T, R]):
     """A protocol between the connection and aiohttp's own, which still reads all HTTP but a single whole chunk.
 
-    `copy` is given the body's bytes too.
+    `copy` is given the body's bytes too, and `filler` counts those that complete no item.
     """
 
     def __init__(
@@ -53,11 +54,13 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         decoder: Decoder[T],
         handle: Callable[[list[T]], R | None],
         copy: Callable[[bytes], None] | None,
+        filler: Filler,
     ) -> None:
         self._content = response.content
         self._decoder = decoder
         self._handle = handle
         self._copy = copy
+        self._filler = filler
         self._waiter: asyncio.Future[R | None] | None = None
         self._is_between_chunks = False
         self._is_flooded = False
@@ -115,7 +118,10 @@ class Feed(asyncio.Protocol, Generic[T, R]):
     def _work_off(self, data: bytes) -> R | None:
         if self._copy:
             self._copy(data)
-        return self._handle(items) if (items := self._decoder.feed(data)) else None
+        if items := self._decoder.feed(data):
+            return self._handle(items)
+        self._filler.size += len(data)
+        return None
 
     def data_received(self, data: bytes) -> None:
         waiter, content = self._waiter, self._content

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -25,7 +25,7 @@ from proxy.transport.failures import error_in_body
 from proxy.transport.feed import Decoder, Feed
 from proxy.transport.headers import CREDENTIALS, end_to_end
 from proxy.transport.reuse import IDLE, Reuse
-from proxy.transport.watchdog import Watchdog
+from proxy.transport.watchdog import Filler, Watchdog
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -137,13 +137,14 @@ class Server:
         silence: float,
         patience: float = START_PATIENCE,
         keeps: bool = False,
+        filler: Filler | None = None,
         **options: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Send a request. Only `silence` is limited, since it may wait for a slot, and an answer be of any length."""
         with self.blamed():
             async with await self._send(method, target, silence, patience, keeps, options) as response:
                 del options  # a long stream need not keep its request's body
-                with closing(Watchdog(response, silence, self.note_life)):
+                with closing(Watchdog(response, silence, self.note_life, filler or Filler())):
                     yield response
 
     async def _send(
@@ -227,6 +228,8 @@ class BackendClient:
     server: Server
     headers: CIMultiDict[str]
     scope: Scope = DIRECT
+    query: str = ""
+    """The client's own parameters, encoded, which go with each request."""
     listener: Listener | None = None
     on_stream: list[Callable[[], object]] = field(default_factory=list)
     """The functions to call when the server has taken up a request that makes a model write."""
@@ -235,30 +238,38 @@ class BackendClient:
         """Return a client for the server that `scope` leads to."""
         return self if scope == self.scope else replace(self, scope=scope)
 
+    def with_parameters(self, names: Collection[str], query: str) -> "BackendClient":
+        """Return a client that sends those parameters of `query` that have one of the `names`."""
+        kept = "&".join(each for each in query.split("&") if each.partition("=")[0] in names)
+        return replace(self, query=kept) if kept else self
+
     def open(
-        self, path: str, body: Any, silence: float, patience: float = START_PATIENCE, keeps: bool = False
+        self, path: str, body: Any, silence: float, **options: Any
     ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        """Send a GET, or a POST of `body`. The response may have any status."""
+        """Send a GET, or a POST of `body`, with the options of `Server.request`. The response may have any status."""
         if body is not None and self.scope.model is not None:
             body = body | {"model": self.scope.model}
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
         target = self.scope.prefix + path
-        return self.server.request(method, target, silence, patience, keeps, data=data, headers=self.headers)
+        if self.query:
+            target += ("&" if "?" in path else "?") + self.query
+        return self.server.request(method, target, silence, data=data, headers=self.headers, **options)
 
     async def stream(
         self, path: str, body: Any, decoder: Decoder[T], handle: Callable[[list[T]], R | None]
     ) -> AsyncGenerator[R]:
         """POST `body`, and yield what `handle` makes of the reply, as `Feed` does. Closing this cancels generation."""
         server, keeps, began = self.server, self.server.reuse.ask(), time.monotonic()
+        filler = Filler()
         with server.streaming():
-            async with self.open(path, body, server.silence, keeps=keeps) as response:
+            async with self.open(path, body, server.silence, keeps=keeps, filler=filler) as response:
                 while self.on_stream:
                     self.on_stream.pop()()
                 copy = self.listener(path, body, response.status) if self.listener else None
                 del body
                 await self.check(response, copy)
                 server.note_life()
-                feed = Feed(response, decoder, handle, copy.add if copy else None)
+                feed = Feed(response, decoder, handle, copy.add if copy else None, filler)
                 if keeps and feed.transport:
                     response.content.on_eof(partial(server.reuse.note_end, feed.transport, began))
                 try:

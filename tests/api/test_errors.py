@@ -215,3 +215,11 @@ async def test_events_may_be_cut_anywhere_and_mixed_with_comments(connect):
 async def test_a_backend_that_must_not_be_relayed_and_has_no_raw_path_says_why(connect, template, reason):
     response = await (await connect(template=template)).post("/chat/completions", json=request_for("Hi"))
     assert (response.status, reason in (await error_of(response))["message"]) == (502, True)
+
+
+@pytest.mark.parametrize("is_raw", [True, False])
+async def test_a_backend_that_sends_only_pings_counts_as_silent(canned, raw_before, is_raw):
+    pings = Reply((b": ping\n\n", *[None] * 20) * 3000)
+    client = await (raw_before if is_raw else canned)(pings, silence_timeout=0.2)
+    response = await client.post("/v1/chat/completions", json=request_for("Hi", stream=True))
+    assert response.status == 504

@@ -268,6 +268,18 @@ async def test_a_model_among_several_is_described_from_the_list(canned, created,
     validated(Model, (await (await client.get("/v1/models")).json())["data"][0])
 
 
+async def test_the_list_of_models_is_paged_in_both_directions(canned):
+    client = await canned(routes={"/v1/models": {"data": [{"id": name} for name in "abcde"]}})
+    models = anthropic.AsyncAnthropic(base_url=str(client.make_url("")), api_key="k", max_retries=0).models
+    page = await models.list(limit=2, after_id="a")
+    assert ([model.id for model in page.data], page.has_more) == (["b", "c"], True)
+    assert "".join([model.id async for model in models.list(limit=2)]) == "abcde"
+    assert "".join([model.id async for model in models.list(limit=2, before_id="e")]) == "cdab"
+    for faulty in ({"after_id": "z"}, {"limit": 0}):
+        with pytest.raises(anthropic.BadRequestError, match=next(iter(faulty))):
+            await models.list(**faulty)
+
+
 async def test_pings_and_an_error_in_the_stream(connect):
     go_on = asyncio.Event()
     client = await connect(Reply((go_on, frame(chunk("Half")))), keep_alive=0.02)

@@ -1,7 +1,9 @@
 """The Responses API, through the openai SDK."""
 
 import json
+from functools import partial
 
+import aiohttp
 import openai
 import pytest
 from pydantic import BaseModel
@@ -196,3 +198,33 @@ async def test_a_stream_that_breaks_raises_and_ends_as_failed(connect):
 async def test_a_malformed_request_names_its_field(connect, fields, param):
     response = await (await connect(stream())).post("/v1/responses", json={"input": "Hi"} | fields)
     assert (response.status, (await response.json())["error"]["param"]) == (400, param)
+
+
+@pytest.mark.parametrize("asking", [{"generate": False}, {"prompt_cache_options": {"prewarm": True}}])
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {},
+        {"tools": [TOOL], "tool_choice": "required"},
+        {"text": {"format": {"type": "json_schema", "name": "place", "schema": WEATHER}}},
+    ],
+)
+def test_a_prewarm_reads_the_prompt_and_gives_no_output(server, asking, fields):
+    create = partial(server.client.responses.create, model="any", input=server.cues["text"], extra_body=asking | fields)
+    *_, last = create(stream=True)
+    for response in (last.response, create()):
+        assert (response.status, response.output, response.usage.output_tokens) == ("completed", [], 0)
+    assert response.usage.input_tokens > 0
+
+
+async def test_a_prewarm_asks_for_one_token(canned):
+    client = await canned(whole("length", content="A"))
+    await client.post("/v1/responses", json={"input": "Hi", "generate": False})
+    assert [body["max_tokens"] for body in client.received] == [1]
+
+
+async def test_a_websocket_is_refused_so_that_a_client_turns_to_http(canned):
+    client = await canned(path="/v1/responses")
+    with pytest.raises(aiohttp.WSServerHandshakeError) as refused:
+        await client.ws_connect("/v1/responses")
+    assert (refused.value.status, client.received) == (426, [])

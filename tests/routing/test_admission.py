@@ -113,7 +113,7 @@ async def test_no_slot_is_lost_overfilled_or_left_idle(seed):
         for task in [task for task in tasks if task.done()]:
             assert task.cancelled() or isinstance(task.exception(), BusyError | None)
             del tasks[task]
-        taken = Counter(key for permit in queue.permits for key in (permit.capacity, permit.caller))
+        taken = Counter(key for permit in queue.permits for key in (permit.capacity, permit.ticket.caller))
         assert [queue.admission.load_of(each)[0] for each in capacities] == [taken[each] for each in capacities]
         assert all(taken[each] <= each.size for each in capacities)
         assert taken[queue.ids["batch"]] <= 2
@@ -122,3 +122,19 @@ async def test_no_slot_is_lost_overfilled_or_left_idle(seed):
             assert all(taken[each] == each.size for each in wanted) or (name == "batch" and taken[queue.ids[name]] == 2)
     await queue.finish_all()
     assert queue.admission.queued == 0
+
+
+async def test_a_request_that_has_begun_waits_for_its_next_slot_even_if_the_queue_is_full():
+    queue = Queue(queue_size=1)
+    await queue.ask("person")
+    (given_up,) = queue.permits
+    await queue.finish_all()
+    await queue.ask("batch", "0")
+    waiting = await queue.ask("batch", "1")
+    reclaiming = asyncio.create_task(given_up.reclaim())
+    await settle()
+    while not (reclaiming.done() and waiting.done()):
+        await queue.finish_all()
+        given_up.release()
+        await settle()
+    assert (reclaiming.exception(), waiting.exception()) == (None, None)

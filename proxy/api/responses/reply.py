@@ -12,7 +12,7 @@ from proxy.api.responses.encrypted import encode_text
 from proxy.api.responses.output import NamedEvent, OutputItem, item_for
 from proxy.api.responses.request import ResponsesRequest
 from proxy.core.errors import GatewayError, ModelOutputError
-from proxy.core.events import Event, Usage
+from proxy.core.events import Event, Finished, Usage
 from proxy.core.turn import Json
 from proxy.settings import ReasoningFormat
 
@@ -66,7 +66,7 @@ class ResponsesReply:
         details = envelope(error)
         event = named_frame(details["error"] | details | {"type": "error", "sequence_number": next(self._numbers)})
         code = error.code if error.code == "context_length_exceeded" else "server_error"
-        response = self._response("failed") | {"error": {"code": code, "message": str(error)}}
+        response = self._response("failed") | {"store": False, "error": {"code": code, "message": str(error)}}
         return event + self._framed([("failed", {"response": response})])
 
     def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
@@ -102,6 +102,8 @@ class ResponsesReply:
         return b"".join(_frame(event, next(self._numbers)) for event in events)
 
     def _events(self, events: list[Event], has_deltas: bool = True) -> Iterator[NamedEvent]:
+        if self._request.prewarms:
+            events = _without_output(events)
         if not self._begun:
             self._begun = True
             yield from ((name, {"response": self._response("in_progress")}) for name in ("created", "in_progress"))
@@ -134,6 +136,11 @@ class ResponsesReply:
             item = {"id": new_id("cmp_"), "type": "compaction", "encrypted_content": encode_text(summary)}
             self._output.append(item)
             yield from ((f"output_item.{stage}", {"output_index": 0, "item": item}) for stage in ("added", "done"))
+
+
+def _without_output(events: list[Event]) -> list[Event]:
+    ends = (event for event in events if isinstance(event, Finished))
+    return [Finished("stop", Usage(end.usage.prompt, end.usage.cached)) for end in ends]
 
 
 def _frame(event: NamedEvent, number: object) -> bytes:

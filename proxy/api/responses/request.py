@@ -34,6 +34,10 @@ class _Text(Struct):
     format: _Format | None = None
 
 
+class _CacheOptions(Struct):
+    prewarm: bool | None = None
+
+
 class _Body(Struct):
     input: str | list[Json] = []
     model: str = ""
@@ -46,6 +50,8 @@ class _Body(Struct):
     max_output_tokens: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     top_logprobs: Annotated[int, Meta(ge=0, le=100)] = 0
     include: list[str] = []
+    generate: bool = True
+    prompt_cache_options: _CacheOptions = msgspec.field(default_factory=_CacheOptions)
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +70,8 @@ class ResponsesRequest:
     """Whether the client asks for a summary of the reasoning, which is all that some clients show."""
     compacts: bool
     """Whether the answer is a summary of the conversation, for a `compaction` item."""
+    prewarms: bool
+    """Whether the client wants no output, and only has the backend read the prompt into its cache."""
 
 
 def read_request(fields: Json) -> ResponsesRequest:
@@ -79,6 +87,7 @@ def read_request(fields: Json) -> ResponsesRequest:
     declared = toolbox.offered()
     tools = tuple(tool.function for tool in declared.values())
     text, text_path = items.text or (fields.get("text", {}), "text")
+    prewarms = request.prompt_cache_options.prewarm or not request.generate
     updated = {"reasoning_effort": items.effort} if items.effort else {}
     turn = replace(
         shared_fields(fields | updated, "reasoning", "metadata", "user", *updated),
@@ -87,7 +96,7 @@ def read_request(fields: Json) -> ResponsesRequest:
         tool_choice=checked_tool_choice(choice, tools),
         hosted_tools=toolbox.hosted(),
         answer=_answer(convert(text, _Text, text_path).format or _Format(), f"{text_path}.format"),
-        max_tokens=request.max_output_tokens,
+        max_tokens=1 if prewarms else request.max_output_tokens,
         may_truncate=fields.get("truncation") == "auto",
         top_logprobs=request.top_logprobs if "message.output_text.logprobs" in request.include else None,
     )
@@ -101,7 +110,8 @@ def read_request(fields: Json) -> ResponsesRequest:
         declared,
         encodes_reasoning="reasoning.encrypted_content" in request.include,
         summarizes_reasoning=(reasoning.get("summary") or reasoning.get("generate_summary") or "none") != "none",
-        compacts=compacts,
+        compacts=compacts and not prewarms,
+        prewarms=prewarms,
     )
 
 

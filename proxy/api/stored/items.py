@@ -5,13 +5,11 @@ from collections.abc import Container, Iterable, Mapping
 from functools import partial
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Raw, Struct
 
-from proxy.api.bodies import invalid
+from proxy.api.bodies import convert_query
 from proxy.api.stored.ids import is_our_item, missing
 from proxy.api.stored.state import as_raw, from_raw
-from proxy.core.reading import explain
 from proxy.core.turn import Json
 from proxy.offload import pacing
 from proxy.store import Entries, Entry
@@ -103,10 +101,7 @@ def _in_full(item: Json) -> Json:
 
 async def page_of(items: list[Json], query: Mapping[str, str], entries: Entries) -> Json:
     """Return the page of a list that a query asks for. Raises RequestError."""
-    try:
-        page = msgspec.convert(dict(query), _Page, strict=False)
-    except msgspec.ValidationError as error:
-        raise invalid(*explain(error)) from None
+    page = convert_query(query, _Page)
     ordered = items if page.order == "asc" else items[::-1]
     ids = ["", *(item["id"] for item in ordered)]
     if page.after not in ids:

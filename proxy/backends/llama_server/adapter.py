@@ -14,13 +14,13 @@ from proxy.backends.llama_server.raw_route import CompletionRoute
 from proxy.backends.quirks import Quirks
 from proxy.backends.survey import Survey
 from proxy.backends.templates import TemplateSources
-from proxy.core.errors import BackendUnavailableError, GatewayError
+from proxy.core.errors import BackendUnavailableError, GatewayError, RequestError
 from proxy.core.turn import Json, Turn
 from proxy.safeguards.fields import sampling_fields
 from proxy.transport.server import DIRECT, BackendClient, Scope
 
 _QUIRKS = Quirks(serves_one_model=True, stores_responses="no", takes_grammar=True, splits_reasoning=True)
-_ROUTER_QUIRKS = Quirks(fronts_other_servers=True, stores_responses="no")
+_ROUTER_QUIRKS = Quirks(fronts_other_servers=True, stores_responses="no", parameters=("autoload",))
 
 
 class _Meta(msgspec.Struct):
@@ -137,5 +137,9 @@ class LlamaRouter(OpenAICompatible):
         return cls() if props and props.role == "router" else None
 
     async def for_model(self, client: BackendClient, name: str) -> Adapter:
-        props_path = f"/props?model={quote(name, safe='')}"
-        return (await LlamaServer.behind(client, Scope(model=name), props_path) if name else None) or self
+        if not name:
+            return self
+        server = await LlamaServer.behind(client, Scope(model=name), f"/props?model={quote(name, safe='')}")
+        if client.query and not server:  # that says nothing of the model to clients who let it load
+            raise RequestError("model: it is not found, or not loaded while autoload is off", param="model")
+        return server or self

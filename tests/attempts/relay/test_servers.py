@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import aiohttp
 import pytest
@@ -213,6 +213,28 @@ def test_router_mode(build, tmp_path):
         assert server.log.count("raw path") == 2
         status, text = server.call("/v1/chat/completions", request_for(cue, model="none"))
         assert (status, "not found" in text) == (400, True)
+
+
+def test_a_look_at_the_router_evicts_no_model_that_a_client_wants_kept(tmp_path):
+    cue = scripted(tmp_path / "one.gguf", tools.template(tools.QWEN25), {"it": "One."})["it"]
+    scripted(tmp_path / "two.gguf", tools.template(tools.QWEN25), {"it": "Two."})
+    (tmp_path / "c.yaml").write_text("api_keys: {solo: {key: unused, max_in_flight: 1}}")
+    command = [tools.llama_server(tools.NEWEST), "--models-dir", tmp_path, "--models-max", 1, "-fa", "off", "-t", 1]
+    with (
+        serving([*command, "-c", 4096]) as behind,
+        gateway("--backend", behind.url, "-c", tmp_path / "c.yaml") as server,
+    ):
+        key = {"Authorization": "Bearer unused"}
+        assert "One." in server.call("/v1/chat/completions", request_for(cue, model="one"), key)[1]
+        assert server.call("/v1/chat/completions?autoload=false", request_for(cue, model="two"), key)[0] == 400
+        states = {each["id"]: each["status"]["value"] for each in behind.json("/v1/models")["data"]}
+        assert states == {"one": "loaded", "two": "unloaded"}
+
+        long = request_for(cue, model="one", stream=True, ignore_eos=True, max_tokens=3000)
+        with closing(server.send("/v1/chat/completions", long, key)) as running:
+            answer = running.getresponse()
+            assert "Two." in server.call("/v1/chat/completions", request_for(cue, model="two"), key)[1]
+            assert answer.read().endswith(b"data: [DONE]\n\n")
 
 
 async def test_behind_llama_swap(llama, model, gateway_before):
