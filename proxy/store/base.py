@@ -1,4 +1,4 @@
-"""What every kind of store does: keep bytes by key, for a time."""
+"""What every kind of store does: keep each owner's bytes by key, for a time."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
@@ -6,6 +6,9 @@ from typing import Protocol, TypeVar
 from proxy.core.errors import GatewayError
 
 T = TypeVar("T")
+
+OVERHEAD = 400
+"""The bytes that the key and the store's own records take for each value."""
 
 
 class StoreError(GatewayError):
@@ -18,23 +21,21 @@ class StoreError(GatewayError):
 class Store(Protocol):
     """Values that expire some time after they were last put or renewed.
 
-    Each operation takes one key at least, and may raise StoreError.
+    Where room runs out, the owner who has the most loses the value that has gone longest without either. Each operation
+    takes one key at least, and may raise StoreError.
     """
 
-    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+    async def get(self, owner: str, keys: Sequence[str]) -> list[bytes | None]:
         """Return each key's value, or None, without prolonging its life."""
 
-    async def put(self, values: Mapping[str, bytes]) -> None:
-        """Keep the values. Where room runs out, the first goes first."""
+    async def write(self, owner: str, values: Mapping[str, bytes | None], expected: Mapping[str, bytes | None]) -> bool:
+        """Put the values in their order, in one step, and return True, unless a key's value is not the `expected` one.
 
-    async def renew(self, keys: Sequence[str]) -> None:
+        None stands for no value, so putting it removes a key.
+        """
+
+    async def renew(self, owner: str, keys: Sequence[str]) -> None:
         """Treat those of the keys that exist as if they had just been put."""
-
-    async def replace(self, key: str, old: bytes, new: bytes) -> bool:
-        """Put `new` if the value is still `old`, in one step, and return whether it was."""
-
-    async def delete(self, keys: Sequence[str]) -> None:
-        """Remove those of the keys that exist."""
 
     async def unless_slow(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """Return the result of some work on this store, or None in place of a long wait for it."""

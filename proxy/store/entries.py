@@ -6,7 +6,7 @@ object with a `version`. Entries in Redis outlive a release, so every later one 
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -17,13 +17,13 @@ import msgspec
 from proxy.core.errors import TooLargeError
 from proxy.offload import pacing
 from proxy.settings import Settings
-from proxy.store.base import Store, StoreError
-from proxy.store.memory import OVERHEAD
+from proxy.store.base import OVERHEAD, Store, StoreError
 from proxy.telemetry import metrics
 
-VERSION = 1
+VERSION = 2
 
-_BATCH = 256  # entries in one operation
+BATCH = 256
+"""The number of entries in one operation."""
 
 
 class Entry(msgspec.Struct, kw_only=True):
@@ -35,6 +35,7 @@ class Entry(msgspec.Struct, kw_only=True):
 
 E = TypeVar("E", bound=Entry)
 T = TypeVar("T")
+Changes = TypeVar("Changes", bound=Mapping[str, Entry | None])
 
 
 class Entries:
@@ -44,14 +45,15 @@ class Entries:
         self.is_on = settings.store != "off"
         self.ttl = settings.store_ttl
         self._store = store
-        self._owner = owner
+        self._secret = owner
+        self._owner = self._digest("")
         self._max_bytes = settings.store_max_bytes - OVERHEAD
 
     async def get(self, shape: type[E], ids: Iterable[str]) -> dict[str, E]:
         """Return those of the entries that exist, in the order of their ids."""
         found: dict[str, bytes] = {}
         async for names in _in_batches(ids):
-            values = await self._store.get(self._keys(shape, names))
+            values = await self._store.get(self._owner, self._keys(shape, names))
             found |= {name: value for name, value in zip(names, values, strict=True) if value}
             metrics.store_reads["found"].inc(len(values) - values.count(None))
             metrics.store_reads["missing"].inc(values.count(None))
@@ -64,33 +66,38 @@ class Entries:
             return {self._key(entries[name].kind, name): self._encoded(entries[name]) for name in names}
 
         async for names in _in_batches(entries):
-            await self._store.put(await pacing.in_thread_if_slow(partial(encoded, names)))
+            await self._store.write(self._owner, await pacing.in_thread_if_slow(partial(encoded, names)), {})
             metrics.store_writes.inc(len(names))
 
-    async def update(self, shape: type[E], name: str, change: Callable[[E], E]) -> E | None:
-        """Change an entry, if it exists, and return it. `change` runs again if another request has come between."""
+    async def update(self, shape: type[E], ids: Sequence[str], change: Callable[[dict[str, E]], Changes]) -> Changes:
+        """Change a few entries in one step, and return the changes.
 
-        def changed(old: bytes) -> tuple[E, bytes]:
-            entry = change(_decoded(shape, old))
-            return entry, self._encoded(entry)
+        `change` gets those that exist, and returns those to put, with None for one to remove. It runs again if another
+        request has come between.
+        """
 
-        key = self._key(shape.kind, name)
-        while old := (await self._store.get([key]))[0]:
-            entry, new = await pacing.in_thread_if_slow(partial(changed, old))
-            if await self._store.replace(key, old, new):
-                metrics.store_writes.inc()
-                return entry
-        return None
+        def changed(old: list[bytes | None]) -> tuple[Changes, dict[str, bytes | None]]:
+            changes = change({name: _decoded(shape, value) for name, value in zip(ids, old, strict=True) if value})
+            values = (self._encoded(entry) if entry else None for entry in changes.values())
+            return changes, dict(zip(self._keys(shape, changes), values, strict=True))
+
+        keys = self._keys(shape, ids)
+        while True:
+            old = await self._store.get(self._owner, keys)
+            changes, new = await pacing.in_thread_if_slow(partial(changed, old))
+            if not new or await self._store.write(self._owner, new, dict(zip(keys, old, strict=True))):
+                metrics.store_writes.inc(sum(map(bool, new.values())))
+                return changes
 
     async def renew(self, shape: type[Entry], ids: Iterable[str]) -> None:
         """Begin the entries' lives anew."""
         async for names in _in_batches(ids):
-            await self._store.renew(self._keys(shape, names))
+            await self._store.renew(self._owner, self._keys(shape, names))
 
     async def delete(self, shape: type[Entry], ids: Iterable[str]) -> None:
         """Remove those of the entries that exist."""
         async for names in _in_batches(ids):
-            await self._store.delete(self._keys(shape, names))
+            await self._store.write(self._owner, dict.fromkeys(self._keys(shape, names)), {})
 
     async def if_possible(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """Do some work that the request can do without. Return None if the store is off, down, slow or too small."""
@@ -102,27 +109,34 @@ class Entries:
 
         return await self._store.unless_slow(attempt) if self.is_on else None
 
+    def check_size(self, size: int) -> None:
+        """Raise TooLargeError if so many bytes cannot be stored together."""
+        if size > self._max_bytes:
+            metrics.store_failures.inc()
+            message = f"{size} bytes are to be stored, and store_max_bytes allows {self._max_bytes}"
+            raise TooLargeError(message, code="too_large_to_store")
+
     def _keys(self, shape: type[Entry], ids: Iterable[str]) -> list[str]:
         return [self._key(shape.kind, name) for name in ids]
 
     def _key(self, kind: str, name: str) -> str:
-        digest = hashlib.blake2b(name.encode(errors="replace"), key=self._owner, digest_size=20)
-        return f"truestream:{kind}:{digest.hexdigest()}"
+        return f"truestream:{kind}:{self._digest(name)}"
+
+    def _digest(self, name: str) -> str:
+        return hashlib.blake2b(name.encode(errors="replace"), key=self._secret, digest_size=20).hexdigest()
 
     def _encoded(self, entry: Entry) -> bytes:
-        if len(value := msgspec.json.encode(entry)) > self._max_bytes:
-            metrics.store_failures.inc()
-            message = f"{len(value)} bytes are to be stored, and store_max_bytes allows {self._max_bytes}"
-            raise TooLargeError(message, code="too_large_to_store")
+        value = msgspec.json.encode(entry)
+        self.check_size(len(value))
         return value
 
 
 async def _in_batches(ids: Iterable[str]) -> AsyncIterator[list[str]]:
     """Yield the ids a few at a time, and let other requests run between, since one request can name very many."""
     rest = iter(ids)
-    while batch := list(islice(rest, _BATCH)):
+    while batch := list(islice(rest, BATCH)):
         yield batch
-        if len(batch) == _BATCH:
+        if len(batch) == BATCH:
             await asyncio.sleep(0)
 
 

@@ -4,17 +4,17 @@ Its URL may hold a password, and the library's errors may quote the URL. So only
 """
 
 import asyncio
+import hashlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from importlib.resources import files
 from typing import Any, TypeVar
 
 import redis.asyncio as redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
 from proxy.core.errors import SetupError
-from proxy.store.base import StoreError
+from proxy.store.base import OVERHEAD, StoreError
 from proxy.telemetry import metrics
 
 log = logging.getLogger(__name__)
@@ -25,23 +25,18 @@ _TIMEOUT = 5.0  # seconds for an operation
 _PATIENCE = 1.0  # seconds for which a request waits that can do without
 _CONNECTIONS = 16
 _MOST_UNAWAITED = 64
-_RENEW = "for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[1]) end"
-# The value is `new` already where the connection broke after a first try.
-_REPLACE = """
-local value = redis.call('GET', KEYS[1])
-if value ~= ARGV[1] and value ~= ARGV[2] then return 0 end
-redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
-return 1
-"""
+_WRITE = files(__package__).joinpath("write.lua").read_bytes()
+
+_Step = tuple[str, bytes, str]
+"""What `write.lua` is told about one key."""
 
 
 class RedisStore:
-    """A `Store` whose size is bounded by the server's own `maxmemory`. Raises SetupError for a faulty URL."""
+    """A `Store` whose size is half of the server's `maxmemory`. Raises SetupError for a faulty URL."""
 
     def __init__(self, url: str, ttl: float) -> None:
-        once_more = Retry(NoBackoff(), 1, (redis.ConnectionError,))  # a restart leaves dead connections in the pool
         try:
-            pool = redis.BlockingConnectionPool.from_url(url, max_connections=_CONNECTIONS, retry=once_more)
+            pool = redis.BlockingConnectionPool.from_url(url, max_connections=_CONNECTIONS)
             pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, redis.RedisError):
             raise SetupError("store: the URL has an option or a value that redis-py does not take") from None
@@ -51,21 +46,19 @@ class RedisStore:
         self._is_up = True
         self._is_slow = False
 
-    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        (values,) = await self._run([("MGET", *keys)])
-        return list(values)
+    async def get(self, owner: str, keys: Sequence[str]) -> list[bytes | None]:
+        return list(await self._run("MGET", *keys))
 
-    async def put(self, values: Mapping[str, bytes]) -> None:
-        await self._run([("SET", key, value, "PX", self._milliseconds) for key, value in values.items()])
+    async def write(self, owner: str, values: Mapping[str, bytes | None], expected: Mapping[str, bytes | None]) -> bool:
+        hashes = {key: "none" if value is None else hashlib.sha1(value).hexdigest() for key, value in expected.items()}
+        steps = {
+            key: ("delete" if value is None else "set", value or b"", hashes.pop(key, "any"))
+            for key, value in values.items()
+        }
+        return await self._write(owner, steps | {key: ("check", b"", digest) for key, digest in hashes.items()})
 
-    async def renew(self, keys: Sequence[str]) -> None:
-        await self._run([("EVAL", _RENEW, len(keys), *keys, self._milliseconds)])
-
-    async def replace(self, key: str, old: bytes, new: bytes) -> bool:
-        return await self._run([("EVAL", _REPLACE, 1, key, old, new, self._milliseconds)]) == [1]
-
-    async def delete(self, keys: Sequence[str]) -> None:
-        await self._run([("DEL", *keys)])
+    async def renew(self, owner: str, keys: Sequence[str]) -> None:
+        await self._write(owner, dict.fromkeys(keys, ("renew", b"", "any")))
 
     async def unless_slow(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """Wait briefly, and not at all while the server is slow. The work goes on, and shows when it is quick again."""
@@ -84,14 +77,18 @@ class RedisStore:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         await self._client.aclose()
 
-    async def _run(self, commands: list[tuple[Any, ...]]) -> list[Any]:
-        """Return the replies to some commands, which take one round trip together."""
+    async def _write(self, owner: str, steps: Mapping[str, _Step]) -> bool:
+        arguments = (argument for step in steps.values() for argument in step)
+        return bool(
+            await self._run("EVAL", _WRITE, len(steps), *steps, owner, self._milliseconds, OVERHEAD, *arguments)
+        )
+
+    async def _run(self, *command: bytes | str | int) -> Any:
+        """Return the reply to a command. Raises StoreError."""
         began = time.monotonic()
         try:
-            async with asyncio.timeout(_TIMEOUT), self._client.pipeline(transaction=False) as pipeline:
-                for command in commands:
-                    pipeline.execute_command(*command)
-                replies: list[Any] = await pipeline.execute()
+            async with asyncio.timeout(_TIMEOUT):
+                reply = await self._with_second_try(*command)
         except (redis.RedisError, OSError) as error:
             metrics.store_failures.inc()
             if self._is_up:
@@ -103,4 +100,12 @@ class RedisStore:
         if not self._is_up:
             log.info("the store works again")
         self._is_up = True
-        return replies
+        return reply
+
+    async def _with_second_try(self, *command: bytes | str | int) -> Any:
+        """Connect anew after any error. A restart leaves dead connections, and a failover ones to a mere replica."""
+        try:
+            return await self._client.execute_command(*command)  # type: ignore[no-untyped-call]
+        except redis.RedisError:
+            await self._client.connection_pool.disconnect(inuse_connections=False)
+        return await self._client.execute_command(*command)  # type: ignore[no-untyped-call]

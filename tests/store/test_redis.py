@@ -61,6 +61,26 @@ async def test_a_restart_between_two_requests_fails_neither(canned, valkey):
     assert await asked(client, f"GET /responses/{first['id']}") == first
 
 
+async def test_a_failover_fails_no_request(canned, valkey, tmp_path_factory):
+    """The address is a link to a socket, which is moved to the new primary as a Service's would be."""
+    address = valkey.socket.with_name("primary")
+    address.symlink_to(valkey.socket)
+    client = await canned(store=f"unix://:{PASSWORD}@{address}")
+    first = await respond(client, "Hi")
+    with running_valkey(tmp_path_factory.mktemp("heir")) as heir:
+        heir.client.replicaof("127.0.0.1", valkey.port)
+        wait_until(lambda: heir.client.info("replication")["master_link_status"] == "up")
+        wait_until(lambda: valkey.client.info("replication")["slave0"]["state"] == "online")
+        valkey.client.execute_command("FAILOVER")
+        wait_until(lambda: heir.client.info("replication")["role"] == "master")
+        wait_until(lambda: valkey.client.info("replication")["master_failover_state"] == "no-failover")
+        address.unlink()
+        address.symlink_to(heir.socket)
+        second = await respond(client, "Why?", previous_response_id=first["id"])
+        assert second["store"]
+        assert await asked(client, f"GET /responses/{second['id']}") == second
+
+
 async def test_replicas_share_reasoning_and_no_key_is_stored(canned, valkey):
     one = await canned(CALLING, store=valkey.url, api_keys=["key-one"])
     two = await canned(store=valkey.url, api_keys=["key-two", "key-one"])
@@ -69,7 +89,7 @@ async def test_replicas_share_reasoning_and_no_key_is_stored(canned, valkey):
     assert two.received[-1]["messages"][1]["reasoning_content"] == "Look it up."
     stored = {name: valkey.client.get(name) for name in valkey.client.keys()}  # noqa: SIM118 (it is no dict)
     assert "key-one" not in str(stored)
-    assert {json.loads(value)["version"] for value in stored.values()} == {1}
+    assert {json.loads(value)["version"] for value in stored.values()} == {2}
 
 
 @pytest.mark.parametrize("fault", ["stopped", "frozen", "another password"])
@@ -109,7 +129,8 @@ async def test_a_store_that_is_known_to_be_slow_is_not_waited_for_and_catches_up
         valkey.process.send_signal(signal.SIGCONT)
         while (await client.get(f"/v1/responses/{last['id']}")).status == 404:
             pass
-    assert await asked(client, f"GET /responses/{last['id']}") == last
+    assert last["store"] is False
+    assert await asked(client, f"GET /responses/{last['id']}") == last | {"store": True}
 
 
 async def test_a_full_store_still_gives_what_it_has(canned, valkey):
@@ -117,6 +138,7 @@ async def test_a_full_store_still_gives_what_it_has(canned, valkey):
     first = await respond(client, "Hi")
     valkey.client.config_set("maxmemory", 1)
     second = await respond(client, "Why?", previous_response_id=first["id"])
+    assert second["store"] is False
     await asked(client, f"GET /responses/{second['id']}", status=404)
 
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import redis
 
+from proxy.telemetry import metrics
 from tests.support.canned import call, calling, whole
 from tests.support.programs import program
 from tests.support.servers import free_port, wait_until
@@ -19,10 +20,12 @@ class Valkey:
     """It keeps its port and, as it is told to save, its data from one start to the next."""
 
     def __init__(self, folder):
-        port = free_port()
+        port = self.port = free_port()
+        self.socket = folder / "socket"
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{port}/0"
         self.client = redis.Redis.from_url(self.url)
         flags = {"bind": "127.0.0.1", "port": port, "requirepass": PASSWORD, "dir": folder, "save": "3600 1"}
+        flags |= {"unixsocket": self.socket, "primaryauth": PASSWORD, "repl-diskless-sync-delay": 0}
         self._command = [program("valkey-server"), *(f"--{name} {value}" for name, value in flags.items())]
 
     def start(self):
@@ -58,6 +61,10 @@ def stopped_clock(monkeypatch):
     for module in ("proxy.store.memory", "proxy.api.stored.ids"):
         monkeypatch.setattr(f"{module}.time", SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now))
     return clock
+
+
+def bytes_stored():
+    return metrics.store_bytes.collect()[0].samples[0].value
 
 
 async def asked(client, route, body=None, status=200, headers=None):

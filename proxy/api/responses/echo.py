@@ -1,5 +1,6 @@
 """The fields of a response that repeat its request, with all that the published schemas require of them."""
 
+from proxy.core.credentials import without_credentials
 from proxy.core.turn import Json
 
 _USUAL: Json = {
@@ -21,7 +22,6 @@ _REQUIRED: dict[str, Json] = {
     "allowed_tools": {"mode": "auto", "tools": []},
     "json_schema": {"name": "answer", "description": "", "strict": False},
 }
-_CREDENTIALS = ("authorization", "headers")  # of an MCP server; a response may be stored
 
 
 def echoed_fields(fields: Json) -> Json:
@@ -42,6 +42,6 @@ def echoed_fields(fields: Json) -> Json:
 
 def _completed(fields: Json, usual_type: str) -> Json:
     kind = fields.get("type", usual_type)
-    given = {name: value for name, value in fields.items() if name not in _CREDENTIALS}
     absent = {name: usual for name, usual in _REQUIRED.get(str(kind), {}).items() if fields.get(name) is None}
+    given: Json = without_credentials(fields)  # a response may be stored
     return {"type": kind} | given | absent

@@ -82,7 +82,11 @@ class ResponsesReply:
         """
         if self._request.compacts and not self._output:
             raise ModelOutputError("the model did not finish a summary of the conversation", code="no_summary")
-        return dict(self._result)
+        return self._result
+
+    def mark_unstored(self) -> None:
+        """Make the response, which has ended, say that it is not stored."""
+        self._result["store"] = False
 
     @cached_property
     def _result(self) -> Json:

@@ -13,7 +13,7 @@ from proxy.api.replies import new_id
 from proxy.api.responses.request import read_request
 from proxy.api.stored.ids import missing, stored_id
 from proxy.api.stored.items import forget_listed, identified, listing, page_of, resolved
-from proxy.api.stored.state import rename
+from proxy.api.stored.state import rename, storable
 from proxy.api.traffic import context_of
 from proxy.core.errors import RequestError
 from proxy.core.turn import Json
@@ -121,9 +121,10 @@ async def delete_item(request: web.Request, entries: Entries) -> Json:
 
 
 async def _changed(entries: Entries, name: str, change: Callable[[Conversation], Conversation]) -> Conversation:
-    if not (conversation := await entries.update(Conversation, name, change)):
+    changes = await entries.update(Conversation, [name], lambda found: {name: change(found[name])} if found else {})
+    if not changes:
         raise missing(entries, name)
-    return conversation
+    return changes[name]
 
 
 async def _read(request: web.Request, shape: type[T]) -> T:
@@ -142,7 +143,7 @@ async def _checked(items: list[Json], request: web.Request, entries: Entries) ->
     except RequestError as error:
         rename(error, "input", "items")
         raise
-    return items
+    return list(map(storable, items))
 
 
 def _described(name: str, conversation: Conversation) -> Json:

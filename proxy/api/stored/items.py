@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Container, Iterable, Mapping
 from functools import partial
+from itertools import starmap
 from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
@@ -13,6 +14,7 @@ from proxy.api.stored.state import as_raw, from_raw
 from proxy.core.turn import Json
 from proxy.offload import pacing
 from proxy.store import Entries, Entry
+from proxy.store.sharing import Link
 
 _GIVEN = "item_"  # the beginning of the id of an item that came without one
 
@@ -76,15 +78,25 @@ async def forget_listed(items: Iterable[Json], entries: Entries) -> None:
     await entries.delete(StoredItem, _ids_given(items))
 
 
+async def forget_listed_in(links: Mapping[str, Link], entries: Entries) -> None:
+    """Remove the copies that `listing` may have stored of the items in some links."""
+    places = ((name, index) for name, link in links.items() for index in range(len(link.input) + len(link.output)))
+    await entries.delete(StoredItem, starmap(_given_id, places))
+
+
 def identified(items: Iterable[Json], scope: str, taken: Container[str] = ()) -> list[Json]:
     """Return the items as the API lists them, each with an id of its own, which is always the same in one `scope`."""
     listed, seen = [], set()
     for index, item in enumerate(items):
         if not isinstance(name := item.get("id"), str) or not name or name in seen or name in taken:
-            name = _GIVEN + hashlib.blake2b(f"{scope} {index}".encode(), digest_size=12).hexdigest()
+            name = _given_id(scope, index)
         seen.add(name)
         listed.append(_in_full(item) | {"id": name})
     return listed
+
+
+def _given_id(scope: str, index: int) -> str:
+    return _GIVEN + hashlib.blake2b(f"{scope} {index}".encode(), digest_size=12).hexdigest()
 
 
 def _in_full(item: Json) -> Json:

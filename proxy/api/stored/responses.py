@@ -11,14 +11,15 @@ from proxy.api.replies import new_id
 from proxy.api.responses.reply import UNSTORED, ResponsesReply
 from proxy.api.stored.conversations import add_items, load_conversation
 from proxy.api.stored.ids import is_ours, missing, stored_id
-from proxy.api.stored.items import StoredItem, forget_listed, identified, page_of, resolved, store_items
+from proxy.api.stored.items import StoredItem, forget_listed_in, identified, page_of, resolved, store_items
 from proxy.api.stored.reasoning import CallReasoning
 from proxy.api.stored.state import StoredState, as_raw, from_raw
-from proxy.core.errors import RequestError
+from proxy.core.errors import RequestError, TooLargeError
 from proxy.core.turn import Json
 from proxy.offload import pacing
 from proxy.store import Entries
-from proxy.store.chains import BrokenChainError, Link, extend_chain, items_in, load_chain
+from proxy.store.chains import BrokenChainError, Past, extend_chain, fields_in, items_in, load_chain
+from proxy.store.sharing import Link, delete_link
 
 _PREVIOUS, _CONVERSATION = "previous_response_id", "conversation"
 _UNSERVED = {
@@ -45,7 +46,7 @@ class ResponseState(StoredState[ResponsesReply]):
         self.own_fields = {"id": stored_id("resp") if self.may_store else new_id(UNSTORED), "store": self.may_store}
         self.refusal: RequestError | None = None
         """If the request names what only a backend can have, this is the error for when that has not got it."""
-        self._before: list[str] = []
+        self._before = Past()
         self._conversation = ""
         self._input: list[Raw] = []  # all that the chain `_before` lacks
 
@@ -65,18 +66,18 @@ class ResponseState(StoredState[ResponsesReply]):
         past: list[Json] = []
         if is_ours(previous):
             chain = await _chain(self.entries, previous, _PREVIOUS)
-            past, self._before = await from_raw(items_in(chain), max_bytes), list(chain)
+            past, self._before = await from_raw(items_in(chain), max_bytes), Past.of(chain)
             self.own_fields[_PREVIOUS] = previous
         elif is_ours(conversation):
             past = (await load_conversation(self.entries, conversation, _CONVERSATION)).items
             self._conversation, self.own_fields[_CONVERSATION] = conversation, {"id": conversation}
         self._recalled = len(past)
-        if self._before or self._conversation or items is not given:
+        if self._before.links or self._conversation or items is not given:
             served = {_PREVIOUS, _CONVERSATION} & self.own_fields.keys()
             fields = {name: value for name, value in fields.items() if name not in served} | {"input": past + items}
         self.refusal = self._refusal(fields, unknown, previous or conversation)
         if self.may_store:
-            self._input = await as_raw(items if self._before else past + items)
+            self._input = await as_raw(items if self._before.links else past + items)
         return fields
 
     async def keep_answer(self, reply: ResponsesReply) -> None:
@@ -89,11 +90,17 @@ class ResponseState(StoredState[ResponsesReply]):
             added = [*self._input[self._recalled :], *output]
             await add_items(entries, self._conversation, await _decoded(added))
 
-        async def store() -> None:
-            await store_items(response["output"], entries)
-            await extend_chain(entries, self._before, response["id"], Link(self._input, output, rest))
+        async def store() -> bool:
+            try:
+                await store_items(response["output"], entries)
+                await extend_chain(entries, self._before, response["id"], Link(self._input, output, rest))
+            except TooLargeError:
+                await _forget_output(response["output"], entries)
+                raise
+            return True
 
-        await entries.if_possible(store)
+        if not await entries.if_possible(store):
+            reply.mark_unstored()
 
     def _refusal(self, fields: Json, references: dict[int, str], named: str) -> RequestError | None:
         for name, message in _UNSERVED.items():
@@ -114,7 +121,10 @@ async def read(request: web.Request, entries: Entries) -> Json:
     link = await _link(request, entries)
     if request.query.get("stream") == "true":
         raise invalid("stream", "Only a response that runs in the background can be streamed again")
-    return (await _decoded([link.fields]))[0] | {"output": link.output}
+    try:
+        return await fields_in(entries, [link]) | {"output": link.output}
+    except BrokenChainError:
+        raise missing(entries, request.match_info["id"]) from None
 
 
 async def cancel(request: web.Request, entries: Entries) -> Json:
@@ -124,13 +134,12 @@ async def cancel(request: web.Request, entries: Entries) -> Json:
 
 
 async def delete(request: web.Request, entries: Entries) -> Json:
-    """Delete a response, with the input that it added and its output."""
+    """Delete a response, with its output and all of its input that no other response has."""
     name, link = request.match_info["id"], await _link(request, entries)
-    await forget_listed(await _listed({name: Link(link.input)}), entries)
     output = await _decoded(link.output)
-    await entries.delete(StoredItem, [item["id"] for item in output if "id" in item])
+    await _forget_output(output, entries)
     await entries.delete(CallReasoning, [item["call_id"] for item in output if item.get("call_id")])
-    await entries.delete(Link, [name])
+    await forget_listed_in(await delete_link(entries, name, link), entries)
     return {"id": name, "object": "response.deleted", "deleted": True}
 
 
@@ -138,6 +147,10 @@ async def list_input(request: web.Request, entries: Entries) -> Json:
     """Return a page of all that the model had before it, earlier turns included."""
     chain = await _chain(entries, name := request.match_info["id"])
     return await page_of(await _listed(chain | {name: Link(chain[name].input)}), request.query, entries)
+
+
+async def _forget_output(output: list[Json], entries: Entries) -> None:
+    await entries.delete(StoredItem, [item["id"] for item in output if "id" in item])
 
 
 async def _link(request: web.Request, entries: Entries) -> Link:

@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from proxy.api.replies import R
 from proxy.api.stored.reasoning import ReasoningCollector
+from proxy.core.credentials import without_credentials
 from proxy.core.errors import RequestError, TooLargeError
 from proxy.core.turn import Json
 from proxy.offload import pacing
@@ -53,9 +54,14 @@ def rename(error: RequestError, old: str, new: str) -> None:
     error.args = (str(error).replace(old, new, 1),)
 
 
-async def as_raw(items: Sequence[Any]) -> list[Raw]:
+def storable(item: Json) -> Json:
+    """Return an item without the credentials of any tools that it declares."""
+    return item | {"tools": without_credentials(item["tools"])} if "tools" in item else item
+
+
+async def as_raw(items: Sequence[Json]) -> list[Raw]:
     """Return each item encoded, which is also the smallest form in which to hold it during a long answer."""
-    return await pacing.in_thread_if_slow(lambda: [Raw(msgspec.json.encode(item)) for item in items])
+    return await pacing.in_thread_if_slow(lambda: [Raw(msgspec.json.encode(storable(item))) for item in items])
 
 
 async def from_raw(items: Sequence[Raw], max_bytes: int) -> list[Json]:

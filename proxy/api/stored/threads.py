@@ -16,7 +16,8 @@ from proxy.core.errors import NotFoundError
 from proxy.core.turn import Json
 from proxy.offload import pacing
 from proxy.store import Entries, StoreError
-from proxy.store.chains import BrokenChainError, Link, extend_chain, items_in, load_chain
+from proxy.store.chains import BrokenChainError, Past, extend_chain, fields_in, items_in, load_chain
+from proxy.store.sharing import Link
 
 _INHERITED = ("system", "tools")
 _PREVIOUS = "thread.previous_message_id"
@@ -47,7 +48,7 @@ class ThreadState(StoredState[MessagesReply]):
 
     def __init__(self, entries: Entries, fields: Json) -> None:
         super().__init__(entries, fields)
-        self._before: list[str] = []
+        self._before = Past()
         self._link: Link | None = None
 
     async def expand(self, fields: Json, max_bytes: int) -> Json:
@@ -55,17 +56,18 @@ class ThreadState(StoredState[MessagesReply]):
         if "thread" not in fields:
             return fields
         asked = await pacing.in_thread_if_slow(partial(convert, fields, _Body))
-        chain = await self._load(asked.thread.previous_message_id) if asked.thread.type == "continue" else {}
+        is_new = asked.thread.type == "create"
+        chain, earlier = ({}, {}) if is_new else await self._load(asked.thread.previous_message_id)
         if self.may_store:
             given = {name: fields[name] for name in _INHERITED if name in fields}
             *messages, own = await as_raw([*asked.messages, given])
-            self._before, self._link = list(chain), Link(messages, fields=own)
+            self._before, self._link = Past.of(chain), Link(messages, fields=own)
             self.own_fields = {"id": stored_id("msg")}
         past = await from_raw(items_in(chain), max_bytes)
         self._recalled = len(past)
-        inherited = await from_raw([link.fields for link in chain.values()], max_bytes)
-        merged = {name: value for each in (*inherited, fields) for name, value in each.items() if name != "thread"}
-        return merged | {"messages": past + asked.messages}
+        inherited = dict(zip(earlier, await from_raw(list(earlier.values()), max_bytes), strict=True))
+        sent = {name: value for name, value in fields.items() if name != "thread"}
+        return inherited | sent | {"messages": past + asked.messages}
 
     async def keep_answer(self, reply: MessagesReply) -> None:
         if link := self._link:
@@ -74,12 +76,13 @@ class ThreadState(StoredState[MessagesReply]):
                 partial(extend_chain, self.entries, self._before, self.own_fields["id"], link)
             )
 
-    async def _load(self, last: str | None) -> dict[str, Link]:
+    async def _load(self, last: str | None) -> tuple[dict[str, Link], dict[str, Raw]]:
+        """Return a thread's chain, and the fields that it hands on."""
         if not last:
             raise invalid(_PREVIOUS, "Required, but missing")
         try:
             if last.startswith("msg_") and (chain := await load_chain(self.entries, last)):
-                return chain
+                return chain, await fields_in(self.entries, chain.values())
             reason = ""
         except BrokenChainError:
             reason = "an earlier turn is no longer stored"

@@ -7,9 +7,8 @@ import pytest
 
 from proxy.commands.replay.rerun import run_again
 from proxy.recording.format import load
-from proxy.telemetry import metrics
 from tests.support.canned import Reply, chunk, frame, localai_routes, stream, whole
-from tests.support.storing import CALLING, TOOLS, asked, respond, stopped_clock, texts_sent
+from tests.support.storing import CALLING, TOOLS, asked, bytes_stored, respond, stopped_clock, texts_sent
 
 
 def said(text):
@@ -90,7 +89,7 @@ async def test_deleting_a_response_frees_all_of_it_and_ends_its_chain(canned):
     refusal = await respond(client, "Why?", 404, previous_response_id=second["id"])
     assert "a response before it was deleted" in refusal["error"]["message"]
     await asked(client, f"DELETE /responses/{second['id']}")
-    assert metrics.store_bytes.collect()[0].samples[0].value == 0
+    assert bytes_stored() == 0
 
 
 @pytest.mark.parametrize(
@@ -144,14 +143,49 @@ async def test_nothing_is_stored_if_the_client_or_the_operator_says_so(canned, s
     await asked(client, "POST /chat/completions", chat | fields)
     messages = {"messages": [said("Hi")], "tools": [{"name": "weather", "input_schema": {}}], "max_tokens": 9}
     await asked(client, "POST /messages", messages | {"thread": {"type": "create"}} | fields)
-    assert (response["store"], metrics.store_bytes.collect()[0].samples[0].value) == (False, 0)
+    assert (response["store"], bytes_stored()) == (False, 0)
     assert reason in (await respond(client, "Why?", 404, previous_response_id=response["id"]))["error"]["message"]
 
 
-async def test_a_response_too_large_to_store_is_still_given(canned):
-    client = await canned(store_max_bytes=65536)
-    response = await respond(client, "a" * 70000)
-    assert "room" in (await asked(client, f"GET /responses/{response['id']}", status=404))["error"]["message"]
+@pytest.mark.parametrize("given", ["a" * 70000, [said(f"{number:0900}") for number in range(70)]], ids=["one", "many"])
+async def test_a_response_too_large_to_store_is_given_and_says_so(canned, given):
+    client = await canned(whole(content="A"), stream("B"), store_max_bytes=65536)
+    for response in (await respond(client, given), (await last_event(client, input=given))["response"]):
+        assert (response["status"], response["store"], bytes_stored()) == ("completed", False, 0)
+        assert "room" in (await asked(client, f"GET /responses/{response['id']}", status=404))["error"]["message"]
+
+
+@pytest.mark.parametrize("way", ["instructions", "tools", "input"])
+@pytest.mark.parametrize("continues", [False, True])
+async def test_what_an_agent_repeats_is_stored_once_and_goes_with_the_last_response(canned, way, continues):
+    client, long, responses = await canned(), "Be thorough. " * 4000, []
+    repeated = {"instructions": {"instructions": long}, "tools": {"tools": [TOOLS[0] | {"description": long}]}}
+    for turn in range(10):
+        earlier = responses[-1]["id"] if continues and responses else None
+        given = [said(long)] * (way == "input" and not earlier) + [said(f"Step {turn}.")]
+        responses.append(await respond(client, given, previous_response_id=earlier, **repeated.get(way, {})))
+    assert len(long) < bytes_stored() < 2 * len(long)
+    for response in reversed(responses):
+        assert await asked(client, f"GET /responses/{response['id']}") == response
+        listed = await asked(client, f"GET /responses/{response['id']}/input_items?order=asc")
+        assert (long in json.dumps(listed)) == (way == "input")
+        await asked(client, f"DELETE /responses/{response['id']}")
+    assert bytes_stored() == 0
+
+
+async def test_no_credential_of_a_tool_is_stored(canned):
+    client, server = await canned(), {"type": "mcp", "server_label": "wiki", "authorization": "s3cret"}
+    given = [{"type": "additional_tools", "role": "developer", "tools": [server]}, said("Hi")]
+    response = await respond(client, given, tools=[server | {"server_url": "https://wiki.example/s3cret"}])
+    conversation = await asked(client, "POST /conversations", {"items": given})
+    routes = (
+        f"responses/{response['id']}",
+        f"responses/{response['id']}/input_items",
+        f"conversations/{conversation['id']}/items",
+    )
+    for route in routes:
+        kept = json.dumps(await asked(client, f"GET /{route}"))
+        assert ("wiki" in kept, "s3cret" in kept) == (True, False)
 
 
 async def test_a_short_request_cannot_name_more_than_a_body_may_hold(canned):

@@ -16,13 +16,14 @@ def sdk_of(client, key="k"):
     return anthropic.AsyncAnthropic(base_url=str(client.make_url("")), api_key=key, max_retries=0).beta.messages
 
 
-async def test_a_thread_keeps_its_system_text_its_tools_and_its_turns(canned):
+@pytest.mark.parametrize("system", ["Be brief.", "Be brief." * 999], ids=["short", "long"])
+async def test_a_thread_keeps_its_system_text_its_tools_and_its_turns(canned, system):
     client = await canned(whole(content="A"), stream("B"), whole(content="C"))
     sdk, tools = sdk_of(client), [{"name": "weather", "input_schema": {"type": "object"}}]
-    first = await sdk.create(**turn("one", system="Be brief.", tools=tools))
+    first = await sdk.create(**turn("one", system=system, tools=tools))
     start, *_ = [event async for event in await sdk.create(**turn("two", first.id), stream=True)]
     await sdk.create(**turn("three", start.message.id))
-    assert texts_sent(client) == ["Be brief.", "one", "A", "two", "B", "three"]
+    assert texts_sent(client) == [system, "one", "A", "two", "B", "three"]
     assert client.received[-1]["tools"] == client.received[0]["tools"]
 
 
