@@ -54,6 +54,8 @@ log_level: info
 log_format: text
 # A folder for the requests that need a repair or fail, with all their text: see docs/recordings.md.
 record_dir: null
+# Record even the requests that ask not to be stored, as all of Codex's do.
+record_unstored: false
 # Beyond this size, 64 MiB, the oldest of them are deleted.
 record_max_bytes: 67108864
 # With any, every route but the probes needs one. A list, or keys by name with their rights: see docs/team.md.

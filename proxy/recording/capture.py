@@ -7,6 +7,7 @@ from itertools import groupby
 import msgspec
 
 from proxy.backends import Model, Route
+from proxy.core.credentials import without_credentials
 from proxy.core.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
@@ -72,7 +73,12 @@ class Capture:
     def exchanges(self) -> list[Exchange]:
         """Return the requests that made the model write, with their replies."""
         return [
-            msgspec.structs.replace(exchange, received=as_text(body).split("\n"), is_broken=copy.is_broken)
+            msgspec.structs.replace(
+                exchange,
+                sent=without_credentials(exchange.sent),
+                received=as_text(body).split("\n"),
+                is_broken=copy.is_broken,
+            )
             for exchange, body, copy in self._copies
         ]
 

@@ -13,6 +13,7 @@ from typing import Protocol
 import msgspec
 
 from proxy import __version__
+from proxy.core.credentials import before_credentials, without_credentials
 from proxy.core.errors import SetupError
 from proxy.core.events import Repair
 from proxy.core.reading import DEEPEST_BODY, is_deeper_than
@@ -29,6 +30,7 @@ _MOST_FILES = 1000
 _MOST_WAITING = 16  # for a slow disk
 _UNTELLING = (401, 403, 429)  # these say nothing about a request but who sent it, and when
 _ROUTINE = {Repair.RESTORED_REASONING, Repair.UNAVAILABLE_TOOL}  # each turn of a healthy agent may have these
+_UNSTORED = re.compile(rb'"store"\s*:\s*false')  # it is found in a faulty body too, and never inside a string
 _OURS = re.compile(r"\d{8}T\d{6}\.\d{6}Z-[\w.-]+\.json(\.part)?")
 
 
@@ -80,6 +82,8 @@ class FileRecorder:
         has_failed = context.error and context.error.status not in _UNTELLING
         if not (has_failed or context.repairs.keys() - _ROUTINE or context.rejections):
             return
+        if not self._settings.record_unstored and _UNSTORED.search(capture.body):
+            return
         if not self._places.acquire(blocking=False):
             metrics.recordings["dropped"].inc()
             return
@@ -123,7 +127,8 @@ class FileRecorder:
 
 def recording_of(context: RequestContext, capture: Capture, time: datetime) -> Recording:
     """Return the recording of a request that has ended. It has no header, key or address."""
-    error = context.error
+    error, request = context.error, _readable(capture.body)
+    is_cut = isinstance(request, str) and request != as_text(capture.body)
     chosen = msgspec.structs.asdict(context.settings) | capture.own_settings
     return Recording(
         truestream_recording=VERSION,
@@ -137,9 +142,9 @@ def recording_of(context: RequestContext, capture: Capture, time: datetime) -> R
         repairs={kind.value: times for kind, times in context.repairs.items()},
         rejections=context.rejections,
         was_abandoned=context.was_abandoned,
-        is_partial=capture.is_partial,
+        is_partial=capture.is_partial or is_cut,
         path=capture.path,
-        request=_readable(capture.body),
+        request=request,
         exchanges=capture.exchanges(),
         settings={name: chosen[name] for name in SETTINGS},
         defaults=capture.defaults,
@@ -150,5 +155,5 @@ def recording_of(context: RequestContext, capture: Capture, time: datetime) -> R
 def _readable(body: bytes) -> Json | str:
     with suppress(ValueError, RecursionError):
         if not is_deeper_than(DEEPEST_BODY, fields := msgspec.json.decode(body, type=Json)):
-            return fields
-    return as_text(body)
+            return dict(without_credentials(fields))
+    return before_credentials(as_text(body))

@@ -76,6 +76,7 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
     record_dir: Annotated[
         str | None, Meta(description="A folder for the requests that need a repair or fail, with all their text.")
     ] = None
+    record_unstored: Annotated[bool, Meta(description="Record requests with store: false too.")] = False
     record_max_bytes: Annotated[int, Meta(ge=65536, description="Beyond this, the oldest are deleted.")] = 64 << 20
     api_keys: Annotated[
         tuple[str, ...] | dict[str, ApiKey],

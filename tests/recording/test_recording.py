@@ -17,7 +17,7 @@ from tests.support import tools
 from tests.support.canned import CHAT, DONE, ROLE, Reply, chunk, frame, stream, whole
 from tests.support.chat import request_for, streamed, tool, user
 from tests.support.faults import OBJECT
-from tests.support.servers import backend, command, gateway, gateway_for, localai, scripted, wait_until
+from tests.support.servers import backend, command, files_in, gateway, gateway_for, localai, scripted, wait_until
 
 SCRIPTS = {
     "healthy": "Hm.\n</think>\n\nFine.",
@@ -33,10 +33,6 @@ WIDE = os.environ | {"COLUMNS": "160"}
 def model(tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "m.gguf"
     return path, scripted(path, tools.template(tools.QWEN35), SCRIPTS)
-
-
-def files_in(folder, count):
-    return wait_until(lambda: found if len(found := sorted(folder.glob("*.json"))) == count else None)
 
 
 def columns_of(output):

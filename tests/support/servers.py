@@ -130,6 +130,11 @@ def backend(model, *flags, build=tools.NEWEST, **options):
     return serving([tools.llama_server(build), "-m", model, *common, *flags], **options)
 
 
+def files_in(folder, count):
+    """The recordings in a folder, once there are so many."""
+    return wait_until(lambda: found if len(found := sorted(folder.glob("*.json"))) == count else None)
+
+
 def command(*arguments, **options):
     """Runs `truestream` to its end."""
     return subprocess.run([*TRUESTREAM, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)

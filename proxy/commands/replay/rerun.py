@@ -29,7 +29,7 @@ _NAME = "recorded"
 def obstacle_to(recording: Recording) -> str | None:
     """Return the reason why a recording cannot be run again, if there is one."""
     if recording.is_partial:
-        return "the backend sent more than was kept"
+        return "a part of the request or of the backend's reply was not kept"
     if recording.was_abandoned:
         return "the client left before the end"
     if (error := recording.got.error) and (error.status > 502 or (error.status > 500 and not recording.backend)):
