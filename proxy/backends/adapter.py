@@ -91,6 +91,11 @@ class Adapter(ABC):
         """The number of requests that the model works on at once, or 0 if the server does not say."""
         return 0
 
+    @property
+    def context_size(self) -> int:
+        """The tokens that one request's prompt and answer may have together, or 0 if the server does not say."""
+        return 0
+
     async def parameters(self, client: BackendClient) -> int:
         """Return the number of the model's weights, or 0 if the server does not say."""
         return 0

@@ -85,6 +85,8 @@ class Message:
     media: tuple[Media, ...] = ()
     is_finished: bool = False
     """Whether the client says that an assistant's message is complete, so that the model must not continue it."""
+    is_restored: bool = False
+    """Whether the gateway has put the reasoning back, which then gives way if the context is short of room."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,9 @@ from functools import partial
 from proxy.attempts import Attempt, Form, RawAttempt, RelayAttempt, raw_prompt, steering
 from proxy.attempts.relay.expectations import Expectations, start_by_template
 from proxy.backends import Backend, Route
-from proxy.core.errors import GatewayError, RefusedCall, Violation
+from proxy.backends.raw import RawRoute, Spelled
+from proxy.core.errors import ContextOverflowError, GatewayError, RefusedCall, Violation
+from proxy.core.events import Repair
 from proxy.core.sinks import ReplySink
 from proxy.core.turn import Turn
 from proxy.dialects import Dialect
@@ -83,6 +85,8 @@ class ChoiceRun:
     def _count(self, last: Try, following: Try) -> None:
         if following.failed != last.failed:
             metrics.failovers.inc()
+        if not following.preparation.has_restored_reasoning:
+            self._context.repairs.pop(Repair.RESTORED_REASONING, None)
         if following.violations != last.violations:
             metrics.retries.inc()
             self._context.rejections.append(str(following.violations[-1]))
@@ -182,9 +186,20 @@ def _dialect_for(turn: Turn, route: Route) -> Dialect:
 async def _new_attempt(route: Route, turn: Turn, contract: Contract, settings: Settings, form: Form) -> Attempt:
     if raw_route := route.model.raw_route_for(turn):
         prompt, sent = await raw_prompt(raw_route, route.client, turn)
+        if any(message.is_restored for message in turn.messages):
+            await _check_room(route, raw_route, sent, turn.max_tokens)
         return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, settings)
     expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
     return RelayAttempt(route, turn, expected, contract, settings, form)
+
+
+async def _check_room(route: Route, raw_route: RawRoute, prompt: str | Spelled, max_tokens: int | None) -> None:
+    """Raise ContextOverflowError unless the answer has room for its limit, or for a quarter of the context."""
+    size = route.model.adapter.context_size
+    most = size - min(max_tokens or size, size // 4)
+    surely_fits = isinstance(prompt, str) and len(prompt.encode()) < most  # no token is shorter than a byte
+    if size and not surely_fits and await raw_route.count(route.client, prompt) > most:
+        raise ContextOverflowError("the prompt leaves too little room for the answer")
 
 
 def _reseeded(turn: Turn, index: int) -> Turn:

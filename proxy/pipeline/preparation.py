@@ -63,6 +63,8 @@ class Preparation:
         Raises RequestError if the refusal can only be of a part of the user's newest message.
         """
         given = self._given
+        if isinstance(refusal, ContextOverflowError) and self.has_restored_reasoning:
+            return replace(self, _given=replace(given, messages=tuple(map(_as_sent, given.messages))))
         if isinstance(refusal, ContextOverflowError):
             further = given.may_truncate and self._truncation.further(self.said)
             if not further:
@@ -74,6 +76,10 @@ class Preparation:
             return replace(self, _given=replace(given, messages=tuple(with_a_question(given.messages))))
         marked = self._prepared and without_refused_parts(given, self._prepared[0], refusal)
         return replace(self, _given=marked) if marked else None
+
+    @property
+    def has_restored_reasoning(self) -> bool:
+        return any(message.is_restored for message in self._given.messages)
 
     @cached_property
     def said(self) -> Turn:
@@ -109,3 +115,7 @@ class Preparation:
             return message
         media = tuple(replace(each, position=each.position and each.position + len(prefix)) for each in message.media)
         return replace(message, content=prefix + message.content, media=media)
+
+
+def _as_sent(message: Message) -> Message:
+    return replace(message, reasoning="", is_restored=False) if message.is_restored else message

@@ -70,7 +70,7 @@ async def with_reasoning_restored(turn: Turn, entries: Entries, context: Request
             texts[places[name]].append(reasoning.text)
         messages = list(turn.messages)
         for index, own in texts.items():
-            messages[index] = replace(messages[index], reasoning="\n".join(own))
+            messages[index] = replace(messages[index], reasoning="\n".join(own), is_restored=True)
         asked_at = max((index for index, message in enumerate(messages) if message.role == "user"), default=-1)
         return replace(turn, messages=tuple(messages)), sum(index > asked_at for index in texts)
 

@@ -35,12 +35,17 @@ class _Sizes(msgspec.Struct):
     data: list[_Sized]
 
 
+class _Generation(msgspec.Struct, frozen=True):
+    n_ctx: int = 0
+
+
 class Props(TemplateSources, frozen=True):
     """The part of `/props` that stays the same for as long as the model does."""
 
     model_path: str = ""
     total_slots: int = 0
     role: str = ""
+    default_generation_settings: _Generation = _Generation()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +95,10 @@ class LlamaServer(OpenAICompatible):
     @property
     def slots(self) -> int:
         return self.props.total_slots
+
+    @property
+    def context_size(self) -> int:
+        return self.props.default_generation_settings.n_ctx
 
     async def parameters(self, client: BackendClient) -> int:
         listing = await Survey(client.within(self.scope)).try_to_ask("/v1/models", _Sizes)

@@ -61,6 +61,7 @@ def create_app(llama: LoadedModel, alias: str, template: str | None, api_key: st
         "eos_token": llama.eos(),
         "model_path": llama.path,
         "total_slots": 1,
+        "default_generation_settings": {"n_ctx": llama.context_size},
     }
     listed = {"id": alias, "object": "model", "created": int(time.time()), "owned_by": "llamacpp"}
     slot = _Slot(llama)

@@ -4,7 +4,9 @@ import re
 
 import pytest
 
-from tests.support.canned import call, calling, repairs_so_far, stream, thought, whole
+from tests.support import tools
+from tests.support.canned import Reply, call, calling, repairs_so_far, stream, thought, whole
+from tests.support.servers import backend, gateway, scripted
 from tests.support.storing import CALLING, TOOLS, asked, respond, without_reasoning
 
 HI = {"role": "user", "content": "Hi"}
@@ -91,3 +93,31 @@ async def test_that_of_an_earlier_task_is_left_to_the_template_and_not_counted(c
     client = await canned(CALLING, whole(content="A"))
     body = chat(*await call_ids(client))
     assert await outcome(client, body | {"messages": [*body["messages"], HI]}) == (["Look it up."], 0)
+
+
+async def test_it_gives_way_if_the_backend_finds_the_prompt_too_long(canned):
+    too_long = Reply((b'{"error": {"message": "the request exceeds the available context size"}}',), 400)
+    client = await canned(CALLING, too_long, whole(content="A"))
+    assert await outcome(client, chat(*await call_ids(client))) == ([None], 0)
+
+
+def test_it_gives_way_before_it_takes_the_room_for_the_answer(tmp_path):
+    called = "<tool_call>\n<function=weather>\n</function>\n</tool_call>"
+    thinking = " ".join(f"Step {number} is next." for number in range(40))
+    scripts = {"call": f"{thinking}\n</think>\n\n{called}", "end": "Hm.\n</think>\n\nIt rains in all of the north."}
+    cues = scripted(tmp_path / "m.gguf", tools.template(tools.QWEN35), scripts)
+    with backend(tmp_path / "m.gguf", "-c", 4096, "-np", 1) as llama, gateway("--backend", llama.url) as server:
+        question = chat() | {"messages": [{"role": "user", "content": cues["call"]}]}
+        call_id = server.json("/v1/chat/completions", question)["choices"][0]["message"]["tool_calls"][0]["id"]
+
+        def prompt_tokens(call_id, padding):
+            body = chat(call_id)
+            body["messages"][-1]["content"] = "x" * padding + cues["end"]
+            reply = server.json("/v1/chat/completions", body)
+            assert reply["choices"][0]["message"]["content"] == "It rains in all of the north."
+            return reply["usage"]["prompt_tokens"]
+
+        bare, restored = prompt_tokens("unknown", 0), prompt_tokens(call_id, 0)
+        assert restored > bare + 500
+        for padding in (4096 - restored - 2, 4096 - restored + 2):
+            assert prompt_tokens(call_id, padding) == bare + padding
