@@ -24,7 +24,7 @@ ENV PATH=/opt/truestream/bin:$PATH \
     HOME=/tmp \
     HF_HOME=/models/huggingface \
     XDG_CACHE_HOME=/models \
-    TRUESTREAM_HOST=0.0.0.0
+    TRUESTREAM_HOST=::
 USER 10001:10001
 EXPOSE 8000
 # Nothing listens while a model is downloaded, hence the long start.
@@ -53,16 +53,16 @@ COPY proxy proxy
 RUN python3 -m venv /opt/truestream \
     && /opt/truestream/bin/pip install --no-cache-dir --constraint requirements.lock ".[models,otel,redis]"
 
-# It has another base, so it repeats what `runtime` says.
+# It has another base, so it repeats what `runtime` says. GKE mounts the driver under /usr/local/nvidia.
 FROM cuda-base AS cuda
 RUN install --directory --owner 10001 --group 10001 /models
 COPY --from=cuda-build /opt/truestream /opt/truestream
 ENV PATH=/opt/truestream/bin:$PATH:/app \
-    LD_LIBRARY_PATH=/app${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
+    LD_LIBRARY_PATH=/app:/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
     HOME=/tmp \
     HF_HOME=/models/huggingface \
     XDG_CACHE_HOME=/models \
-    TRUESTREAM_HOST=0.0.0.0 \
+    TRUESTREAM_HOST=:: \
     TRUESTREAM_DEVICE=cuda
 WORKDIR /
 USER 10001:10001

@@ -10,7 +10,10 @@ services:
       # Set one of the first two. With neither, a small model is downloaded.
       TRUESTREAM_MODEL: ${TRUESTREAM_MODEL:-}
       TRUESTREAM_BACKEND: ${TRUESTREAM_BACKEND:-}
-      TRUESTREAM_API_KEYS: ${TRUESTREAM_API_KEYS:-}
+      # It is passed on only if it is set.
+      TRUESTREAM_API_KEYS:
+      # Without keys, no public name is answered, since a web page could point its own at this port.
+      TRUESTREAM_ALLOWED_HOSTS: ${TRUESTREAM_ALLOWED_HOSTS:-localhost}
       TRUESTREAM_PUBLIC_METRICS: "true"
     ports: ["127.0.0.1:8000:8000"]
     volumes: ["models:/models"]

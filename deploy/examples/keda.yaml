@@ -20,7 +20,7 @@ extraObjects:
     spec:
       scaleTargetRef:
         kind: StatefulSet
-        name: {{ include "truestream.fullname" . }}
+        name: {{ include "truestream.workloadName" . }}
       # With no pod, there would be no queue to measure.
       minReplicaCount: 1
       maxReplicaCount: 4

@@ -193,9 +193,10 @@ autoscaling:
   minReplicas: 1
   # autoscaling.maxReplicas is its ceiling.
   maxReplicas: 4
-  # autoscaling.cpuPercent of the request is its target.
+  # autoscaling.cpuPercent of the request is its target. With model.name, that holds only if you set a CPU request that
+  # suits the model. Otherwise the target is one open request for each slot, which needs an adapter for custom metrics.
   cpuPercent: 70
-  # autoscaling.metrics replace that target, such as with truestream_requests_queued through an adapter.
+  # autoscaling.metrics replace that target.
   metrics: []
 
 podDisruptionBudget:

@@ -13,6 +13,7 @@ import yaml
 
 from proxy import __version__
 from proxy.settings.definitions import NEED_RESTART
+from proxy.settings.loading import load_settings
 from tests.support import tools
 from tests.support.chat import request_for
 from tests.support.programs import CHART, program, run
@@ -83,8 +84,7 @@ class Cluster:
     def files_of(self, volume):
         """What a kubelet would put into a volume, by path."""
         if source := volume.get("configMap"):
-            data = self.get("configmap", source["name"])["data"]
-            return {item["path"]: data[item["key"]] for item in source["items"]}
+            return self.get("configmap", source["name"])["data"]
         secrets = [each["secret"] for each in volume.get("projected", {}).get("sources", ())]
         return {item["path"]: self.secret(each["name"], item["key"]) for each in secrets for item in each["items"]}
 
@@ -224,6 +224,8 @@ def test_with_live_config_only_what_needs_a_restart_replaces_the_pods(cluster):
     first, live, stale = (
         cluster.install("live", values | {"config": each}) for each in ({}, {"retries": 1}, {"slots": 2})
     )
+    files = {"dialects": {"own": {"calls": "hermes"}}, "chatTemplates": {"own": "{{ messages }}"}}
+    assert cluster.install("live", values | files)["spec"]["template"] == first["spec"]["template"]
     assert first["spec"]["template"] == live["spec"]["template"] != stale["spec"]["template"]
     assert first["spec"]["template"]["spec"]["containers"][0]["readinessProbe"]["httpGet"]["path"] == "/healthz"
     picked = re.search(r"pick \(fromJson \$config\) (.*?) \|", (CHART / "templates" / "_helpers.tpl").read_text())[1]
@@ -245,7 +247,7 @@ def test_with_a_managed_model(cluster, model, tmp_path):
     on_gpu = cluster.install("gpu", {"model": {"name": "owner/name", "gpus": 2, "volume": {"persistent": False}}})
     (container,) = on_gpu["spec"]["template"]["spec"]["containers"]
     assert (container["resources"]["limits"], container["image"][-5:]) == ({"nvidia.com/gpu": "2"}, "-cuda")
-    assert json.loads(cluster.get("configmap", "gpu-truestream")["data"]["config.yaml"])["device"] == "cuda"
+    assert json.loads(cluster.get("configmap", "gpu-truestream")["data"]["config.json"])["device"] == "cuda"
 
 
 def test_several_managed_pods_get_a_volume_each_and_the_shared_one_is_kept(cluster):
@@ -260,6 +262,43 @@ def test_several_managed_pods_get_a_volume_each_and_the_shared_one_is_kept(clust
     assert cluster.get("hpa", "grown-truestream")["spec"]["scaleTargetRef"]["kind"] == "StatefulSet"
     assert cluster.get("service", spec["serviceName"])["spec"]["clusterIP"] == "None"
     assert "deletionTimestamp" not in cluster.get("pvc", "grown-truestream")["metadata"]
+
+
+def test_turning_a_scaler_on_keeps_the_pods_that_there_are(cluster):
+    cluster.install("scaled", {"replicaCount": 3})
+    for values in ({"autoscaling": {"enabled": True}}, {"replicaCount": None}):
+        assert cluster.install("scaled", values)["spec"]["replicas"] == 3
+    cluster.kubectl("scale", "deployment", "scaled-truestream", "--replicas", 4)
+    assert cluster.install("scaled", {"autoscaling": {"enabled": True}})["spec"]["replicas"] == 4
+
+
+def rendered(release, given):
+    return {each["kind"]: each for each in yaml.safe_load_all(run("helm", "template", release, CHART, "--set", given))}
+
+
+@pytest.mark.parametrize(("given", "kind", "length"), [("model.name=a/b", "StatefulSet", 52), ("", "Deployment", 53)])
+def test_a_long_name_leaves_room_for_a_stateful_sets_label(given, kind, length):
+    found = rendered("r" * 42, f"autoscaling.enabled=true,{given}")
+    name = found[kind]["metadata"]["name"]
+    assert (len(name), found["HorizontalPodAutoscaler"]["spec"]["scaleTargetRef"]["name"]) == (length, name)
+
+
+@pytest.mark.parametrize(
+    ("given", "kind"),
+    [("", "Resource"), ("model.name=a/b", "Pods"), ("model.name=a/b,resources.requests.cpu=8", "Resource")],
+)
+def test_a_managed_model_is_not_scaled_by_the_gateways_small_cpu_request(given, kind):
+    (metric,) = rendered("r", f"autoscaling.enabled=true,{given}")["HorizontalPodAutoscaler"]["spec"]["metrics"]
+    assert metric["type"] == kind
+
+
+def test_a_pod_listens_on_the_addresses_of_both_families():
+    assert json.loads(rendered("r", "")["ConfigMap"]["data"]["config.json"])["host"] == "::"
+    assert set(re.findall(r"TRUESTREAM_HOST=(\S+)", (tools.ROOT / "Dockerfile").read_text())) == {"::"}
+
+
+def test_the_cuda_image_looks_for_the_driver_where_gke_mounts_it():
+    assert ":/usr/local/nvidia/lib64" in re.search(r"LD_LIBRARY_PATH=(\S+)", (tools.ROOT / "Dockerfile").read_text())[1]
 
 
 def test_the_example_for_keda(cluster, model, tmp_path):
@@ -334,6 +373,8 @@ def test_the_compose_file_is_valid_and_its_files_exist(tmp_path):
     assert re.search(
         rf"^FROM .* AS {services['truestream']['build']['target']}$", (tools.ROOT / "Dockerfile").read_text(), re.M
     )
+    variables = {name: value for name, value in services["truestream"]["environment"].items() if value is not None}
+    assert load_settings(None, variables, {}).allowed_hosts
     for service in services.values():
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
         for mount in (mount for mount in service["volumes"] if mount["type"] == "bind"):

@@ -1,6 +1,6 @@
 """The llama.cpp build that each image names knows the models of the examples.
 
-No image can be pulled here, so the newest installed build that is not newer stands for an image's own.
+The newest installed build that is not newer stands for an image's own.
 """
 
 import re

@@ -36,7 +36,7 @@ labels:
 {{- end }}
 
 {{- define "truestream.config" -}}
-{{- $ours := dict "host" "0.0.0.0" "port" 8000 "drain_timeout" .Values.drainSeconds }}
+{{- $ours := dict "host" "::" "port" 8000 "drain_timeout" .Values.drainSeconds }}
 {{- if .Values.model.name }}
 {{- $device := empty .Values.model.gpus | ternary "cpu" "cuda" }}
 {{- $ours = merge $ours (dict "model" .Values.model.name "device" $device "cache_dir" "/models/truestream") }}
@@ -52,19 +52,19 @@ labels:
 {{- if .Values.config.dialect_dir }}
 {{- fail "dialects and config.dialect_dir exclude each other" }}
 {{- end }}
-{{- $ours = set $ours "dialect_dir" "/etc/truestream/dialects" }}
+{{- $ours = set $ours "dialect_dir" "/etc/truestream/settings" }}
 {{- end }}
 {{- merge $ours .Values.config | toPrettyJson }}
 {{- end }}
 
-{{/* The files beside the settings, by their paths. */}}
+{{/* The files beside the settings, by their names. */}}
 {{- define "truestream.files" -}}
 {{- $files := dict }}
 {{- range $name, $dialect := .Values.dialects }}
-{{- $files = set $files (printf "dialects/%s.yaml" $name) (kindIs "string" $dialect | ternary $dialect (toPrettyJson $dialect)) }}
+{{- $files = set $files (print $name ".yaml") (kindIs "string" $dialect | ternary $dialect (toPrettyJson $dialect)) }}
 {{- end }}
 {{- range $name, $template := .Values.chatTemplates }}
-{{- $files = set $files (printf "templates/%s.jinja" $name) $template }}
+{{- $files = set $files (print $name ".jinja") $template }}
 {{- end }}
 {{- toJson $files }}
 {{- end }}
@@ -114,6 +114,26 @@ metrics_key: {secret: {{ include "truestream.fullname" . }}-metrics, key: key}
 
 {{- define "truestream.workloadKind" -}}
 {{- include "truestream.hasVolumeEach" . | empty | ternary "Deployment" "StatefulSet" }}
+{{- end }}
+
+{{/* A StatefulSet's pods get a label that has its name and 11 more characters, and may have 63. */}}
+{{- define "truestream.workloadName" -}}
+{{- include "truestream.fullname" . | trunc (include "truestream.hasVolumeEach" . | empty | ternary 53 52) | trimSuffix "-" }}
+{{- end }}
+
+{{/* The number of pods. If a scaler sets it, it is the present one, since a number that is taken away falls back to 1. */}}
+{{- define "truestream.replicas" -}}
+{{- if or .Values.autoscaling.enabled (kindIs "invalid" .Values.replicaCount) }}
+{{- lookup "apps/v1" (include "truestream.workloadKind" .) .Release.Namespace (include "truestream.workloadName" .) | dig "spec" "replicas" "" }}
+{{- else }}
+{{- .Values.replicaCount | int }}
+{{- end }}
+{{- end }}
+
+{{/* Not empty if the autoscaler counts requests. One answer of a managed model takes many times the default CPU request. */}}
+{{- define "truestream.scalesByRequests" -}}
+{{- $hasDefaultRequest := eq (dig "requests" "cpu" "100m" (.Values.resources | default dict) | toString) "100m" }}
+{{- if and .Values.autoscaling.enabled .Values.model.name $hasDefaultRequest (not .Values.autoscaling.metrics) }}yes{{ end }}
 {{- end }}
 
 {{- define "truestream.claimSpec" -}}

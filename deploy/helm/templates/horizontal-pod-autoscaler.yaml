@@ -7,12 +7,20 @@ spec:
   scaleTargetRef:
     apiVersion: apps/v1
     kind: {{ include "truestream.workloadKind" . }}
-    name: {{ include "truestream.fullname" . }}
+    name: {{ include "truestream.workloadName" . }}
   minReplicas: {{ .Values.autoscaling.minReplicas | int }}
   maxReplicas: {{ .Values.autoscaling.maxReplicas | int }}
   metrics:
-    {{- with .Values.autoscaling.metrics }}
-    {{- toYaml . | nindent 4 }}
+    {{- if .Values.autoscaling.metrics }}
+    {{- toYaml .Values.autoscaling.metrics | nindent 4 }}
+    {{- else if include "truestream.scalesByRequests" . }}
+    - type: Pods
+      pods:
+        metric:
+          name: truestream_requests_in_flight
+        target:
+          type: AverageValue
+          averageValue: {{ .Values.config.slots | default 1 | quote }}
     {{- else }}
     - type: Resource
       resource:

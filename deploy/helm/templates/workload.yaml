@@ -5,11 +5,13 @@
 apiVersion: apps/v1
 kind: {{ include "truestream.workloadKind" . }}
 metadata:
-  {{- include "truestream.metadata" (list . dict) | nindent 2 }}
+  name: {{ include "truestream.workloadName" . }}
+  labels:
+    {{- include "truestream.labels" . | nindent 4 }}
   {{- include "truestream.given" (list .Values "annotations") | indent 2 }}
 spec:
-  {{- if not (or .Values.autoscaling.enabled (kindIs "invalid" .Values.replicaCount)) }}
-  replicas: {{ .Values.replicaCount | int }}
+  {{- with include "truestream.replicas" . }}
+  replicas: {{ . }}
   {{- end }}
   {{- if $hasVolumeEach }}
   serviceName: {{ include "truestream.fullname" . }}-pods
@@ -70,7 +72,7 @@ spec:
         - name: truestream
           image: {{ include "truestream.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args: ["serve", "--config", "/etc/truestream/config.yaml"]
+          args: ["serve", "--config", "/etc/truestream/settings/config.json"]
           env:
             - name: HOME
               value: /tmp
@@ -112,7 +114,8 @@ spec:
             {{- $gpus := and $model.name $model.gpus | empty | ternary dict (dict "limits" (dict $model.gpuResource $model.gpus)) }}
             {{- merge $gpus .Values.resources | toYaml | nindent 12 }}
           volumeMounts:
-            - {name: config, mountPath: /etc/truestream, readOnly: true}
+            - {name: config, mountPath: /etc/truestream/settings, readOnly: true}
+            - {name: config, mountPath: /etc/truestream/templates, readOnly: true}
             {{- if $secretFiles }}
             - {name: truestream-secrets, mountPath: /etc/truestream-secrets, readOnly: true}
             {{- end }}
@@ -124,14 +127,10 @@ spec:
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
+        # It lists no files, since a new one would then replace the pods.
         - name: config
           configMap:
             name: {{ include "truestream.fullname" . }}
-            items:
-              - {key: config.yaml, path: config.yaml}
-              {{- range $path, $_ := include "truestream.files" . | fromJson }}
-              - {key: {{ replace "/" "." $path | quote }}, path: {{ quote $path }}}
-              {{- end }}
         {{- if $secretFiles }}
         - name: truestream-secrets
           projected:
