@@ -7,7 +7,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test test-quick coverage bench bench-weights lint lock clean
+.PHONY: run test test-quick test-images coverage bench bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -20,6 +20,11 @@ test: .venv/.dev
 # What needs no program, process or weights: tests/conftest.py has the rule.
 test-quick: .venv/.dev .tools/templates
 	$(BIN)/pytest --quick --numprocesses $(JOBS) --dist worksteal $(ARGS)
+
+# Needs root, buildah and debootstrap.
+test-images: .venv/.dev .tools/templates
+	scripts/build-images
+	$(BIN)/pytest tests/project/built_images.py $(ARGS)
 
 # The quick tests must take every branch of the core. The rest is reported.
 CORE := proxy/parse/*,proxy/attempts/relay/mender.py,proxy/pipeline/tries.py
