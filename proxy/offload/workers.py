@@ -24,6 +24,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
 from proxy.core.errors import GatewayError
@@ -34,7 +35,7 @@ T = TypeVar("T")
 
 _MOST_WORKERS = 3
 _BRIEF = 0.25  # seconds of CPU time
-_BUSY = 0.05  # seconds on one job, after which another worker is started
+_BUSY = 0.05  # seconds on one job, after which another worker is started for those that wait
 _IDLE = 60.0  # seconds
 _MOST_MEMORY = 2 << 30  # bytes of address space
 _CRASHES = (signal.SIGABRT, signal.SIGSEGV)  # as native code ends when it has used up its memory or its stack
@@ -132,6 +133,10 @@ class _Pool:
                 self._size += 1
                 threading.Thread(target=self._keep_worker, name="worker", daemon=True).start()
 
+    def _relieve(self, running: _Job) -> None:
+        if self._waiting or running.is_slow:
+            self.grow()
+
     def _keep_worker(self) -> None:
         try:
             is_needed = True
@@ -163,7 +168,7 @@ class _Pool:
                 self._busy += 1
                 if not is_hurried:
                     self._unhurried += 1
-            has_lived = worker.run(job, _BRIEF if is_hurried else job.limit, self.grow)
+            has_lived = worker.run(job, _BRIEF if is_hurried else job.limit, partial(self._relieve, job))
             ending = 0 if has_lived else worker.close()
             with self._changed:
                 self._busy -= 1

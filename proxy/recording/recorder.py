@@ -82,7 +82,7 @@ class FileRecorder:
         has_failed = context.error and context.error.status not in _UNTELLING
         if not (has_failed or context.repairs.keys() - _ROUTINE or context.rejections):
             return
-        if not self._settings.record_unstored and _UNSTORED.search(capture.body):
+        if not context.settings.record_unstored and _UNSTORED.search(capture.body):
             return
         if not self._places.acquire(blocking=False):
             metrics.recordings["dropped"].inc()
