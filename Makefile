@@ -27,7 +27,7 @@ test-images: .venv/.dev .tools/templates
 	$(BIN)/pytest tests/project/built_images.py $(ARGS)
 
 # The quick tests must take every branch of the core. The rest is reported.
-CORE := proxy/parse/*,proxy/attempts/relay/mender.py,proxy/pipeline/tries.py
+CORE := proxy/parse/*,proxy/pipeline/attempts/relay/mender.py,proxy/pipeline/tries.py
 coverage: .venv/.dev .tools/templates
 	$(BIN)/pytest --quick --numprocesses $(JOBS) --dist worksteal --quiet --cov $(ARGS)
 	$(BIN)/coverage report --include '$(CORE)' --fail-under 100

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from proxy.core.sampling import Sampling
+from proxy.backends.safeguards.sampling import Sampling
 from proxy.core.turn import Json
 
 _INTEGERS = (0, 1, 2, 3, 5, 40, 64, 1000, 10**5, 2**31 - 1, 2**32 + 5, 2**63, -1, -2, -(2**31), -(2**31) - 1)

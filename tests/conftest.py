@@ -7,8 +7,8 @@ import jinja2
 import pytest
 from hypothesis import is_hypothesis_test, settings
 
-from proxy.gateway import Gateway
-from proxy.settings.loading import load_settings
+from proxy.commands.gateway import Gateway
+from proxy.runtime.settings.loading import load_settings
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -47,7 +47,7 @@ def _is_started_by_a_test(frame):
     """The workers are part of a gateway in this process, and a library may run `uname` or the like."""
     while (module := frame.f_globals["__name__"]).partition(".")[0] in ("subprocess", "asyncio"):
         frame = frame.f_back
-    return module.startswith(("test", "bench.", "proxy.")) and not module.startswith("proxy.offload.")
+    return module.startswith(("test", "bench.", "proxy.")) and not module.startswith("proxy.runtime.offload.")
 
 
 def pytest_collection_modifyitems(config, items):

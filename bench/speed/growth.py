@@ -17,7 +17,7 @@ from bench.speed.contenders import cpu_seconds, gateway
 from bench.speed.replayer import Script, replayer
 from bench.speed.results import Samples, Target, print_table
 from bench.speed.workloads import SAVE, call_deltas, prose, request_for, tokens_of
-from proxy.dialects import Dialect, Start, shipped
+from proxy.parse.dialects import Dialect, Start, shipped
 from tests.support.families import spelled
 from tests.support.grammars import schema_format
 from tests.support.servers import Server

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 
 from proxy.commands import cli
-from proxy.offload import workers
 from proxy.routing import Pool
+from proxy.runtime.offload import workers
 
 if __name__ == "__main__":
     folder, watch = Path(sys.argv.pop(1)), Pool.watch

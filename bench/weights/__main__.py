@@ -29,7 +29,7 @@ from bench.weights.report import Pair, report
 from bench.weights.sides import Journal, Side
 from proxy.core.errors import SetupError
 from proxy.engine.models import get_model
-from proxy.settings import DEFAULT_MODEL
+from proxy.runtime.settings import DEFAULT_MODEL
 from tests.support.servers import gateway, serving
 from tests.support.tools import ROOT
 

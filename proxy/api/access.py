@@ -12,7 +12,7 @@ from proxy.api.status import PAGE_FILES
 from proxy.api.traffic import PROBES, context_of
 from proxy.core.errors import UnauthorizedError
 from proxy.pipeline.context import RequestContext
-from proxy.settings.keys import digest_of
+from proxy.runtime.settings.keys import digest_of
 from proxy.transport.headers import CREDENTIALS
 
 _KEY_HEADERS = ("Authorization", "X-Api-Key")

@@ -28,10 +28,10 @@ from proxy.api.traffic import CAPTURE, TRAFFIC, context_of
 from proxy.core.errors import RequestError
 from proxy.core.sinks import ReplySink, tapped
 from proxy.core.turn import Json
-from proxy.offload import pacing
 from proxy.pipeline import Pipeline
-from proxy.settings import Settings
-from proxy.store import Entries
+from proxy.runtime.offload import pacing
+from proxy.runtime.settings import Settings
+from proxy.runtime.store import Entries
 
 T = TypeVar("T")
 _Asked = (

@@ -20,8 +20,8 @@ from proxy.api.traffic import TRAFFIC, UNCOUNTED, Traffic, context_of
 from proxy.core.errors import BackendUnavailableError, NoUpgradeError
 from proxy.pipeline import Pipeline
 from proxy.routing import Pool
-from proxy.store import Entries, Store
-from proxy.telemetry.activity import Activity
+from proxy.runtime.store import Entries, Store
+from proxy.runtime.telemetry.activity import Activity
 
 
 def create_app(pipeline: Pipeline, store: Store, traffic: Traffic, activity: Activity) -> web.Application:

@@ -15,7 +15,7 @@ from proxy.core.errors import RequestError
 from proxy.core.events import Repair
 from proxy.core.reading import DEEPEST_BODY, explain, is_deeper_than, without_lone_surrogates
 from proxy.core.turn import Json, Media, Tool, ToolChoice
-from proxy.offload import pacing
+from proxy.runtime.offload import pacing
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from aiohttp import web
 
 from proxy.api.traffic import TRAFFIC
 from proxy.core.errors import ForbiddenError
-from proxy.settings import Settings
+from proxy.runtime.settings import Settings
 
 _APP_SCHEMES = ("app", "file", "tauri", "vscode-file", "vscode-webview")  # of programs that are installed here
 _PRIVATE_DOMAINS = (".localhost", ".local", ".internal", ".svc")  # which nobody can register

@@ -11,16 +11,16 @@ from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 
 from proxy.api.errors import client_error, error_response
+from proxy.api.recording import Capture, Recorder
 from proxy.api.uploads import BodyBudget
 from proxy.core.errors import BackendError
 from proxy.pipeline.context import RequestContext
-from proxy.recording import Capture, Recorder
 from proxy.routing import Pool
-from proxy.settings import Settings
-from proxy.telemetry import metrics
-from proxy.telemetry.activity import Activity
-from proxy.telemetry.summary import Summary
-from proxy.telemetry.traces import Tracer
+from proxy.runtime.settings import Settings
+from proxy.runtime.telemetry import metrics
+from proxy.runtime.telemetry.activity import Activity
+from proxy.runtime.telemetry.summary import Summary
+from proxy.runtime.telemetry.traces import Tracer
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from proxy.backends.raw import RawRoute
 from proxy.backends.survey import Survey
 from proxy.core.events import Note
 from proxy.core.turn import Json, Turn
-from proxy.settings import ModelSettings
+from proxy.runtime.settings import ModelSettings
 from proxy.transport.feed import Decoder
 from proxy.transport.server import BackendClient
 

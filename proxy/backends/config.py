@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from proxy.core.errors import SetupError
-from proxy.dialects import Dialect
+from proxy.parse.dialects import Dialect
 from proxy.prompt import ChatTemplate, TemplateError
-from proxy.settings import ModelSettings
+from proxy.runtime.settings import ModelSettings
 
 
 @dataclass(frozen=True, slots=True, eq=False)

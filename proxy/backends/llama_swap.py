@@ -12,8 +12,8 @@ from urllib.parse import quote
 import msgspec
 
 from proxy.backends.adapter import Adapter
-from proxy.backends.chat.adapter import OpenAICompatible
 from proxy.backends.llama_server import LlamaServer
+from proxy.backends.openai_compatible import OpenAICompatible
 from proxy.backends.quirks import Quirks
 from proxy.backends.survey import Survey
 from proxy.core.errors import BackendError, BackendUnavailableError

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any, Self
 
-from proxy.backends.chat.adapter import OpenAICompatible, named_choice, without_budget
+from proxy.backends.openai_compatible import OpenAICompatible, named_choice, without_budget
 from proxy.backends.quirks import Quirks
 from proxy.backends.survey import Survey, Version
 from proxy.core.turn import Json, Tool, Turn

@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
-from proxy.dialects import Dialect, Start
+from proxy.parse.dialects import Dialect, Start
 
 _LIFETIME = 3600.0  # seconds; LocalAI can change a model or its backend without restarting
 

@@ -12,7 +12,7 @@ from proxy.backends.raw import RawRoute
 from proxy.backends.templates import Templates, TemplateSources
 from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Turn
-from proxy.dialects import Dialect
+from proxy.parse.dialects import Dialect
 from proxy.prompt import TemplateError
 from proxy.prompt.control_text import ControlText
 from proxy.transport.server import BackendClient

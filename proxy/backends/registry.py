@@ -1,13 +1,13 @@
 """The kinds of server that the gateway knows."""
 
 from proxy.backends.adapter import Adapter
-from proxy.backends.chat.adapter import OpenAICompatible
 from proxy.backends.chat.delta import Delta
 from proxy.backends.llama_cpp_python import LlamaCppPython
 from proxy.backends.llama_server import LlamaRouter, LlamaServer, raw_text_of
 from proxy.backends.llama_swap import LlamaSwap
 from proxy.backends.localai import LocalAI
 from proxy.backends.ollama import Ollama
+from proxy.backends.openai_compatible import OpenAICompatible
 from proxy.backends.sglang import SGLang
 from proxy.backends.survey import Survey
 from proxy.backends.vllm import VLLM

@@ -8,9 +8,9 @@ import msgspec
 from proxy.backends.config import ModelConfig
 from proxy.core.errors import GatewayError
 from proxy.core.turn import Turn
-from proxy.offload import workers
 from proxy.prompt import ChatTemplate, Prompter, inference
 from proxy.prompt.inference import InferenceError
+from proxy.runtime.offload import workers
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from proxy.backends.chat.adapter import OpenAICompatible
+from proxy.backends.openai_compatible import OpenAICompatible
 from proxy.backends.quirks import Quirks
 
 _QUIRKS = Quirks(

@@ -15,11 +15,11 @@ import msgspec
 from proxy import __version__
 from proxy.commands.terminal import printable
 from proxy.core.errors import SetupError
-from proxy.settings import Settings
-from proxy.settings.keys import checked_key
-from proxy.settings.loading import choices_of, description_of, flag_of
-from proxy.settings.sources import Sources
-from proxy.settings.values import base_url
+from proxy.runtime.settings import Settings
+from proxy.runtime.settings.keys import checked_key
+from proxy.runtime.settings.loading import choices_of, description_of, flag_of
+from proxy.runtime.settings.sources import Sources
+from proxy.runtime.settings.values import base_url
 
 
 class _Undecided(click.ClickException):

@@ -5,16 +5,16 @@ from pathlib import Path
 
 from multidict import CIMultiDict
 
-from proxy import dialects
 from proxy.backends import Backend
 from proxy.backends.config import ModelConfig, read_model_config
 from proxy.backends.templates import Templates, TemplateSources
 from proxy.core.errors import GatewayError, SetupError
 from proxy.engine.files import is_gguf
 from proxy.engine.models import models_extra
+from proxy.parse import dialects
 from proxy.prompt import Prompter, TemplateError
-from proxy.settings import ModelSettings
-from proxy.settings.values import base_url
+from proxy.runtime.settings import ModelSettings
+from proxy.runtime.settings.values import base_url
 from proxy.transport.server import Server, fixed_address
 
 _PATIENCE = 600.0  # seconds, since a router loads the model first

@@ -5,11 +5,11 @@ import logging
 from contextlib import suppress
 from typing import NoReturn
 
+from proxy.commands.gateway import Gateway
 from proxy.core.errors import SetupError
-from proxy.gateway import Gateway
-from proxy.settings.sources import Sources, without_restart
-from proxy.telemetry import metrics
-from proxy.telemetry.logs import start_logging
+from proxy.runtime.settings.sources import Sources, without_restart
+from proxy.runtime.telemetry import metrics
+from proxy.runtime.telemetry.logs import start_logging
 
 log = logging.getLogger(__name__)
 

@@ -15,18 +15,18 @@ from aiohttp import web
 
 from proxy.api import read_defaults
 from proxy.backends import Backend
+from proxy.commands.gateway import Gateway
 from proxy.commands.reloading import follow_settings
 from proxy.core.errors import SetupError
 from proxy.engine import Launch, Supervisor, plan_launch
-from proxy.gateway import Gateway
-from proxy.offload import workers
 from proxy.routing import Services
-from proxy.settings import Settings
-from proxy.settings.sources import Sources
-from proxy.store import open_store
-from proxy.telemetry import metrics, traces, variables
-from proxy.telemetry.logs import start_logging
-from proxy.telemetry.traces import Tracer
+from proxy.runtime.offload import workers
+from proxy.runtime.settings import Settings
+from proxy.runtime.settings.sources import Sources
+from proxy.runtime.store import open_store
+from proxy.runtime.telemetry import metrics, traces, variables
+from proxy.runtime.telemetry.logs import start_logging
+from proxy.runtime.telemetry.traces import Tracer
 from proxy.transport.server import Server, fixed_address
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def _tracer() -> Tracer:
     if not traces.is_wanted(os.environ):
         return Tracer()
     try:
-        from proxy.telemetry.otel import OtelTracer
+        from proxy.runtime.telemetry.otel import OtelTracer
 
         return OtelTracer(os.environ)
     except ImportError:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Json = dict[str, Any]
+JsonPath = tuple[str | int, ...]
+"""The keys and indices that lead to a value."""
 Role = Literal["system", "user", "assistant", "tool"]
 
 SWITCHES = ("enable_thinking", "thinking")

@@ -12,7 +12,7 @@ from pathlib import Path
 from proxy.core.errors import SetupError
 from proxy.engine.files import checked_gguf
 from proxy.engine.models import get_model
-from proxy.settings import DEFAULT_MODEL, Settings
+from proxy.runtime.settings import DEFAULT_MODEL, Settings
 
 log = logging.getLogger(__name__)
 

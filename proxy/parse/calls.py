@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from proxy.core.events import CallBroken, Repair
 from proxy.core.turn import Json
-from proxy.dialects import Calls, Dialect
-from proxy.dialects.markup import Pattern, is_markup
 from proxy.parse.arguments import Signature
 from proxy.parse.closers import CloserMatcher
+from proxy.parse.dialects import Calls, Dialect
+from proxy.parse.dialects.markup import Pattern, is_markup
 from proxy.parse.elements import ElementReader
 from proxy.parse.headers import Header, HeaderMatcher
 from proxy.parse.json_text import decode, escape, read_arguments, read_members

@@ -5,10 +5,10 @@ from contextlib import suppress
 from functools import lru_cache
 
 from proxy.core.events import Repair, Repaired
-from proxy.dialects import Dialect, Start
-from proxy.dialects.blocks import Channels
-from proxy.dialects.markup import Marker, fill, squeezed
 from proxy.parse.calls import CallReader, Tools
+from proxy.parse.dialects import Dialect, Start
+from proxy.parse.dialects.blocks import Channels
+from proxy.parse.dialects.markup import Marker, fill, squeezed
 from proxy.parse.headers import HeaderMatcher
 from proxy.parse.mentions import Mentions
 from proxy.parse.output import Output

@@ -7,8 +7,8 @@ are read as a run, in any order, and what comes after the run says whether it wa
 import re
 from functools import lru_cache
 
-from proxy.dialects import Calls, Dialect
-from proxy.dialects.markup import is_markup
+from proxy.parse.dialects import Calls, Dialect
+from proxy.parse.dialects.markup import is_markup
 from proxy.parse.headers import HeaderMatcher
 from proxy.parse.reader import LONGEST_RUN, Found, Reader, Step
 from proxy.parse.spellings import respelt

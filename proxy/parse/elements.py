@@ -7,11 +7,11 @@ If the tags have a prefix that text does not have, it also ends at the opener of
 from functools import lru_cache
 
 from proxy.core.events import Repair
-from proxy.dialects import Calls
-from proxy.dialects.blocks import Elements
-from proxy.dialects.markup import Marker, is_markup
 from proxy.parse.arguments import Signature
 from proxy.parse.closers import CloserMatcher
+from proxy.parse.dialects import Calls
+from proxy.parse.dialects.blocks import Elements
+from proxy.parse.dialects.markup import Marker, is_markup
 from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import CallDraft
 from proxy.parse.parameters import Path

@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from proxy.core.events import Repair
-from proxy.dialects import Calls, Dialect
-from proxy.dialects.markup import Field, is_markup
+from proxy.parse.dialects import Calls, Dialect
+from proxy.parse.dialects.markup import Field, is_markup
 from proxy.parse.reader import PatternMatch, Reader, Step
 from proxy.parse.spellings import near_headers
 

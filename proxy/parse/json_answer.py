@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from proxy.core.buffers import text_buffer
 from proxy.core.events import Content, Event, Repair, Repaired
-from proxy.dialects.markup import squeezed
+from proxy.parse.dialects.markup import squeezed
 from proxy.parse.json_text import decode, read_container, read_string
 from proxy.parse.quotations import Quotations
 from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step

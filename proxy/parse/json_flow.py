@@ -10,10 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from proxy.core.turn import JsonPath
 from proxy.parse.json_text import decode, encode, read_container, read_string
 from proxy.parse.reader import Malformed, Reader, Sink, Step
-from proxy.shapes.places import Gap, Places, ValuePlace
-from proxy.values.paths import JsonPath
+from proxy.parse.shapes.places import Gap, Places, ValuePlace
 
 _BETWEEN = re.compile(r"[\s,:]+")
 _SCALAR = re.compile(r'[^\s,:"{}\[\]]+')

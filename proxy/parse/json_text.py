@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from proxy.core.events import Repair
 from proxy.core.reading import refuse_constant
-from proxy.dialects.blocks import Members
+from proxy.parse.dialects.blocks import Members
 from proxy.parse.headers import qualifiers
 from proxy.parse.output import CallDraft
 from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step

@@ -10,9 +10,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from proxy.core.turn import Json
-from proxy.dialects import Calls
-from proxy.dialects.markup import Field, Pattern, is_control_token, is_markup, tokens_in
 from proxy.parse.arguments import Signature
+from proxy.parse.dialects import Calls
+from proxy.parse.dialects.markup import Field, Pattern, is_control_token, is_markup, tokens_in
 
 _NEVER = "(?!)"
 

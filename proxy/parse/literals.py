@@ -12,8 +12,8 @@ from functools import cache
 from typing import NamedTuple
 
 from proxy.core.events import Repair
-from proxy.dialects.blocks import Literals
-from proxy.dialects.markup import Marker
+from proxy.parse.dialects.blocks import Literals
+from proxy.parse.dialects.markup import Marker
 from proxy.parse.json_text import decode, escape, move_past, move_to, ran_out
 from proxy.parse.parameters import Parameters, Path, type_of
 from proxy.parse.reader import Malformed, Reader, Sink, Step

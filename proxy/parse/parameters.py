@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from proxy.core.turn import Json
-from proxy.shapes import Budget, OverBudgetError, References, Schemas, Shape, ShapeResolver, ecma
+from proxy.parse.shapes import Budget, OverBudgetError, References, Schemas, Shape, ShapeResolver, ecma
 
 T = TypeVar("T")
 

@@ -13,9 +13,9 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from proxy.core.events import CallArguments, Content, Event, Reasoning
-from proxy.dialects import Dialect, Start
 from proxy.parse.calls import Tools
 from proxy.parse.channels import ChannelParser
+from proxy.parse.dialects import Dialect, Start
 from proxy.parse.json_text import escape
 from proxy.parse.mentions import Mentions
 from proxy.parse.output import Output

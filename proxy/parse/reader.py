@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from typing import NamedTuple, TypeVar
 
 from proxy.core.buffers import text_buffer
-from proxy.dialects.markup import Field, Marker, tokens_in
+from proxy.parse.dialects.markup import Field, Marker, tokens_in
 from proxy.parse.search import search_for
 
 T = TypeVar("T")

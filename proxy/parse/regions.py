@@ -13,10 +13,10 @@ import re
 from contextlib import suppress
 
 from proxy.core.events import Repair, Repaired
-from proxy.dialects import Dialect, Start
-from proxy.dialects.blocks import Region
-from proxy.dialects.markup import Marker, is_control_token, is_markup
 from proxy.parse.calls import CallReader, Tools
+from proxy.parse.dialects import Dialect, Start
+from proxy.parse.dialects.blocks import Region
+from proxy.parse.dialects.markup import Marker, is_control_token, is_markup
 from proxy.parse.headers import Header, HeaderMatcher
 from proxy.parse.mentions import Mentions
 from proxy.parse.output import Output

@@ -6,7 +6,7 @@ from itertools import groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
-from proxy.dialects.markup import Marker
+from proxy.parse.dialects.markup import Marker
 
 
 class Search(NamedTuple):

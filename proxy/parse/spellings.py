@@ -6,9 +6,9 @@ from functools import lru_cache
 
 import msgspec
 
-from proxy.dialects import Calls, Dialect, shipped
-from proxy.dialects.blocks import Section
-from proxy.dialects.markup import Field, Marker, Pattern, is_markup
+from proxy.parse.dialects import Calls, Dialect, shipped
+from proxy.parse.dialects.blocks import Section
+from proxy.parse.dialects.markup import Field, Marker, Pattern, is_markup
 
 Parts = tuple[str | Field, ...]
 

@@ -9,11 +9,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from proxy.core.events import Repair
-from proxy.dialects import Calls
-from proxy.dialects.blocks import Tags
-from proxy.dialects.markup import Field, Marker, is_markup
 from proxy.parse.arguments import Signature
 from proxy.parse.closers import CloserMatcher
+from proxy.parse.dialects import Calls
+from proxy.parse.dialects.blocks import Tags
+from proxy.parse.dialects.markup import Field, Marker, is_markup
 from proxy.parse.json_text import escape, ran_out
 from proxy.parse.output import CallDraft
 from proxy.parse.reader import Malformed, Reader, Step

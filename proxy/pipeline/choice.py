@@ -5,16 +5,15 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from proxy.attempts import Attempt, Form, RawAttempt, RelayAttempt, raw_prompt, steering
-from proxy.attempts.relay.expectations import Expectations, start_by_template
 from proxy.backends import Backend, Route
 from proxy.backends.raw import RawRoute, Spelled
 from proxy.core.errors import ContextOverflowError, GatewayError, RefusedCall, Violation
 from proxy.core.events import Repair
 from proxy.core.sinks import ReplySink
 from proxy.core.turn import Turn
-from proxy.dialects import Dialect
-from proxy.offload import pacing
+from proxy.parse.dialects import Dialect
+from proxy.pipeline.attempts import Attempt, Form, RawAttempt, RelayAttempt, raw_prompt, steering
+from proxy.pipeline.attempts.relay.expectations import Expectations, start_by_template
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.gaps import GapFiller
 from proxy.pipeline.hold import Hold
@@ -22,14 +21,16 @@ from proxy.pipeline.inspector import Inspector
 from proxy.pipeline.judge import Judge
 from proxy.pipeline.preparation import Preparation
 from proxy.pipeline.questions import Question, Questioner, QuestionReply
+from proxy.pipeline.schemas.contracts import compiled_answer, contract_for
 from proxy.pipeline.seat import Seat
 from proxy.pipeline.settler import Settler
 from proxy.pipeline.tries import Sent, Try, next_try
 from proxy.routing import is_another_up
-from proxy.schema import CompiledSchema, Contract, compiled_answer, contract_for
-from proxy.settings import Settings
-from proxy.telemetry import metrics
-from proxy.values.statements import Statements
+from proxy.runtime.offload import pacing
+from proxy.runtime.settings import Settings
+from proxy.runtime.telemetry import metrics
+from proxy.schema import CompiledSchema, Contract
+from proxy.schema.values.statements import Statements
 
 
 class ChoiceRun:

@@ -8,8 +8,8 @@ from multidict import CIMultiDict
 from proxy.backends import Route
 from proxy.routing import Service, Services
 from proxy.routing.admission import Permit
-from proxy.settings import Settings
-from proxy.telemetry.stats import RequestStats
+from proxy.runtime.settings import Settings
+from proxy.runtime.telemetry.stats import RequestStats
 
 
 @dataclass(slots=True, kw_only=True)

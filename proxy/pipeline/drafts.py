@@ -7,7 +7,8 @@ import msgspec
 from proxy.core.buffers import text_buffer
 from proxy.core.events import CallArguments, CallStarted, Content, Event
 from proxy.parse.json_flow import JsonFlow
-from proxy.schema import CompiledSchema, jobs
+from proxy.pipeline.schemas import jobs
+from proxy.schema import CompiledSchema
 from proxy.schema.findings import Review
 
 _Text = Content | CallArguments

@@ -9,14 +9,15 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from proxy.offload import pacing
+from proxy.core.turn import JsonPath
+from proxy.parse.shapes.places import Gap, Places
 from proxy.pipeline.drafts import JsonDraft
 from proxy.pipeline.questions import Questioner
-from proxy.shapes.places import Gap, Places
-from proxy.values.moments import dates_in
-from proxy.values.numbers import numbers_in
-from proxy.values.paths import JsonPath, decoded_exactly, encoded_exactly, with_values
-from proxy.values.statements import Statements, is_among
+from proxy.runtime.offload import pacing
+from proxy.schema.values.moments import dates_in
+from proxy.schema.values.numbers import numbers_in
+from proxy.schema.values.paths import decoded_exactly, encoded_exactly, with_values
+from proxy.schema.values.statements import Statements, is_among
 
 _LONGEST_ANSWER = 4000  # characters, which the model has to write again
 _MOST_GAPS = 20  # it writes something for each, and a form with more is meant to stay mostly empty

@@ -5,7 +5,6 @@ from itertools import groupby
 
 import msgspec
 
-from proxy.attempts import Attempt
 from proxy.core.buffers import text_buffer
 from proxy.core.errors import ModelOutputError
 from proxy.core.events import (
@@ -23,6 +22,7 @@ from proxy.core.events import (
 )
 from proxy.core.sinks import Pending, ReplySink
 from proxy.core.turn import Turn
+from proxy.pipeline.attempts import Attempt
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.tries import Sent
 

@@ -9,8 +9,9 @@ from proxy.core.sinks import Pending, Sink, deliver
 from proxy.core.turn import Turn
 from proxy.parse.json_flow import JsonFlow
 from proxy.pipeline.drafts import JsonDraft
+from proxy.pipeline.schemas import jobs
 from proxy.pipeline.settler import Settler
-from proxy.schema import Contract, jobs
+from proxy.schema import Contract
 
 
 class Inspector:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from urllib.parse import unquote_to_bytes
 
-from proxy.backends.chat.adapter import parts_of
+from proxy.backends.openai_compatible import parts_of
 from proxy.core.errors import BackendError, GatewayError, RequestError
 from proxy.core.events import Note, Repair
 from proxy.core.turn import Media, Message, Turn, text_and_media

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from proxy.attempts import raw_prompt
 from proxy.backends import Backend
 from proxy.core.errors import BackendError
 from proxy.core.sinks import ReplySink
 from proxy.core.turn import Turn
+from proxy.pipeline.attempts import raw_prompt
 from proxy.pipeline.choice import ChoiceRun, with_all_tools_shown
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.preparation import Preparation

@@ -4,17 +4,19 @@ import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
-from proxy.attempts import steering
 from proxy.core.errors import ContextOverflowError, GatewayError, RequestError
 from proxy.core.events import Note, Repair
 from proxy.core.turn import Message, Turn
-from proxy.offload import pacing
+from proxy.pipeline.attempts import steering
 from proxy.pipeline.parts import with_parts_read, without_refused_parts
+from proxy.pipeline.schemas import jobs
+from proxy.pipeline.schemas.contracts import compiled_answer
 from proxy.pipeline.truncation import Truncation
 from proxy.prompt.history import with_a_question
 from proxy.routing import Service
-from proxy.schema import CompiledSchema, check_sizes, compiled_answer, jobs
-from proxy.settings import Settings
+from proxy.runtime.offload import pacing
+from proxy.runtime.settings import Settings
+from proxy.schema import CompiledSchema, check_sizes
 
 _NO_NAME = "unnamed_tool"
 _WANTS_QUESTION = re.compile(r"user (query|message)|roles? must", re.IGNORECASE)

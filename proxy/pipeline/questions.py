@@ -9,17 +9,17 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from proxy.attempts import steering
 from proxy.core.buffers import text_buffer
 from proxy.core.errors import GatewayError, ModelOutputError, RequestError
 from proxy.core.events import CallArguments, CallEnded, Content, Event, Reasoning
-from proxy.core.turn import Call, Json, ToolChoice, Turn
+from proxy.core.turn import Call, Json, JsonPath, ToolChoice, Turn
 from proxy.parse.json_text import encode
+from proxy.pipeline.attempts import steering
 from proxy.pipeline.drafts import JsonDraft
+from proxy.pipeline.schemas import jobs
 from proxy.pipeline.seat import Seat
-from proxy.schema import jobs
 from proxy.schema.findings import Holes
-from proxy.values.paths import MISSING, JsonPath, decoded_exactly, value_at
+from proxy.schema.values.paths import MISSING, decoded_exactly, value_at
 
 log = logging.getLogger(__name__)
 

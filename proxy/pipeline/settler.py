@@ -10,16 +10,16 @@ from typing import NoReturn
 from proxy.core.errors import RefusedCall, UnfitValueError, Violation
 from proxy.core.events import Event, Repair, Repaired
 from proxy.core.turn import Call
-from proxy.offload import pacing
 from proxy.pipeline.drafts import JsonDraft
 from proxy.pipeline.gaps import GapFiller
 from proxy.pipeline.questions import Questioner
+from proxy.pipeline.schemas import jobs
 from proxy.pipeline.seat import Seat
-from proxy.schema import jobs
+from proxy.runtime.offload import pacing
+from proxy.runtime.telemetry import metrics
 from proxy.schema.findings import Fault, Review
-from proxy.telemetry import metrics
-from proxy.values.paths import with_values
-from proxy.values.statements import Statements
+from proxy.schema.values.paths import with_values
+from proxy.schema.values.statements import Statements
 
 _OF_LENGTH = ("minLength", "maxLength")
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from proxy.attempts import Form, FormError, steering
 from proxy.backends import Backend
 from proxy.core.errors import BackendError, BusyError, GatewayError, RequestError, Violation, WithheldCall
 from proxy.core.turn import Turn
+from proxy.pipeline.attempts import Form, FormError, steering
 from proxy.pipeline.preparation import Preparation
 
 

@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from os.path import commonprefix
 
-from proxy.dialects import Dialect
-from proxy.dialects.markup import Marker
+from proxy.parse.dialects import Dialect
+from proxy.parse.dialects.markup import Marker
 
 
 @dataclass(frozen=True, slots=True)

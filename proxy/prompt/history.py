@@ -15,8 +15,8 @@ import msgspec
 from proxy.core.events import Repair
 from proxy.core.reading import is_deeper_than
 from proxy.core.turn import Call, Json, Message, Role
-from proxy.dialects import Dialect
-from proxy.dialects.markup import fill
+from proxy.parse.dialects import Dialect
+from proxy.parse.dialects.markup import fill
 from proxy.prompt.capabilities import TemplateCapabilities
 from proxy.prompt.spelling import spell_calls, spell_result
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from proxy import dialects
 from proxy.core.errors import RequestError
 from proxy.core.events import Repair
 from proxy.core.turn import Json, Message, Thinking, Tool, Turn
-from proxy.dialects import Dialect, Start
+from proxy.parse import dialects
+from proxy.parse.dialects import Dialect, Start
 from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 from proxy.prompt.closing import ReasoningCloser
 from proxy.prompt.history import History

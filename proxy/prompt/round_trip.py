@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
 from proxy.core.turn import Call, Message, Thinking, Tool
-from proxy.dialects import Dialect, Start
-from proxy.dialects.markup import tokens_in
 from proxy.parse import Parser
+from proxy.parse.dialects import Dialect, Start
+from proxy.parse.dialects.markup import tokens_in
 from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 from proxy.prompt.history import History
 from proxy.prompt.spelling import for_template

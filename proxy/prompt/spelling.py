@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from proxy.core.turn import Call, Json, Tool
-from proxy.dialects import Dialect
-from proxy.dialects.blocks import Calls, Elements, Literals, Tags
-from proxy.dialects.markup import fill
+from proxy.parse.dialects import Dialect
+from proxy.parse.dialects.blocks import Calls, Elements, Literals, Tags
+from proxy.parse.dialects.markup import fill
 from proxy.parse.json_text import encode
 from proxy.parse.parameters import type_of
 

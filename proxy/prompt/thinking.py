@@ -5,8 +5,8 @@ from os.path import commonprefix
 from typing import Any
 
 from proxy.core.turn import Json, Thinking
-from proxy.dialects import Dialect
-from proxy.dialects.markup import squeezed
+from proxy.parse.dialects import Dialect
+from proxy.parse.dialects.markup import squeezed
 from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from proxy.core.errors import BusyError
-from proxy.settings import Settings
+from proxy.runtime.settings import Settings
 
 UNKNOWN_SLOTS = 512
 _RETRY_AFTER = "5"  # seconds

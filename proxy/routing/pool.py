@@ -15,7 +15,7 @@ from proxy.core.errors import BackendError, BackendUnavailableError, GatewayErro
 from proxy.routing.admission import BOUNDLESS, UNKNOWN_SLOTS, Admission, Capacity, Permit, Ticket
 from proxy.routing.replicas import is_another_up, no_replica, up_first
 from proxy.routing.services import Service, Services
-from proxy.settings import Caller
+from proxy.runtime.settings import Caller
 
 log = logging.getLogger(__name__)
 

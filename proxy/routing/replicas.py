@@ -13,7 +13,7 @@ from yarl import URL
 from proxy.backends import Backend
 from proxy.core.errors import BackendSilentError, BackendUnavailableError
 from proxy.core.turn import Turn
-from proxy.telemetry import metrics
+from proxy.runtime.telemetry import metrics
 
 log = logging.getLogger(__name__)
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from proxy import dialects
 from proxy.backends.backend import Backend
 from proxy.backends.config import ModelConfig, read_model_config
 from proxy.core.errors import NotFoundError, RequestError, SetupError
 from proxy.core.turn import Json, Turn
+from proxy.parse import dialects
 from proxy.routing.replicas import DnsSource, Source, label_of
-from proxy.settings import ModelEntry, ModelSettings, Settings
-from proxy.settings.values import DNS_PREFIX
+from proxy.runtime.settings import ModelEntry, ModelSettings, Settings
+from proxy.runtime.settings.values import DNS_PREFIX
 from proxy.transport.server import Server, Sessions, fixed_address
 
 

@@ -1,6 +1,6 @@
 """JSON Schema: compiled to grammars that steer the model, and validated, which decides."""
 
-from proxy.schema.contract import Contract, check_sizes, compiled_answer, contract_for
+from proxy.schema.contract import Contract, check_sizes
 from proxy.schema.findings import CompiledSchema
 
-__all__ = ["CompiledSchema", "Contract", "check_sizes", "compiled_answer", "contract_for"]
+__all__ = ["CompiledSchema", "Contract", "check_sizes"]

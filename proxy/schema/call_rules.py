@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from string import ascii_letters
 
-from proxy.dialects import Calls
-from proxy.dialects.blocks import Members
-from proxy.dialects.markup import fill, is_markup
+from proxy.parse.dialects import Calls
+from proxy.parse.dialects.blocks import Members
+from proxy.parse.dialects.markup import fill, is_markup
 from proxy.schema.gbnf import Rules, literal
 from proxy.schema.json_rules import COMMA
 from proxy.schema.markup_rules import USUAL_GAPS, markup

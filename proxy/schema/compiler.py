@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 from jsonschema_specifications import REGISTRY
 
+from proxy.parse.shapes import TYPES, References, Shape, ShapeResolver
+from proxy.parse.shapes.places import Places
 from proxy.schema.document import Document
 from proxy.schema.findings import CompiledSchema, SchemaError, SchemaSource
 from proxy.schema.gbnf import Inexpressible, Rules
@@ -15,8 +17,6 @@ from proxy.schema.loosening import loosened
 from proxy.schema.markup_rules import ElementRules, TagRules
 from proxy.schema.outline import outline
 from proxy.schema.validation import DRAFTS, validator_for
-from proxy.shapes import TYPES, References, Shape, ShapeResolver
-from proxy.shapes.places import Places
 
 _ANYWHERE = Places(ShapeResolver(References(True, "")), True)
 

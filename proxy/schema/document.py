@@ -5,11 +5,11 @@ from graphlib import CycleError, TopologicalSorter
 from jsonschema_specifications import REGISTRY
 
 from proxy.core.turn import Json
+from proxy.parse.shapes import ShapeResolver
+from proxy.parse.shapes.ecma import compile_pattern
+from proxy.parse.shapes.references import PARTS, SAME_VALUE, References, subschemas
 from proxy.schema.findings import SchemaError
 from proxy.schema.validation import DRAFTS, draft_of, shortened
-from proxy.shapes import ShapeResolver
-from proxy.shapes.ecma import compile_pattern
-from proxy.shapes.references import PARTS, SAME_VALUE, References, subschemas
 
 
 class Document:

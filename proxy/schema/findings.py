@@ -7,10 +7,11 @@ from typing import Any
 import msgspec
 
 from proxy.core.events import Repair
-from proxy.dialects.blocks import Calls
-from proxy.shapes import types_of
-from proxy.shapes.places import Places
-from proxy.values.paths import JsonPath, written_path
+from proxy.core.turn import JsonPath
+from proxy.parse.dialects.blocks import Calls
+from proxy.parse.shapes import types_of
+from proxy.parse.shapes.places import Places
+from proxy.schema.values.paths import written_path
 
 Holes = Mapping[JsonPath, Sequence[Any] | None]
 """The paths of the values that a question asks for. Each has those to choose from, if any, or None if it is a gap."""

@@ -7,13 +7,13 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+from proxy.parse.shapes import TYPES, ExtraMembers, Schemas, Shape, ShapeResolver, types_of
 from proxy.schema import members, numbers
 from proxy.schema.automata import Spelling, as_json, none_of
 from proxy.schema.formats import FORMATS
 from proxy.schema.gbnf import Inexpressible, Rules, literal
 from proxy.schema.members import Member
 from proxy.schema.patterns import matching
-from proxy.shapes import TYPES, ExtraMembers, Schemas, Shape, ShapeResolver, types_of
 
 _BUDGET = 12_000  # rules for one schema; parts are written from the outside in, and the innermost are relaxed
 MOST_VALUES = 500

@@ -5,11 +5,11 @@ import re
 from functools import cached_property
 from typing import Any
 
-from proxy.dialects.blocks import Literals
+from proxy.parse.dialects.blocks import Literals
+from proxy.parse.shapes import ExtraMembers, Shape, ShapeResolver
 from proxy.schema.automata import as_text, free_text, merged, short_text, single, without
 from proxy.schema.gbnf import MOST_REPEATS, Inexpressible, Ranges, Rules, literal
 from proxy.schema.json_rules import COMMA, JsonRules, Punctuation
-from proxy.shapes import ExtraMembers, Shape, ShapeResolver
 
 _BARE_KEY = re.compile(r"""[^:=,(){}\[\]"'<\s]([^:=,(){}\[\]"'<\n]*[^:=,(){}\[\]"'<\s])?""")
 _ANY_BARE_KEY = r"""[^:=,(){}\x5B\x5D"'<\x00-\x20] [^:=,(){}\x5B\x5D"'<\x00-\x1F]{0,99}"""

@@ -12,11 +12,11 @@ import msgspec
 
 from proxy.core.turn import Json
 from proxy.parse.json_text import encode
+from proxy.parse.shapes import References, Shape, types_of
+from proxy.parse.shapes.places import LIMITS
+from proxy.parse.shapes.references import subschemas
 from proxy.schema.formats import FORMATS
 from proxy.schema.patterns import longest_match
-from proxy.shapes import References, Shape, types_of
-from proxy.shapes.places import LIMITS
-from proxy.shapes.references import subschemas
 
 _DROPPED = ("enum", "const", *dict.fromkeys(keyword for keywords in LIMITS.values() for keyword in keywords))
 _CHANGED = frozenset({*_DROPPED, "patternProperties", "oneOf", "$ref"})

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
-from proxy.dialects.blocks import Calls, Elements, Tags
-from proxy.dialects.markup import Field
+from proxy.parse.dialects.blocks import Calls, Elements, Tags
+from proxy.parse.dialects.markup import Field
+from proxy.parse.shapes import TYPES, Schemas, Shape, ShapeResolver, types_of
 from proxy.schema import members
 from proxy.schema.automata import as_text, free_text, short_text, single, without
 from proxy.schema.gbnf import MOST_REPEATS, NOTHING, Inexpressible, Ranges, Rules, literal
 from proxy.schema.json_rules import MOST_VALUES, JsonRules, relaxed_if_large
-from proxy.shapes import TYPES, Schemas, Shape, ShapeResolver, types_of
 
 USUAL_GAPS = ("", "\n", " ", "\n\n")
 

@@ -5,9 +5,9 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import NamedTuple
 
+from proxy.parse.shapes import Bound
 from proxy.schema.automata import Automaton, single
 from proxy.schema.gbnf import Inexpressible, Ranges, Rules
-from proxy.shapes import Bound
 
 _MOST_DIGITS = 40
 

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from proxy.parse.json_text import encode
+from proxy.parse.shapes import TYPES, Schemas, Shape, types_of
 from proxy.schema.document import Document
 from proxy.schema.formats import FORMATS
-from proxy.shapes import TYPES, Schemas, Shape, types_of
 
 # The keywords that the outline says in its own way, or that tell a model nothing. Any other is quoted.
 _UNQUOTED = frozenset(

@@ -13,18 +13,18 @@ from typing import Any
 import msgspec
 
 from proxy.core.events import Repair
-from proxy.core.turn import Json
+from proxy.core.turn import Json, JsonPath
+from proxy.parse.shapes import Shape, types_of
+from proxy.parse.shapes.ecma import compile_pattern
+from proxy.parse.shapes.places import Places
 from proxy.schema.document import Document
 from proxy.schema.findings import Fault, Holes, Review
 from proxy.schema.loosening import loosened
 from proxy.schema.outline import outline
 from proxy.schema.spellings import spellings_of
 from proxy.schema.validation import DRAFTS, faults_in
-from proxy.shapes import Shape, types_of
-from proxy.shapes.ecma import compile_pattern
-from proxy.shapes.places import Places
-from proxy.values.names import is_code
-from proxy.values.paths import JsonPath, by_first_step, decoded_exactly, encoded_exactly, value_at, with_values
+from proxy.schema.values.names import is_code
+from proxy.schema.values.paths import by_first_step, decoded_exactly, encoded_exactly, value_at, with_values
 
 _MAY_BE_WHOLE = re.compile(r"\d(?:\.0+(?![\d])|[eE][+]?\d)")
 _OF_CONTAINERS = ("enum", "const", "minItems", "maxItems", "uniqueItems", "contains")

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from proxy.core.turn import Json
-from proxy.shapes.ecma import compile_pattern
+from proxy.parse.shapes.ecma import compile_pattern
 
 OWN_PATTERN = "ecma262Pattern"
 

@@ -5,14 +5,14 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from proxy.parse.shapes import Shape
 from proxy.schema.automata import Automaton
 from proxy.schema.gbnf import Inexpressible
 from proxy.schema.patterns import State, matching
-from proxy.shapes import Shape
-from proxy.values.moments import moments_of, spellings_of_moment
-from proxy.values.names import SEPARATORS, abbreviations, is_same_text, standard_names
-from proxy.values.numbers import number_of
-from proxy.values.paths import encoded_exactly
+from proxy.schema.values.moments import moments_of, spellings_of_moment
+from proxy.schema.values.names import SEPARATORS, abbreviations, is_same_text, standard_names
+from proxy.schema.values.numbers import number_of
+from proxy.schema.values.paths import encoded_exactly
 
 _CONSTANTS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None, "n/a": None}
 _LONGEST = 200  # characters; anything longer is prose

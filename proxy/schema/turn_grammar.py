@@ -8,9 +8,9 @@ and the text itself cannot hold the beginning of one; so from there on, only the
 from dataclasses import dataclass
 from functools import lru_cache
 
-from proxy.dialects import Dialect, Start
-from proxy.dialects.blocks import Channels, Region
-from proxy.dialects.markup import Pattern, is_markup
+from proxy.parse.dialects import Dialect, Start
+from proxy.parse.dialects.blocks import Channels, Region
+from proxy.parse.dialects.markup import Pattern, is_markup
 from proxy.schema import call_rules
 from proxy.schema.automata import free_text
 from proxy.schema.gbnf import NOTHING, Rules, literal

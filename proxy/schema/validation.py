@@ -16,11 +16,11 @@ import jsonschema_rs
 import msgspec
 
 from proxy.core.turn import Json
+from proxy.parse.shapes.ecma import compile_pattern
 from proxy.schema.findings import Fault, SchemaError
 from proxy.schema.formats import FORMATS
 from proxy.schema.rewriting import OWN_PATTERN, escape_uris, take_over_patterns, upgrade_draft_4
-from proxy.shapes.ecma import compile_pattern
-from proxy.values.paths import decoded_exactly, encoded_exactly, written_path
+from proxy.schema.values.paths import decoded_exactly, encoded_exactly, written_path
 
 
 class Draft(NamedTuple):

@@ -8,7 +8,7 @@ import aiohttp
 import pytest
 from prometheus_client import REGISTRY
 
-from proxy.settings.loading import load_settings
+from proxy.runtime.settings.loading import load_settings
 from tests.routing.test_models_and_replicas import until
 from tests.support.canned import CHAT, Reply, counts, whole
 from tests.support.chat import request_for, user

@@ -4,8 +4,8 @@ import pytest
 
 from proxy.api.status.repairs import MEANINGS
 from proxy.core.events import Repair
-from proxy.telemetry import activity
-from proxy.telemetry.summary import Summary
+from proxy.runtime.telemetry import activity
+from proxy.runtime.telemetry.summary import Summary
 from tests.api.test_rights import key
 from tests.support.canned import CHAT, counts, whole
 from tests.support.chat import request_for

@@ -6,7 +6,7 @@ from base64 import b64encode
 import pytest
 
 from proxy.engine.models import get_model
-from proxy.settings import DEFAULT_MODEL
+from proxy.runtime.settings import DEFAULT_MODEL
 from tests.support import tools
 from tests.support.chat import Answer, ask, events_of, request_for, tool, user, whole
 from tests.support.grammars import schema_format

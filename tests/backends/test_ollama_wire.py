@@ -13,7 +13,7 @@ from proxy.backends.ollama.request import ModelFacts, chat_body
 from proxy.backends.ollama.wire import LineDecoder
 from proxy.core.errors import RequestError
 from proxy.core.turn import Media, Message, Thinking, Turn, text_and_media
-from proxy.settings import ModelSettings
+from proxy.runtime.settings import ModelSettings
 from proxy.transport.feed import decode_whole
 
 CALL = {"function": {"name": "count", "arguments": {"n": 3}}}

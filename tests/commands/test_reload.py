@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from proxy.settings.definitions import NEED_RESTART, Settings
+from proxy.runtime.settings.definitions import NEED_RESTART, Settings
 from tests.support import tools
 from tests.support.canned import CHAT
 from tests.support.chat import request_for

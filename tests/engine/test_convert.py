@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 
 from proxy.core.errors import SetupError
 from proxy.engine.models import get_model
-from proxy.settings import DEFAULT_MODEL
+from proxy.runtime.settings import DEFAULT_MODEL
 from tests.support import tools
 from tests.support.chat import ask
 from tests.support.servers import backend, gateway

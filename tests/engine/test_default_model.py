@@ -8,7 +8,7 @@ import openai
 import pytest
 from pydantic import BaseModel, Field, create_model
 
-from proxy.settings import DEFAULT_MODEL
+from proxy.runtime.settings import DEFAULT_MODEL
 from tests.support import tools
 from tests.support.chat import tool, user
 from tests.support.servers import gateway

@@ -13,7 +13,7 @@ import pytest
 
 from proxy.core.errors import SetupError
 from proxy.engine import plan_launch
-from proxy.settings import Settings
+from proxy.runtime.settings import Settings
 from tests.support import tools
 from tests.support.chat import ask, request_for
 from tests.support.servers import TRUESTREAM, Server, gateway, scripted, wait_until
@@ -39,7 +39,9 @@ def managed(model, engine, *flags):
 
 def engine_of(server):
     children = psutil.Process(server.process.pid).children()
-    (child,) = (each for each in children if not any("proxy.offload.workers" in word for word in each.cmdline()))
+    (child,) = (
+        each for each in children if not any("proxy.runtime.offload.workers" in word for word in each.cmdline())
+    )
     return child
 
 

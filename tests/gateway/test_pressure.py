@@ -12,8 +12,8 @@ from aiohttp import web
 from proxy.backends import backend
 from proxy.core.events import Repair
 from proxy.core.turn import Call, Message, Tool, Turn
-from proxy.offload import workers
-from proxy.prompt.rendering import render
+from proxy.pipeline.attempts.rendering import render
+from proxy.runtime.offload import workers
 from proxy.transport import reuse
 from proxy.transport.feed import Feed
 from tests.support.canned import CHAT, PLAIN, Canned, Reply, frame, outcome, repairs_so_far, stream

@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Reasoning, Repair, Repaired
-from proxy.dialects import Start
+from proxy.parse.dialects import Start
 from tests.support.parsing import call, calls_in, parse, parser_for, play
 
 OSLO = '{"city": "Oslo", "days": 2}'

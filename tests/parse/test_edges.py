@@ -5,10 +5,10 @@ from msgspec.structs import replace
 
 from proxy.core.events import CallArguments, CallEnded, Content, Repair, Repaired
 from proxy.core.turn import Call
-from proxy.dialects import shipped
-from proxy.dialects.markup import Pattern
 from proxy.parse import EndAfterCalls, Quotations
 from proxy.parse.arguments import Signature
+from proxy.parse.dialects import shipped
+from proxy.parse.dialects.markup import Pattern
 from proxy.parse.output import Output
 from proxy.parse.reader import Malformed, Reader
 from tests.support.families import spelled

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from proxy.core.events import CallArguments, CallBroken, Content, Repair, Repaired
-from proxy.dialects import Start, shipped
+from proxy.parse.dialects import Start, shipped
 from tests.support.families import WITH_CALLS, spelled
 from tests.support.parsing import NUMBER, TEXT, calls_in, parse, parse_pieces, parser_for
 

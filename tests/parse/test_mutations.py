@@ -10,7 +10,7 @@ from itertools import pairwise
 import pytest
 
 from proxy.core.events import Content, Reasoning
-from proxy.dialects import shipped
+from proxy.parse.dialects import shipped
 from tests.support.families import WITH_CALLS, spelled
 from tests.support.parsing import NUMBER, TEXT, calls_in, parse_pieces
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Reasoning, Repaired
-from proxy.dialects import Start, shipped
 from proxy.parse import StopFilter
+from proxy.parse.dialects import Start, shipped
 from tests.parse.test_calls import TWO
 from tests.support.families import IN_REGIONS, spelled
 from tests.support.parsing import calls_in, cut_up, joined, parse_pieces

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from proxy.core.events import Content, Reasoning
 from proxy.core.turn import Call
-from proxy.dialects import Start, shipped
 from proxy.parse import Quotations
+from proxy.parse.dialects import Start, shipped
 from tests.support.families import IN_REGIONS, WITH_CALLS, spelled
 from tests.support.parsing import calls_in, cut_up, parse, parse_pieces
 

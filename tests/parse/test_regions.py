@@ -3,7 +3,7 @@
 import pytest
 
 from proxy.core.events import Content, Reasoning, Repair, Repaired
-from proxy.dialects import Start
+from proxy.parse.dialects import Start
 from tests.support.parsing import call, parse, parser_for, play
 
 OPEN, CLOSED = {"start": Start.REASONING}, {"start": Start.CONTENT}

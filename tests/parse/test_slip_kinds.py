@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.core.events import CallBroken, Content, Reasoning, Repair
-from proxy.dialects import Start, shipped
+from proxy.parse.dialects import Start, shipped
 from tests.parse.test_slips import BARE, MID, OSLO, TOOLS, read
 from tests.support.families import IN_REGIONS, WITH_CALLS, spelled
 from tests.support.parsing import NUMBER, TEXT, parse

@@ -8,7 +8,7 @@ import openai
 import psutil
 import pytest
 
-from proxy.dialects import Start
+from proxy.parse.dialects import Start
 from tests.parse.test_values import qwen
 from tests.schema.test_schema_grammar import ZOD_EMAIL
 from tests.support import tools

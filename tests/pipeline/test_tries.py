@@ -4,7 +4,6 @@ import asyncio
 
 import pytest
 
-from proxy.attempts import Form, FormError
 from proxy.core.errors import (
     BackendError,
     BusyError,
@@ -15,9 +14,10 @@ from proxy.core.errors import (
     WithheldCall,
 )
 from proxy.core.turn import Message, Turn
+from proxy.pipeline.attempts import Form, FormError
 from proxy.pipeline.preparation import Preparation
 from proxy.pipeline.tries import Sent, Try, next_try
-from proxy.settings import Settings
+from proxy.runtime.settings import Settings
 from tests.support.canned import CHAT, Reply, frame, outcome, raw
 from tests.support.chat import Answer, chunks_in, request_for, tool
 from tests.support.families import spelled

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from proxy import __version__
-from proxy.settings.definitions import NEED_RESTART
-from proxy.settings.loading import load_settings
+from proxy.runtime.settings.definitions import NEED_RESTART
+from proxy.runtime.settings.loading import load_settings
 from tests.support import tools
 from tests.support.chat import request_for
 from tests.support.programs import CHART, program, run

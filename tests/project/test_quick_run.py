@@ -9,7 +9,7 @@ from tests.support.tools import ROOT
 SAMPLES = """
 import os, subprocess, sys
 from huggingface_hub import snapshot_download
-from proxy.offload import workers
+from proxy.runtime.offload import workers
 from tests.support import tools
 
 async def test_worker():

@@ -11,12 +11,12 @@ import msgspec
 import pytest
 import yaml
 
+from proxy.api.recording.format import encoded, load
 from proxy.commands.replay.rerun import obstacle_to, run_again
 from proxy.core.events import Content, Reasoning
-from proxy.dialects import catalog, shipped
-from proxy.dialects.markup import Marker, Pattern
-from proxy.recording.format import encoded, load
-from proxy.settings.loading import load_settings
+from proxy.parse.dialects import catalog, shipped
+from proxy.parse.dialects.markup import Marker, Pattern
+from proxy.runtime.settings.loading import load_settings
 from tests.support import tools
 from tests.support.parsing import calls_in, parse
 

@@ -7,7 +7,7 @@ import pytest
 from multidict import CIMultiDict
 
 from proxy.api.chat.request import read_request
-from proxy.attempts import raw_prompt
+from proxy.pipeline.attempts import raw_prompt
 from proxy.prompt.control_text import WORD_JOINER
 from tests.support import tools
 from tests.support.chat import ask, request_for, tool, user

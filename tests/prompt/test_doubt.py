@@ -6,7 +6,7 @@ import pytest
 
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
-from proxy.dialects import load, shipped
+from proxy.parse.dialects import load, shipped
 from proxy.prompt import ChatTemplate, Prompter
 from tests.prompt.test_prompter import WEATHER, calling, result
 from tests.support.chat import user

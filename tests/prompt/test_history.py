@@ -7,7 +7,7 @@ import pytest
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
 from proxy.core.events import Content, Reasoning, Repair
-from proxy.dialects import Start
+from proxy.parse.dialects import Start
 from tests.prompt.test_prompter import WEATHER, assert_in_order, calling, result, system
 from tests.support.chat import user
 from tests.support.families import DIALECT_OF, prompter_for

@@ -7,11 +7,11 @@ import pytest
 
 from proxy.backends.config import read_model_config
 from proxy.backends.templates import Templates, TemplateSources
-from proxy.dialects import load, shipped
+from proxy.parse.dialects import load, shipped
 from proxy.prompt import ChatTemplate
 from proxy.prompt.inference import InferenceError, infer, loaded
-from proxy.settings import ModelSettings
-from tests.dialects.test_round_trip import TEMPLATES, comes_back
+from proxy.runtime.settings import ModelSettings
+from tests.parse.dialects.test_round_trip import TEMPLATES, comes_back
 from tests.prompt.test_doubt import HERMES, NEW, template
 from tests.support.chat import Answer, ask, tool
 from tests.support.families import source_of

@@ -9,7 +9,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
 from proxy.core.events import Repair
-from proxy.dialects import Start
+from proxy.parse.dialects import Start
 from proxy.prompt import ChatTemplate, Prompter, TemplateError
 from tests.support import tools
 from tests.support.chat import tool, user

@@ -8,7 +8,7 @@ import pytest
 
 from proxy.core.errors import BusyError
 from proxy.routing.admission import Admission, Capacity
-from proxy.settings.loading import load_settings
+from proxy.runtime.settings.loading import load_settings
 
 ONE = Capacity("one", 1)
 

@@ -11,7 +11,7 @@ import pytest
 from aiohttp.test_utils import TestServer
 
 from proxy.core.errors import SetupError
-from proxy.settings.loading import load_settings
+from proxy.runtime.settings.loading import load_settings
 from tests.routing.test_models_and_replicas import replica_of, until
 from tests.support.canned import CHAT, PLAIN, Canned, Reply, chunk, frame, stream
 from tests.support.chat import request_for

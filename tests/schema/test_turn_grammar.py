@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from proxy.core.turn import Call
-from proxy.dialects import Start, shipped
+from proxy.parse.dialects import Start, shipped
 from proxy.prompt.spelling import spell_calls
 from tests.parse.test_calls import ONE, TWO
 from tests.parse.test_values import qwen

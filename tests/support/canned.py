@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from proxy.telemetry import metrics
+from proxy.runtime.telemetry import metrics
 from tests.support.chat import answer_in, answer_of, chunks_in, events_of, request_for
 
 CHAT = "/v1/chat/completions"

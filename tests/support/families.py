@@ -5,7 +5,7 @@ import re
 from functools import cache
 
 from proxy.core.turn import Call
-from proxy.dialects import shipped
+from proxy.parse.dialects import shipped
 from proxy.prompt import ChatTemplate, Prompter
 from proxy.prompt.spelling import spell_turn
 from tests.support import tools

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 
 from proxy.api.chat.request import read_request
-from proxy.dialects import Start, shipped
-from proxy.schema import compiled_answer, contract_for
+from proxy.parse.dialects import Start, shipped
+from proxy.pipeline.schemas.contracts import compiled_answer, contract_for
 from tests.support import tools
 from tests.support.chat import user
 from tests.support.scripted_model import write_model
@@ -54,7 +54,7 @@ def accepts(grammar, text):
     llama = _byte_model()
     import numpy as np
 
-    from proxy.core.sampling import Sampling
+    from proxy.backends.safeguards.sampling import Sampling
     from proxy.engine.builtin.sampling import Sampler
 
     sampler = Sampler(llama, Sampling(grammar=grammar, temperature=0), [])

@@ -4,17 +4,17 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from proxy import dialects
-from proxy.attempts.relay.expectations import Expectations
-from proxy.attempts.relay.mender import Mender
-from proxy.backends.chat.adapter import OpenAICompatible
 from proxy.backends.chat.delta import Delta
 from proxy.backends.config import read_model_config
 from proxy.backends.localai import LocalAI, quirks_of
 from proxy.backends.memory import Memory
 from proxy.backends.model import Model
+from proxy.backends.openai_compatible import OpenAICompatible
 from proxy.core.turn import Message, Turn
-from proxy.settings import ModelSettings
+from proxy.parse import dialects
+from proxy.pipeline.attempts.relay.expectations import Expectations
+from proxy.pipeline.attempts.relay.mender import Mender
+from proxy.runtime.settings import ModelSettings
 from tests.support.parsing import joined
 
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Reasoning, Repaired
-from proxy.dialects import Start, shipped
 from proxy.parse import Parser
+from proxy.parse.dialects import Start, shipped
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 TOOLS = {

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import redis
 
-from proxy.telemetry import metrics
+from proxy.runtime.telemetry import metrics
 from tests.support.canned import call, calling, whole
 from tests.support.programs import program
 from tests.support.servers import free_port, wait_until
@@ -58,7 +58,7 @@ def running_valkey(folder):
 def stopped_clock(monkeypatch):
     """The time as the store in memory and the ids know it. It moves only when `now` is changed."""
     clock = SimpleNamespace(now=2e9)
-    for module in ("proxy.store.memory", "proxy.api.stored.ids"):
+    for module in ("proxy.runtime.store.memory", "proxy.api.stored.ids"):
         monkeypatch.setattr(f"{module}.time", SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now))
     return clock
 

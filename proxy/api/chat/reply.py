@@ -22,7 +22,7 @@ from proxy.core.events import (
     Reasoning,
 )
 from proxy.core.turn import Json
-from proxy.settings import ReasoningFormat
+from proxy.runtime.settings import ReasoningFormat
 
 _encode = msgspec.json.Encoder().encode
 _HOLE = "\0"

@@ -30,8 +30,9 @@ from proxy.api.chat.body import (
     ToolCall,
 )
 from proxy.api.free_text import arguments_for, free_text_tool
+from proxy.backends.safeguards.fields import checked_fields
+from proxy.backends.safeguards.sampling import Sampling
 from proxy.core.errors import RequestError
-from proxy.core.sampling import Sampling
 from proxy.core.turn import (
     SWITCHES,
     AnswerSchema,
@@ -46,8 +47,7 @@ from proxy.core.turn import (
     Turn,
     text_and_media,
 )
-from proxy.safeguards.fields import checked_fields
-from proxy.settings import ReasoningFormat
+from proxy.runtime.settings import ReasoningFormat
 
 # These mean nothing to `/completion`.
 _CHAT_FIELDS = ("metadata", "user", "store", "service_tier", "modalities", "prediction", "continue_final_message")

@@ -13,7 +13,7 @@ from proxy.api.replies import new_id
 from proxy.core.errors import GatewayError
 from proxy.core.events import Event, Usage
 from proxy.core.turn import Json
-from proxy.settings import ReasoningFormat
+from proxy.runtime.settings import ReasoningFormat
 
 _REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
 _DELTAS = {

@@ -14,7 +14,7 @@ from proxy.api.responses.request import ResponsesRequest
 from proxy.core.errors import GatewayError, ModelOutputError
 from proxy.core.events import Event, Finished, Usage
 from proxy.core.turn import Json
-from proxy.settings import ReasoningFormat
+from proxy.runtime.settings import ReasoningFormat
 
 UNSTORED = "resp_unstored"
 """The beginning of the id of a response that is not stored."""

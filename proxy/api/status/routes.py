@@ -13,6 +13,9 @@ from aiohttp import web
 from proxy import __version__
 from proxy.api.errors import json_response
 from proxy.api.models import may_use
+from proxy.api.recording import Recorder
+from proxy.api.recording.format import as_bytes
+from proxy.api.recording.sides import sides_of
 from proxy.api.status.repairs import MEANINGS
 from proxy.api.traffic import TRAFFIC, context_of
 from proxy.backends import Backend, Model
@@ -20,11 +23,8 @@ from proxy.core.errors import ForbiddenError, NotFoundError
 from proxy.core.events import Repair
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
-from proxy.recording import Recorder
-from proxy.recording.format import as_bytes
-from proxy.recording.sides import sides_of
 from proxy.routing import Pool, Service
-from proxy.telemetry.activity import MOST_REQUESTS, Activity, Ended, Period
+from proxy.runtime.telemetry.activity import MOST_REQUESTS, Activity, Ended, Period
 
 PAGE_FILES = {
     "/truestream/": ("index.html", "text/html"),

@@ -17,8 +17,8 @@ from proxy.api.stored.state import rename, storable
 from proxy.api.traffic import context_of
 from proxy.core.errors import RequestError
 from proxy.core.turn import Json
-from proxy.offload import pacing
-from proxy.store import Entries, Entry
+from proxy.runtime.offload import pacing
+from proxy.runtime.store import Entries, Entry
 
 T = TypeVar("T")
 

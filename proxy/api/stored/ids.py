@@ -6,7 +6,7 @@ import time
 from proxy.api.replies import new_id
 from proxy.api.responses.reply import UNSTORED
 from proxy.core.errors import NotFoundError
-from proxy.store import Entries
+from proxy.runtime.store import Entries
 
 _STORED = re.compile(r"[a-z]+_ts(?P<time>[0-9a-f]{8})[0-9a-f]{24}")
 _OF_AN_ITEM = re.compile(r"[a-z_]+_[0-9a-f]{24}")  # LocalAI's have a UUID

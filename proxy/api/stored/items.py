@@ -12,9 +12,9 @@ from proxy.api.bodies import convert_query
 from proxy.api.stored.ids import is_our_item, missing
 from proxy.api.stored.state import as_raw, from_raw
 from proxy.core.turn import Json
-from proxy.offload import pacing
-from proxy.store import Entries, Entry
-from proxy.store.sharing import Link
+from proxy.runtime.offload import pacing
+from proxy.runtime.store import Entries, Entry
+from proxy.runtime.store.sharing import Link
 
 _GIVEN = "item_"  # the beginning of the id of an item that came without one
 

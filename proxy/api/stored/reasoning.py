@@ -12,9 +12,9 @@ from proxy.api.stored.ids import is_our_item
 from proxy.core.buffers import text_buffer
 from proxy.core.events import CallStarted, Event, Reasoning, Repair
 from proxy.core.turn import Message, Turn
-from proxy.offload import pacing
 from proxy.pipeline.context import RequestContext
-from proxy.store import Entries, Entry
+from proxy.runtime.offload import pacing
+from proxy.runtime.store import Entries, Entry
 
 _LONGEST = 1 << 22  # characters, which is more than any context holds
 

@@ -16,10 +16,10 @@ from proxy.api.stored.reasoning import CallReasoning
 from proxy.api.stored.state import StoredState, as_raw, from_raw
 from proxy.core.errors import RequestError, TooLargeError
 from proxy.core.turn import Json
-from proxy.offload import pacing
-from proxy.store import Entries
-from proxy.store.chains import BrokenChainError, Past, extend_chain, fields_in, items_in, load_chain
-from proxy.store.sharing import Link, delete_link
+from proxy.runtime.offload import pacing
+from proxy.runtime.store import Entries
+from proxy.runtime.store.chains import BrokenChainError, Past, extend_chain, fields_in, items_in, load_chain
+from proxy.runtime.store.sharing import Link, delete_link
 
 _PREVIOUS, _CONVERSATION = "previous_response_id", "conversation"
 _UNSERVED = {

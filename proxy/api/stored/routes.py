@@ -10,8 +10,8 @@ from proxy.api.stored import conversations, responses
 from proxy.api.stored.ids import is_ours
 from proxy.core.errors import RequestError
 from proxy.core.turn import Json
-from proxy.offload import pacing
-from proxy.store import Entries
+from proxy.runtime.offload import pacing
+from proxy.runtime.store import Entries
 
 Operation = Callable[[web.Request, Entries], Awaitable[Json]]
 

@@ -13,8 +13,8 @@ from proxy.api.stored.reasoning import ReasoningCollector
 from proxy.core.credentials import without_credentials
 from proxy.core.errors import RequestError, TooLargeError
 from proxy.core.turn import Json
-from proxy.offload import pacing
-from proxy.store import Entries
+from proxy.runtime.offload import pacing
+from proxy.runtime.store import Entries
 
 _PLACE = re.compile(r"(?P<list>input|messages)\[(?P<index>\d+)\]")
 

@@ -14,10 +14,10 @@ from proxy.api.stored.ids import missing, stored_id
 from proxy.api.stored.state import StoredState, as_raw, from_raw
 from proxy.core.errors import NotFoundError
 from proxy.core.turn import Json
-from proxy.offload import pacing
-from proxy.store import Entries, StoreError
-from proxy.store.chains import BrokenChainError, Past, extend_chain, fields_in, items_in, load_chain
-from proxy.store.sharing import Link
+from proxy.runtime.offload import pacing
+from proxy.runtime.store import Entries, StoreError
+from proxy.runtime.store.chains import BrokenChainError, Past, extend_chain, fields_in, items_in, load_chain
+from proxy.runtime.store.sharing import Link
 
 _INHERITED = ("system", "tools")
 _PREVIOUS = "thread.previous_message_id"

@@ -8,15 +8,15 @@ from urllib.parse import quote
 import msgspec
 
 from proxy.backends.adapter import Adapter, RelayedRequest
-from proxy.backends.chat.adapter import OpenAICompatible, thinking_fields
 from proxy.backends.config import ModelConfig
 from proxy.backends.llama_server.raw_route import CompletionRoute
+from proxy.backends.openai_compatible import OpenAICompatible, thinking_fields
 from proxy.backends.quirks import Quirks
+from proxy.backends.safeguards.fields import sampling_fields
 from proxy.backends.survey import Survey
 from proxy.backends.templates import TemplateSources
 from proxy.core.errors import BackendUnavailableError, GatewayError, RequestError
 from proxy.core.turn import Json, Turn
-from proxy.safeguards.fields import sampling_fields
 from proxy.transport.server import DIRECT, BackendClient, Scope
 
 _QUIRKS = Quirks(serves_one_model=True, stores_responses="no", takes_grammar=True, splits_reasoning=True)

@@ -13,11 +13,11 @@ from proxy.backends.config import ModelConfig
 from proxy.backends.llama_server.completion import FIXED_FIELDS, PieceDecoder
 from proxy.backends.llama_server.tokenizer import Ids, Pieces, learn_control_text, spelled
 from proxy.backends.raw import Piece, RawRequest, RawRoute, Spelled
+from proxy.backends.safeguards.fields import sampling_fields
 from proxy.backends.templates import Templates, TemplateSources
 from proxy.core.errors import BackendError, GatewayError
 from proxy.core.turn import Json
 from proxy.prompt.capabilities import QUESTION
-from proxy.safeguards.fields import sampling_fields
 from proxy.transport.server import BackendClient, Scope
 
 R = TypeVar("R")

@@ -10,9 +10,9 @@ import msgspec
 from proxy.backends.raw import Spelled
 from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Call, Json, Message, Tool, Turn
-from proxy.offload import pacing
 from proxy.prompt import Prompter
 from proxy.prompt.control_text import ControlText
+from proxy.runtime.offload import pacing
 from proxy.transport.server import BackendClient
 
 _TOKEN_LIKE = re.compile(r"[^\w\s]\S+[^\w\s]")

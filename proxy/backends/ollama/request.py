@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import msgspec
 
 from proxy.backends.adapter import RelayedRequest
-from proxy.backends.chat.adapter import parts_of, without_budget
+from proxy.backends.openai_compatible import parts_of, without_budget
+from proxy.backends.safeguards.fields import sampling_fields
 from proxy.core.errors import RequestError
 from proxy.core.events import Note
 from proxy.core.turn import Call, Json, Media, Message, Thinking
 from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template
-from proxy.safeguards.fields import sampling_fields
 
 _SAMPLING = (
     *("seed", "temperature", "top_k", "top_p", "min_p", "typical_p"),

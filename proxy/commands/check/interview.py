@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from proxy.commands.check.reply import ServerReply, ask
 from proxy.core.errors import BackendUnavailableError, ForbiddenError, NotFoundError, SetupError, UnauthorizedError
 from proxy.core.turn import Json
-from proxy.dialects import Start, shipped
+from proxy.parse.dialects import Start, shipped
 from proxy.transport.server import BackendClient
 
 QUESTION, ITS_ANSWER = "What is 17 plus 25?", "42"

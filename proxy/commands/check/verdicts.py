@@ -7,16 +7,16 @@ from enum import StrEnum
 from itertools import takewhile
 from os.path import commonprefix
 
-from proxy.attempts.relay.first_token import may_be_json
-from proxy.attempts.relay.sniffer import signatures_of
 from proxy.commands.check.interview import ITS_ANSWER, NAMED_TOOL, SCHEMA, TOOLS, Pair, Transcript, parts_of
 from proxy.commands.check.reply import ServerReply
 from proxy.commands.terminal import quoted
 from proxy.core.errors import BackendError, ContextOverflowError
 from proxy.core.events import CallEnded
-from proxy.dialects import Start, shipped
-from proxy.dialects.markup import is_markup
 from proxy.parse import Parser
+from proxy.parse.dialects import Start, shipped
+from proxy.parse.dialects.markup import is_markup
+from proxy.pipeline.attempts.relay.first_token import may_be_json
+from proxy.pipeline.attempts.relay.sniffer import signatures_of
 from proxy.schema.validation import faults_in
 
 # In characters.

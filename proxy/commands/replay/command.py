@@ -6,12 +6,12 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from proxy import __version__
+from proxy.api.recording.format import Recording, encoded, load
+from proxy.api.recording.sides import shown
 from proxy.commands.replay.display import beside, described, repairs_in
 from proxy.commands.replay.rerun import obstacle_to, run_again
 from proxy.commands.terminal import printable
 from proxy.core.errors import SetupError
-from proxy.recording.format import Recording, encoded, load
-from proxy.recording.sides import shown
 
 
 async def replay(

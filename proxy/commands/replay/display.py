@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from proxy.api.recording.format import Recording
+from proxy.api.recording.sides import sides_of
 from proxy.commands.terminal import printable, side_by_side
-from proxy.recording.format import Recording
-from proxy.recording.sides import sides_of
 
 _NARROWEST = 20  # columns
 

@@ -11,16 +11,16 @@ import aiohttp
 from aiohttp import web
 from multidict import CIMultiDict
 
+from proxy.api.recording.capture import Capture
+from proxy.api.recording.format import IMPLIED_SETTINGS, RecordedBackend, Recording, as_bytes
+from proxy.api.recording.recorder import recording_of
 from proxy.backends import Model
+from proxy.commands.gateway import Gateway
 from proxy.core.errors import GatewayError, SetupError
 from proxy.core.turn import Json
-from proxy.dialects import Start
-from proxy.gateway import Gateway
+from proxy.parse.dialects import Start
 from proxy.pipeline.context import RequestContext
-from proxy.recording.capture import Capture
-from proxy.recording.format import IMPLIED_SETTINGS, RecordedBackend, Recording, as_bytes
-from proxy.recording.recorder import recording_of
-from proxy.settings.loading import load_settings
+from proxy.runtime.settings.loading import load_settings
 
 _ROOM = 1 << 40  # bytes
 _NAME = "recorded"

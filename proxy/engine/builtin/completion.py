@@ -7,7 +7,7 @@ from contextlib import closing
 
 import numpy as np
 
-from proxy.core.sampling import Sampling
+from proxy.backends.safeguards.sampling import Sampling
 from proxy.core.turn import Json
 from proxy.engine.builtin.llama import LoadedModel, Text
 from proxy.engine.builtin.sampling import Sampler

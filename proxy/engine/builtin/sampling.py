@@ -9,7 +9,7 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
-from proxy.core.sampling import Sampling
+from proxy.backends.safeguards.sampling import Sampling
 from proxy.engine.builtin.llama import EngineError, LoadedModel
 
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])  # struct llama_token_data

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from proxy.core.turn import Json
-from proxy.dialects import Dialect, load
+from proxy.parse.dialects import Dialect, load
 from proxy.prompt.words import TAG
 
 NAME = "inferred"

@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 
 from proxy.core.turn import Call, Json, Message
-from proxy.dialects import shipped
+from proxy.parse.dialects import shipped
 from proxy.prompt.capabilities import TemplateCapabilities
 from proxy.prompt.round_trip import RoundTrip
 from proxy.prompt.template import ChatTemplate

@@ -7,8 +7,8 @@ from typing import Any
 
 from proxy.core.events import CallArguments, CallStarted, Content, Reasoning, Repaired
 from proxy.core.turn import Call, Json, Message
-from proxy.dialects import Dialect, Start
 from proxy.parse import Parser
+from proxy.parse.dialects import Dialect, Start
 from proxy.prompt.inference.samples import ANSWER, THOUGHT, InferenceError, Samples
 from proxy.prompt.round_trip import RoundTrip
 from proxy.prompt.words import words

@@ -5,8 +5,8 @@ import json
 import openai
 import pytest
 
+from proxy.api.recording.format import load
 from proxy.commands.replay.rerun import run_again
-from proxy.recording.format import load
 from tests.support.canned import Reply, chunk, frame, localai_routes, stream, whole
 from tests.support.storing import CALLING, TOOLS, asked, bytes_stored, respond, stopped_clock, texts_sent
 

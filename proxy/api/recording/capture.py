@@ -1,0 +1,136 @@
+"""One request while it runs. Whether it is worth a file is known only at its end, so until then all is kept raw."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import groupby
+
+import msgspec
+
+from proxy.api.recording.format import Choice, Exchange, Lesson, RecordedBackend, RecordedCall, as_text
+from proxy.backends import Model, Route
+from proxy.core.credentials import without_credentials
+from proxy.core.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
+from proxy.core.turn import Json
+from proxy.pipeline.context import RequestContext
+from proxy.routing import Service
+from proxy.runtime.settings import ModelEntry
+from proxy.transport.server import ResponseCopy
+
+
+class Capture:
+    """All that one request sends and gets. `room` is how many of the backend's bytes are kept."""
+
+    def __init__(self, path: str, body: bytes, room: int) -> None:
+        self.path = path
+        self.body = body
+        self.backend: RecordedBackend | None = None
+        self.own_settings: Json = {}
+        """The settings of the model that was asked."""
+        self.defaults: Json = {}
+        self._room = room
+        self._streamed = False
+        self._model: Model | None = None
+        self._copies: list[tuple[Exchange, bytearray, ResponseCopy]] = []
+        self._events: dict[int, list[Event]] = {}
+
+    @property
+    def is_partial(self) -> bool:
+        return self._room < 0
+
+    def _follow(self, route: Route, service: Service) -> Route:
+        """Return the same route, listened to. What another replica said before is forgotten."""
+        if route.model is not self._model:
+            self._model, self._copies, self.backend = route.model, [], _described(route.model)
+        own = service.config.settings
+        self.own_settings = msgspec.structs.asdict(own)
+        self.own_settings |= {"relay": "never"} if route.model.is_never_relayed else {}
+        if isinstance(own, ModelEntry):
+            self.defaults = own.defaults | own.aliases.get(service.name, {})
+        return replace(route, client=replace(route.client, listener=self._listen))
+
+    def _listen(self, path: str, sent: Json, status: int) -> ResponseCopy:
+        if self._model and not self._copies:  # a probe may have taught us more by now
+            self.backend = _described(self._model)
+        body = bytearray()
+
+        def add(data: bytes) -> None:
+            self._room -= len(data)
+            body.extend(b"" if self.is_partial else data)
+
+        self._copies.append((Exchange(path, status, [], sent=sent), body, copy := ResponseCopy(add)))
+        return copy
+
+    def watch(self, streamed: bool, context: RequestContext) -> None:
+        """Listen to each backend that the request is sent to."""
+        self._streamed = streamed
+        context.on_route = self._follow
+
+    def note(self, choice: int, events: list[Event]) -> None:
+        """Take note of events that the client gets."""
+        if not (self._streamed and self.is_partial):
+            self._events.setdefault(choice, []).extend(events)
+
+    def exchanges(self) -> list[Exchange]:
+        """Return the requests that made the model write, with their replies."""
+        return [
+            msgspec.structs.replace(
+                exchange,
+                sent=without_credentials(exchange.sent),
+                received=as_text(body).split("\n"),
+                is_broken=copy.is_broken,
+            )
+            for exchange, body, copy in self._copies
+        ]
+
+    def choices(self, has_failed: bool) -> list[Choice]:
+        """Return what the client has got. A whole reply reaches it only if all of it does."""
+        if has_failed and not self._streamed:
+            return []
+        choices = [_folded(self._events.get(index, ())) for index in range(max(self._events, default=-1) + 1)]
+        return choices if any(choice != Choice() for choice in choices) else []
+
+
+def _folded(events: Iterable[Event]) -> Choice:
+    choice = Choice()
+    for kind, group in groupby(events, type):
+        run = list(group)
+        text = "".join(getattr(event, "text", "") for event in run)
+        if kind is Reasoning:
+            choice.reasoning += text
+        elif kind is Content:
+            choice.content += text
+        elif kind is CallArguments:
+            choice.tool_calls[-1].arguments += text
+        choice.tool_calls += (RecordedCall(event.name) for event in run if isinstance(event, CallStarted))
+        choice.finish_reason = run[0].reason if isinstance(run[0], Finished) else choice.finish_reason
+    return choice
+
+
+def _described(model: Model) -> RecordedBackend:
+    adapter, memory = model.adapter, model.memory
+    return RecordedBackend.of(
+        adapter.kind,
+        model.name,
+        adapter.lookups(model.name),
+        version=adapter.version,
+        own_prompt=model.templates.servers_prompt if model.templates else "",
+        configured_template=model.config.template,
+        parameters=memory.parameters,
+        control_tokens=sorted(model.control_text.known) if model.control_text else [],
+        splits_reasoning=memory.splits,
+        refuses_late_system=memory.refuses_late_system,
+        lessons=[
+            Lesson(
+                thinking,
+                tools,
+                findings.doubles,
+                findings.has_slot,
+                findings.start.name.lower() if findings.start else None,  # type: ignore[arg-type]
+                findings.dialect.name if findings.dialect else None,
+                findings.leaks,
+                findings.mislabels,
+                findings.last_leaked,
+            )
+            for (thinking, tools), findings in memory.by_way.items()
+        ],
+    )

@@ -1,0 +1,99 @@
+"""The text that the backend is to continue: the prompt, and for a further request what the model has written."""
+
+import re
+from dataclasses import replace
+
+from proxy.backends import RawRoute, Spelled
+from proxy.core.buffers import text_buffer
+from proxy.core.turn import Turn
+from proxy.parse.dialects import Start
+from proxy.pipeline.attempts.rendering import render
+from proxy.pipeline.attempts.steering import fitted_to_own_grammar, with_tool_choice_in_words
+from proxy.prompt import Prompt
+from proxy.prompt.control_text import MARK, ControlText
+from proxy.runtime.offload import pacing
+from proxy.transport.server import BackendClient
+
+_ENDING = 256  # characters that tell how the reasoning is to be closed
+_MOST_CLOSINGS = 2
+
+
+async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
+    """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
+    marked = await pacing.in_thread_if_slow(lambda: route.control_text.marked(with_tool_choice_in_words(turn), MARK))
+    prompt = fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
+    return prompt, await route.spell(client, prompt.text, MARK) if MARK in prompt.text else prompt.text
+
+
+class TurnText:
+    """The prompt and all that has been written after it. `prompt` and `sent` are those of `raw_prompt`.
+
+    Few turns need a further request, so a prompt is rendered again for it and not kept, which would double the memory
+    of an open stream. One that the backend had to spell is kept.
+    """
+
+    def __init__(self, turn: Turn, prompt: Prompt, sent: str | Spelled) -> None:
+        self._turn = turn
+        self._prompt = replace(prompt, text=prompt.text[-_ENDING:])
+        self._sent = sent
+        self._text = text_buffer()
+        self.write = self._text.write
+        self.start = prompt.start
+        """The part of its turn in which the next request finds the model."""
+        self.closings = 0
+
+    @property
+    def may_close(self) -> bool:
+        """Whether to close the reasoning again. A model that has opened it a third time is left alone."""
+        return self.closings < _MOST_CLOSINGS
+
+    async def as_prompt(self, route: RawRoute, client: BackendClient) -> str | Spelled:
+        """Return the prompt of the next request. Raises GatewayError."""
+        sent = self._sent or (await raw_prompt(route, client, self._turn))[1]
+        if isinstance(sent, str):
+            self._sent = ""
+        if not self.closings:
+            return sent
+        text = await pacing.in_thread_if_slow(lambda: self._marked(route.control_text))
+        return _joined(sent, await route.spell(client, text, MARK) if MARK in text else [text])
+
+    def _marked(self, control_text: ControlText) -> str:
+        """Return the text with a mark in each token that is not the dialect's: the model has only quoted those."""
+        parts, own = control_text.split(self._text.getvalue()), self._prompt.dialect.tokens
+        parts[1::2] = [token if token in own else token[0] + MARK + token[1:] for token in parts[1::2]]
+        return "".join(parts)
+
+    def last(self, size: int = _ENDING) -> str:
+        """Return the last `size` characters that have been written."""
+        self._text.seek(max(self._text.tell() - size, 0))
+        return self._text.read()
+
+    def take_back(self, words: tuple[str, ...]) -> None:
+        """Remove any run of `words` from the end."""
+        if run := re.search(rf"(?:(?:{'|'.join(map(re.escape, words))})\s*)+\Z", self.last()):
+            self._text.seek(self._text.tell() - len(run[0]))
+            self._text.truncate()
+
+    def close_reasoning(self, may_call: bool) -> str:
+        """Write what closes the reasoning, and return it. The second time, that leads straight to the answer."""
+        prompt, self.closings = self._prompt, self.closings + 1
+        closer = prompt.closing.after(prompt.text + self.last())
+        self.start = Start.CONTENT if may_call and self.closings == 1 else Start.MID_ANSWER
+        if self.start is Start.MID_ANSWER:
+            closer += prompt.dialect.answer_prefix(Start.CONTENT)
+        self.write(closer)
+        return closer
+
+    def release(self) -> None:
+        """Free the text, which no further request will need."""
+        self._sent = ""
+        self._text.seek(0)
+        self._text.truncate()
+
+
+def _joined(prompt: str | Spelled, more: Spelled) -> str | Spelled:
+    """Join the strings that meet, since SentencePiece puts a space before each new one."""
+    *parts, last = [prompt] if isinstance(prompt, str) else prompt
+    if isinstance(last, str) and isinstance(first := more[0], str):
+        return [*parts, last + first, *more[1:]] if parts or more[1:] else last + first
+    return [*parts, last, *more]

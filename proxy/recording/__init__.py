@@ -1,9 +1,0 @@
-"""Requests that needed a repair or failed, as files.
-
-`capture.py` follows a request, `recorder.py` stores it, `format.py` is the file, and `sides.py` makes text of it.
-"""
-
-from proxy.recording.capture import Capture
-from proxy.recording.recorder import FileRecorder, Recorder
-
-__all__ = ["Capture", "FileRecorder", "Recorder"]

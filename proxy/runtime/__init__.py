@@ -1,0 +1,1 @@
+"""What every layer above needs of the running program: settings, telemetry, the store, and threads and processes."""
