@@ -86,7 +86,7 @@ class Answers:
             with suppress(_NoStoreError):
                 return await self._forwarding.to_store(request, body, _NoStoreError(""), only_if_known=True)
         with state.in_clients_terms():
-            asked = await pacing.in_thread_if_slow(partial(responses_request.read_request, fields))
+            asked = await pacing.paced(partial(responses_request.read_request, fields))
         del body, given, fields
         reply = partial(ResponsesReply, asked, _settings(request).reasoning_format, own_fields=state.own_fields)
         return await self._answer(request, asked, state, reply)
@@ -99,7 +99,7 @@ class Answers:
         if state.refusal:
             return await self._forwarding.to_store(request, body, state.refusal)
         with state.in_clients_terms():
-            asked = await pacing.in_thread_if_slow(partial(read_compaction, fields))
+            asked = await pacing.paced(partial(read_compaction, fields))
         return await self._answer(request, asked, state, partial(CompactionReply, asked))
 
     async def count_for_messages(self, request: web.Request) -> web.Response:
@@ -121,7 +121,7 @@ class Answers:
             message = f"{state.refusal.param}: this route takes only what is sent to it, or stored by the gateway"
             raise RequestError(message, param=state.refusal.param, code="not_stored")
         with state.in_clients_terms():
-            return await pacing.in_thread_if_slow(partial(reader, fields))
+            return await pacing.paced(partial(reader, fields))
 
     async def _read_messages(
         self, request: web.Request, body: bytes
@@ -177,7 +177,7 @@ async def _expanded(
     """Return a request's fields and body with all that they name written out. That is what a replay needs, too."""
     fields = await state.expand(given, _settings(request).max_body_bytes)
     if fields is not given:
-        body = await pacing.in_thread_if_slow(partial(msgspec.json.encode, fields))
+        body = await pacing.paced(partial(msgspec.json.encode, fields))
         request.app[TRAFFIC].bodies.charge(context_of(request), len(body))
         if capture := request.get(CAPTURE):
             capture.body = body

@@ -25,7 +25,6 @@ ToolName = Annotated[str, msgspec.Meta(max_length=256, pattern=r"^[^\x00-\x20<][
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 DECODED = ("gzip", "deflate", "br", "zstd")  # by aiohttp's server, before we see the body
 
-_LARGE = 1 << 20  # bytes
 _MOST_WARNINGS = 32
 _left_out: set[str] = set()
 
@@ -50,17 +49,18 @@ async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Requ
     JavaScript cuts strings inside an emoji. Half of one in a tool's result would fail every later turn, so it is
     replaced by U+FFFD.
     """
-    if len(body) > _LARGE:
-        pacing.note_large_request()
+    pacing.weigh(len(body))
+    if b'"grammar"' in body:  # even a short one can take long to check
+        pacing.weigh(pacing.LARGE)
     try:
-        return await pacing.in_thread_if_slow(partial(reader, body))
+        return await pacing.paced(partial(reader, body))
     except _NotJsonError:
         if (coding := request.headers.get("Content-Encoding", "identity").lower()) not in ("identity", *DECODED):
             raise RequestError(f"Content-Encoding: {coding[:64]} is none of {', '.join(DECODED)}") from None
         if (mended := await asyncio.to_thread(without_lone_surrogates, body)) == body:
             raise
     context_of(request).repairs[Repair.LONE_SURROGATE] += 1
-    return await pacing.in_thread_if_slow(partial(reader, mended))
+    return await pacing.paced(partial(reader, mended))
 
 
 def decoded(body: bytes) -> Json:

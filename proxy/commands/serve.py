@@ -5,12 +5,11 @@ import gc
 import logging
 import math
 import os
-import resource
 import signal
 import sys
 from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
 
-import uvloop
 from aiohttp import web
 
 from proxy.api import read_defaults
@@ -20,6 +19,7 @@ from proxy.commands.reloading import follow_settings
 from proxy.core.errors import SetupError
 from proxy.engine import Launch, Supervisor, plan_launch
 from proxy.routing import Services
+from proxy.runtime import system
 from proxy.runtime.offload import workers
 from proxy.runtime.settings import Settings
 from proxy.runtime.settings.sources import Sources
@@ -42,11 +42,10 @@ def serve(sources: Sources) -> None:
     start_logging(settings)
     with closing(_tracer()) as tracer:
         launch = plan_launch(settings) if settings.starts_engine else None  # may download, so Ctrl-C must still work
-        _allow_many_files()
         sys.setswitchinterval(_SWITCH_INTERVAL)
         workers.warm_up()
         with suppress(asyncio.CancelledError):
-            uvloop.run(_serve(settings, sources, launch, tracer))
+            system.run(_serve(settings, sources, launch, tracer))
 
 
 def check_settings(sources: Sources) -> None:
@@ -77,7 +76,7 @@ def _tracer() -> Tracer:
 
 
 async def _serve(settings: Settings, sources: Sources, launch: Launch | None, tracer: Tracer) -> None:
-    main, loop = asyncio.current_task(), asyncio.get_running_loop()
+    main = asyncio.current_task()
     assert main
     patience = 0.0
 
@@ -87,9 +86,10 @@ async def _serve(settings: Settings, sources: Sources, launch: Launch | None, tr
         main.cancel()
 
     is_reload_asked = asyncio.Event()
-    loop.add_signal_handler(signal.SIGTERM, stop, math.inf)
-    loop.add_signal_handler(signal.SIGINT, stop, _AFTER_CTRL_C)
-    loop.add_signal_handler(signal.SIGHUP, is_reload_asked.set)
+    system.on_signal(system.STOP, partial(stop, math.inf))
+    system.on_signal(signal.SIGINT, partial(stop, _AFTER_CTRL_C))
+    for number in system.RELOAD:
+        system.on_signal(number, is_reload_asked.set)
 
     async with AsyncExitStack() as stack:  # unwinds in reverse: clients are let go before the engine is
         supervisor = engine = None
@@ -120,7 +120,8 @@ async def _serve(settings: Settings, sources: Sources, launch: Launch | None, tr
                 await supervisor.started()
             gc.freeze()  # what is loaded stays, and a full collection would stop every stream to look at it
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
-            log.info("serving at http://%s:%d/v1", host, port := runner.addresses[0][1])
+            port = runner.addresses[0][1]
+            log.info("serving at http://%s:%d/v1", host, port)
             log.info("the status page is at http://%s:%d/truestream/", host, port)
             await gateway.pool.watch()
         except asyncio.CancelledError:  # a second signal cancels this too
@@ -136,10 +137,3 @@ def _export(gateway: Gateway) -> None:
     metrics.settings_refused.set_function(lambda: gateway.activity.has_bad_settings)
     metrics.restart_needed.set_function(lambda: len(gateway.activity.needs_restart))
     metrics.export_health(gateway.pool.health)
-
-
-def _allow_many_files() -> None:
-    """Raise the limit on open files, since a full queue needs more sockets than the usual 1,024."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))

@@ -76,7 +76,7 @@ def _own_projector(settings: Settings, engine: str) -> Path | None:
 
 def _choose_engine(settings: Settings) -> tuple[str, tuple[str, ...]]:
     if settings.engine != "llama-cpp-python":
-        if program := shutil.which(Path(settings.llama_server or "llama-server").expanduser()):
+        if program := shutil.which(str(Path(settings.llama_server or "llama-server").expanduser())):
             return "llama-server", (str(program),)
         if settings.llama_server:
             raise SetupError(f"llama_server: {settings.llama_server} is not a program that can be run")

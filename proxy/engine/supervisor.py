@@ -16,16 +16,9 @@ import aiohttp
 
 from proxy.core.errors import BackendUnavailableError, SetupError
 from proxy.engine.launch import Launch
+from proxy.runtime import system
 
 log = logging.getLogger(__name__)
-
-# Runs the engine beside a watchdog in the same process group. The watchdog reads a pipe that only the gateway
-# can write to. However the gateway ends, SIGKILL too, the kernel closes that pipe, and the watchdog kills the group.
-_GUARDED = """
-exec 3<&0 </dev/null
-/bin/sh -c 'trap "" INT TERM; read _; kill -s KILL 0' <&3 >/dev/null 2>&1 &
-exec "$@" 3<&-
-"""
 
 # In seconds.
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 30.0
@@ -96,25 +89,13 @@ class Supervisor:
         port = _free_port()
         self._url = f"http://127.0.0.1:{port}"
         self._last_lines.clear()
-        lifeline, our_end = os.pipe()
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *("/bin/sh", "-c", _GUARDED, "sh", *self._launch.command, "--host", "127.0.0.1", "--port", str(port)),
-                stdin=lifeline,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.STDOUT,
-                # Without GGML_NO_BACKTRACE, an abort first attaches a debugger, which can take minutes.
-                env=os.environ | {"LLAMA_API_KEY": self.api_key, "GGML_NO_BACKTRACE": "1"},
-                start_new_session=True,
-            )
+        command = *self._launch.command, "--host", "127.0.0.1", "--port", str(port)
+        # Without GGML_NO_BACKTRACE, an abort first attaches a debugger, which can take minutes.
+        variables = os.environ | {"LLAMA_API_KEY": self.api_key, "GGML_NO_BACKTRACE": "1"}
+        async with system.tethered(command, variables) as process:
             status = await self._attend(process)
-        finally:
-            os.close(lifeline)
-            os.close(our_end)
-        ending = (
-            f"was killed by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        )
-        return "\n  ".join([f"it {ending}." + (" Its last lines:" if self._last_lines else ""), *self._last_lines])
+        summary = f"it {_ending(status)}." + (" Its last lines:" if self._last_lines else "")
+        return "\n  ".join([summary, *self._last_lines])
 
     async def _attend(self, process: asyncio.subprocess.Process) -> int:
         assert process.stdout
@@ -125,12 +106,10 @@ class Supervisor:
         finally:
             waiting_task.cancel()
             self._ready.clear()
-            with suppress(ProcessLookupError, TimeoutError):
-                process.terminate()
-                await asyncio.wait_for(process.wait(), _TERMINATE_GRACE)
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
+            for end in (process.terminate, process.kill):
+                with suppress(ProcessLookupError, TimeoutError):
+                    end()
+                    await asyncio.wait_for(process.wait(), _TERMINATE_GRACE)
             with suppress(TimeoutError):
                 await asyncio.wait_for(logging_task, 1)
 
@@ -156,6 +135,12 @@ class Supervisor:
                     log.debug("engine: %s", line)
                     if not self._first_start.done() and (warning := self._launch.warning_for(line)):
                         log.warning("%s", warning)
+
+
+def _ending(status: int) -> str:
+    if status < 0:
+        return f"was killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"exited with {status}"
 
 
 def _free_port() -> int:

@@ -74,7 +74,7 @@ class ChoiceRun:
                 has_other = bool(seat.booking.replicas({*this.failed, replica}))
                 decide = partial(next_try, this, failure, self._hold.sent, replica, has_other)
                 with seat.own_work():
-                    following = await pacing.in_thread_if_slow(decide)
+                    following = await pacing.paced(decide)
                 if not following:
                     raise this.error_for(failure) from None
                 self._count(this, following)

@@ -35,7 +35,7 @@ class GapFiller:
     async def arm(self, places: Places, weights: int) -> None:
         """Find out what the question could fill, if the schema has gaps and the model is not known to be large."""
         if places.has_gaps and weights < _SURE_OF_NULLS:
-            self._kinds = await pacing.in_thread_if_slow(partial(self._kinds_beyond, ""))
+            self._kinds = await pacing.paced(partial(self._kinds_beyond, ""))
 
     def disarm(self) -> None:
         """Believe the answer's nulls. A model that has reasoned has left its values empty on purpose."""
@@ -49,11 +49,11 @@ class GapFiller:
         """Return the answer with the values that the question states in its gaps, or None if there are none."""
         if not self._kinds or len(answer) > _LONGEST_ANSWER:
             return None
-        gaps = await pacing.in_thread_if_slow(partial(self._find, answer, draft.schema.places))
+        gaps = await pacing.paced(partial(self._find, answer, draft.schema.places))
         if not 0 < len(gaps) <= _MOST_GAPS:
             return None
         values = await self._questioner.fill(draft, answer, gaps)
-        stated = await pacing.in_thread_if_slow(partial(self._stated, answer, values))
+        stated = await pacing.paced(partial(self._stated, answer, values))
         return with_values(answer, stated) if stated else None
 
     def _kinds_beyond(self, answer: str) -> set[Gap]:

@@ -45,12 +45,12 @@ class Preparation:
     async def prepared(self) -> tuple[Turn, CompiledSchema | None]:
         """Return the turn with all that the model must be told, and its answer's schema. Raises RequestError."""
         if not self._prepared:
-            turn = await pacing.in_thread_if_slow(self._in_words)
+            turn = await pacing.paced(self._in_words)
             is_shown = self._settings.schema_in_prompt
             answer = await compiled_answer(turn, is_shown, self._settings.force_limits)
             if answer and is_shown:
                 outline = answer.outline if self._says_null else await jobs.words_without_nulls(answer)
-                turn = await pacing.in_thread_if_slow(partial(steering.with_schema_in_words, turn, outline))
+                turn = await pacing.paced(partial(steering.with_schema_in_words, turn, outline))
             # Beside a forced call only the schema's words stay, so that the prompt does not change with `tool_choice`.
             self._prepared = (turn, answer) if turn.wants_json else (replace(turn, answer=None), None)
         return self._prepared

@@ -4,6 +4,7 @@ A value that fits in another spelling is respelt. One that is the model's to cho
 limits. One that the conversation states is never replaced.
 """
 
+import asyncio
 from dataclasses import replace
 from typing import NoReturn
 
@@ -15,7 +16,6 @@ from proxy.pipeline.gaps import GapFiller
 from proxy.pipeline.questions import Questioner
 from proxy.pipeline.schemas import jobs
 from proxy.pipeline.seat import Seat
-from proxy.runtime.offload import pacing
 from proxy.runtime.telemetry import metrics
 from proxy.schema.findings import Fault, Review
 from proxy.schema.values.paths import with_values
@@ -53,7 +53,7 @@ class Settler:
         review = draft.review or await self._review(draft, draft.text)
         if review.faults:
             with self._seat.own_work():
-                review = await pacing.in_thread_if_slow(lambda: self._traced(review))
+                review = await asyncio.to_thread(self._traced, review)
             review = await self._guided(draft, review)
         if not review.faults:
             metrics.validations["valid"].inc()
@@ -112,7 +112,7 @@ class Settler:
         def is_bent(fault: Fault) -> bool:
             return not fault.spellings and self._said.is_bent_into(values.get(fault.path))
 
-        bent = await pacing.in_thread_if_slow(lambda: list(filter(is_bent, faults)))
+        bent = await asyncio.to_thread(lambda: list(filter(is_bent, faults)))
         if bent:
             return replace(review, faults=[replace(fault, is_stated=True) for fault in bent])
         after = await self._review(draft, with_values(review.text, values)) if values else review

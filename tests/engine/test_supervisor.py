@@ -39,9 +39,7 @@ def managed(model, engine, *flags):
 
 def engine_of(server):
     children = psutil.Process(server.process.pid).children()
-    (child,) = (
-        each for each in children if not any("proxy.runtime.offload.workers" in word for word in each.cmdline())
-    )
+    (child,) = (each for each in children if not any("proxy.runtime.offload.worker" in word for word in each.cmdline()))
     return child
 
 

@@ -63,7 +63,7 @@ async def add_items(entries: Entries, name: str, items: list[Json]) -> list[Json
 async def create(request: web.Request, entries: Entries) -> Json:
     """Begin a conversation."""
     asked, name = await _read(request, _Creation), stored_id("conv")
-    items = await pacing.in_thread_if_slow(partial(identified, await _checked(asked.items, request, entries), name))
+    items = await pacing.paced(partial(identified, await _checked(asked.items, request, entries), name))
     conversation = Conversation(int(time.time()), asked.metadata, items)
     await entries.put({name: conversation})
     return _described(name, conversation)
@@ -139,7 +139,7 @@ async def _checked(items: list[Json], request: web.Request, entries: Entries) ->
     for index, name in unknown.items():
         raise missing(entries, name, f"items[{index}]")
     try:
-        await pacing.in_thread_if_slow(partial(read_request, {"input": [*items, {"role": "user", "content": ""}]}))
+        await pacing.paced(partial(read_request, {"input": [*items, {"role": "user", "content": ""}]}))
     except RequestError as error:
         rename(error, "input", "items")
         raise

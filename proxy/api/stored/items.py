@@ -58,12 +58,12 @@ async def resolved(items: list[Json], entries: Entries, path: str, max_bytes: in
                 raise missing(entries, name, f"{path}[{index}]")
         return [found[name].item for name in ours.values()]
 
-    ours, others = await pacing.in_thread_if_slow(sorted_out)
+    ours, others = await pacing.paced(sorted_out)
     if not ours:
         return items, others
     found = await entries.get(StoredItem, dict.fromkeys(ours.values()))
     await entries.renew(StoredItem, found)
-    named = dict(zip(ours, await from_raw(await pacing.in_thread_if_slow(stored), max_bytes), strict=True))
+    named = dict(zip(ours, await from_raw(await pacing.paced(stored), max_bytes), strict=True))
     return [named.get(index, item) for index, item in enumerate(items)], others
 
 

@@ -74,10 +74,10 @@ async def with_reasoning_restored(turn: Turn, entries: Entries, context: Request
         asked_at = max((index for index, message in enumerate(messages) if message.role == "user"), default=-1)
         return replace(turn, messages=tuple(messages)), sum(index > asked_at for index in texts)
 
-    places = await pacing.in_thread_if_slow(partial(_bare_calls, turn.messages))
+    places = await pacing.paced(partial(_bare_calls, turn.messages))
     if not (places and (found := await entries.if_possible(load))):
         return turn
-    turn, count = await pacing.in_thread_if_slow(restored)
+    turn, count = await pacing.paced(restored)
     if count:
         context.repairs[Repair.RESTORED_REASONING] += count
     return turn

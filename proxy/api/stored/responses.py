@@ -56,7 +56,7 @@ class ResponseState(StoredState[ResponsesReply]):
         Raises RequestError or StoreError.
         """
         set_fields = {name: value for name, value in fields.items() if value or name == "input"}
-        asked = await pacing.in_thread_if_slow(partial(convert, set_fields, _Body))
+        asked = await pacing.paced(partial(convert, set_fields, _Body))
         previous, conversation = asked.previous_response_id, asked.conversation
         conversation = conversation if isinstance(conversation, str) else conversation.id
         if previous and conversation:
@@ -177,8 +177,8 @@ async def _listed(chain: dict[str, Link]) -> list[Json]:
             items |= {item["id"]: item for item in identified(own, name, items)}
         return list(items.values())
 
-    return await pacing.in_thread_if_slow(listed)
+    return await pacing.paced(listed)
 
 
 async def _decoded(items: list[Raw]) -> list[Json]:
-    return await pacing.in_thread_if_slow(lambda: list(map(msgspec.json.decode, items)))
+    return await pacing.paced(lambda: list(map(msgspec.json.decode, items)))

@@ -45,4 +45,4 @@ class StoredRoutes:
         if not operation:
             raise web.HTTPMethodNotAllowed(request.method, operations)
         body = await operation(request, entries)
-        return await pacing.in_thread_if_slow(lambda: json_response(body))
+        return await pacing.paced(lambda: json_response(body))

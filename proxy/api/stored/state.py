@@ -61,7 +61,7 @@ def storable(item: Json) -> Json:
 
 async def as_raw(items: Sequence[Json]) -> list[Raw]:
     """Return each item encoded, which is also the smallest form in which to hold it during a long answer."""
-    return await pacing.in_thread_if_slow(lambda: [Raw(msgspec.json.encode(storable(item))) for item in items])
+    return await pacing.paced(lambda: [Raw(msgspec.json.encode(storable(item))) for item in items])
 
 
 async def from_raw(items: Sequence[Raw], max_bytes: int) -> list[Json]:
@@ -69,4 +69,4 @@ async def from_raw(items: Sequence[Raw], max_bytes: int) -> list[Json]:
     if (size := sum(map(len, items))) > max_bytes:
         message = f"the body may have {max_bytes} bytes, and with what it names in the store it has {size}"
         raise TooLargeError(message, code="body_too_large")
-    return await pacing.in_thread_if_slow(lambda: [msgspec.json.decode(item) for item in items])
+    return await pacing.paced(lambda: [msgspec.json.decode(item) for item in items])

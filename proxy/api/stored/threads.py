@@ -55,7 +55,7 @@ class ThreadState(StoredState[MessagesReply]):
         """Return the fields with the thread's past in place of its name. Raises LostThreadError, or RequestError."""
         if "thread" not in fields:
             return fields
-        asked = await pacing.in_thread_if_slow(partial(convert, fields, _Body))
+        asked = await pacing.paced(partial(convert, fields, _Body))
         is_new = asked.thread.type == "create"
         chain, earlier = ({}, {}) if is_new else await self._load(asked.thread.previous_message_id)
         if self.may_store:

@@ -92,9 +92,9 @@ async def spelled(client: BackendClient, control_text: ControlText, prompt: str,
                 result += _after(ids[_ANCHOR], ids[_ANCHOR + other])
         return result[1:] if isinstance(result[1], str) else result
 
-    stretches, parts = await pacing.in_thread_if_slow(cut)
+    stretches, parts = await pacing.paced(cut)
     ids = dict(zip(parts, await _as_text(client, parts), strict=True))
-    return await pacing.in_thread_if_slow(joined)
+    return await pacing.paced(joined)
 
 
 def _after(anchor: list[int], ids: list[int]) -> list[int]:
@@ -106,9 +106,7 @@ async def _as_text(client: BackendClient, texts: Sequence[str]) -> list[list[int
         return []
     content = [part for text in texts for part in (text, _APART)]
     found = await client.look_up("/tokenize", Ids, {"content": content, "parse_special": False}) or Ids([])
-    groups = await pacing.in_thread_if_slow(
-        lambda: [list(ids) for is_text, ids in groupby(found.tokens, _APART.__ne__) if is_text]
-    )
+    groups = await pacing.paced(lambda: [list(ids) for is_text, ids in groupby(found.tokens, _APART.__ne__) if is_text])
     if len(groups) != len(texts):
         raise BackendError("the backend's /tokenize is not llama-server's")
     return groups

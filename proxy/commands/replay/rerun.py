@@ -1,11 +1,12 @@
 """A recorded request, sent through today's gateway to a stand-in that says what the backend said. All on loopback."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 
 import aiohttp
 from aiohttp import web
@@ -46,9 +47,9 @@ async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Re
         flags["models"] = {_NAME: {"backends": [url], "defaults": recording.defaults}}
         flags |= {"dialect_dir": str(dialect_dir)} if dialect_dir else {}
         if backend.configured_template:
-            file = stack.enter_context(NamedTemporaryFile(buffering=0))  # noqa: SIM115 (the stack closes it)
-            file.write(as_bytes(backend.configured_template))
-            flags["chat_template"] = file.name
+            file = Path(stack.enter_context(TemporaryDirectory()), "template.jinja")
+            await asyncio.to_thread(file.write_bytes, as_bytes(backend.configured_template))
+            flags["chat_template"] = str(file)
         settings = load_settings(None, {}, {name: value for name, value in flags.items() if value is not None})
 
         witness = _LastRecording()

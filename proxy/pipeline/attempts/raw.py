@@ -112,7 +112,7 @@ class RawAttempt:
 
     async def _request(self) -> Json:
         prompt = await self._text.as_prompt(self._route, self._client)
-        return await pacing.in_thread_if_slow(partial(self._body, prompt))
+        return await pacing.paced(partial(self._body, prompt))
 
     def _body(self, prompt: str | Spelled) -> Json:
         turn, start = self._turn, self._text.start

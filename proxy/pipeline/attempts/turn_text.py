@@ -20,7 +20,7 @@ _MOST_CLOSINGS = 2
 
 async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
     """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
-    marked = await pacing.in_thread_if_slow(lambda: route.control_text.marked(with_tool_choice_in_words(turn), MARK))
+    marked = await pacing.paced(lambda: route.control_text.marked(with_tool_choice_in_words(turn), MARK))
     prompt = fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
     return prompt, await route.spell(client, prompt.text, MARK) if MARK in prompt.text else prompt.text
 
@@ -54,7 +54,7 @@ class TurnText:
             self._sent = ""
         if not self.closings:
             return sent
-        text = await pacing.in_thread_if_slow(lambda: self._marked(route.control_text))
+        text = await pacing.paced(lambda: self._marked(route.control_text))
         return _joined(sent, await route.spell(client, text, MARK) if MARK in text else [text])
 
     def _marked(self, control_text: ControlText) -> str:

@@ -42,7 +42,7 @@ async def contract_for(
     if not (offered := turn.offered_tools):
         return Contract(turn, answer, {}, None, {})
     strictness = {tool.name: tool.strict or all_strict or turn.tool_choice.required for tool in offered}
-    texts = await pacing.in_thread_if_slow(lambda: [msgspec.json.encode(tool.parameters) for tool in offered])
+    texts = await pacing.paced(lambda: [msgspec.json.encode(tool.parameters) for tool in offered])
     strict = [strictness[tool.name] for tool in offered]
     sources = [
         SchemaSource(text, True, is_strict, syntax, forces_limits and is_strict)

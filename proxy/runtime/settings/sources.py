@@ -65,6 +65,7 @@ def _stamp(path: Path) -> object:
     """Return what tells a file, or a folder's files, from later versions. Kubernetes swaps a link to change them."""
     try:
         files = [each for each in (sorted(path.iterdir()) if path.is_dir() else [path]) if each.is_file()]
-        return [(file.name, (stat := file.stat()).st_ino, stat.st_ctime_ns, stat.st_size) for file in files]
+        stats = {file.name: file.stat() for file in files}
+        return [(name, stat.st_ino, stat.st_ctime_ns, stat.st_mtime_ns, stat.st_size) for name, stat in stats.items()]
     except OSError as error:
         return error.errno

@@ -1,7 +1,6 @@
 """One setting's value, from what was typed to what is used."""
 
 import re
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal, get_args, get_origin
@@ -10,6 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from proxy.core.reading import explain
+from proxy.runtime import system
 from proxy.runtime.settings.guessable import checked_own_key
 from proxy.runtime.settings.keys import checked_key
 
@@ -37,7 +37,7 @@ def value_of(name: str, value: Any, hint: Any) -> Any:
     if (choices := choices_in(hint)) and value not in choices:
         raise ValueError(f"expected one of {', '.join(choices)}")
     if name == "engine_args" and isinstance(value, str):
-        value = shlex.split(value)
+        value = system.split_words(value)
     elif name in _LISTS and isinstance(value, str):
         value = [item.strip() for item in value.split(",")]
     elif name == "key" and isinstance(value, str):

@@ -114,7 +114,7 @@ async def _split(entries: Entries, past: Past, name: str, link: Link) -> tuple[L
         before=list(past.links[-LOOK_BACK:]),
         shared={field: next(iter(runs.links)) for field, runs in large.items()},
     )
-    *runs, rest = [link.input] if past.links else await pacing.in_thread_if_slow(partial(_in_runs, link.input))
+    *runs, rest = [link.input] if past.links else await pacing.paced(partial(_in_runs, link.input))
     if not runs:
         return link, [*large.values()]
     history = await SharedRuns.of(entries, runs, name)

@@ -57,7 +57,8 @@ class Entries:
             found |= {name: value for name, value in zip(names, values, strict=True) if value}
             metrics.store_reads["found"].inc(len(values) - values.count(None))
             metrics.store_reads["missing"].inc(values.count(None))
-        return await pacing.in_thread_if_slow(lambda: {name: _decoded(shape, value) for name, value in found.items()})
+        pacing.weigh(sum(map(len, found.values())))
+        return await pacing.paced(lambda: {name: _decoded(shape, value) for name, value in found.items()})
 
     async def put(self, entries: Mapping[str, Entry]) -> None:
         """Keep the entries by their ids. Where room runs out, the first goes first."""
@@ -66,7 +67,7 @@ class Entries:
             return {self._key(entries[name].kind, name): self._encoded(entries[name]) for name in names}
 
         async for names in _in_batches(entries):
-            await self._store.write(self._owner, await pacing.in_thread_if_slow(partial(encoded, names)), {})
+            await self._store.write(self._owner, await pacing.paced(partial(encoded, names)), {})
             metrics.store_writes.inc(len(names))
 
     async def update(self, shape: type[E], ids: Sequence[str], change: Callable[[dict[str, E]], Changes]) -> Changes:
@@ -84,7 +85,8 @@ class Entries:
         keys = self._keys(shape, ids)
         while True:
             old = await self._store.get(self._owner, keys)
-            changes, new = await pacing.in_thread_if_slow(partial(changed, old))
+            pacing.weigh(sum(map(len, filter(None, old))))
+            changes, new = await pacing.paced(partial(changed, old))
             if not new or await self._store.write(self._owner, new, dict(zip(keys, old, strict=True))):
                 metrics.store_writes.inc(sum(map(bool, new.values())))
                 return changes

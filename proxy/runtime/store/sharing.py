@@ -55,9 +55,9 @@ class SharedRuns:
     @classmethod
     async def of(cls, entries: Entries, runs: Sequence[list[Raw]], holder: str) -> "SharedRuns":
         """Name the runs, of which there is one at least, for the link `holder` that is to follow the last."""
-        (first,) = await pacing.in_thread_if_slow(partial(_linked, runs[:1], holder, ""))
+        (first,) = await pacing.paced(partial(_linked, runs[:1], holder, ""))
         edition = (await entries.get(_Edition, [first])).get(first, _Edition(""))
-        return cls(await pacing.in_thread_if_slow(partial(_linked, runs, holder, edition.salt)), first)
+        return cls(await pacing.paced(partial(_linked, runs, holder, edition.salt)), first)
 
     async def store(self, entries: Entries) -> None:
         """Store the links, newest first, or add their holders to those that exist."""

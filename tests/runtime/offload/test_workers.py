@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from functools import partial
 
 import psutil
@@ -40,6 +41,19 @@ async def test_a_job_is_stopped_at_its_limit_and_the_next_is_served():
     with pytest.raises(workers.OverrunError):
         await workers.run(ENDLESS, 0.3)
     assert await workers.run(partial(abs, -1), 1) == 1
+
+
+def hoarding():
+    hoard = b"x" * (200 << 20)
+    time.sleep(60)
+    return len(hoard)
+
+
+async def test_a_job_is_stopped_for_its_memory_and_not_for_the_time_that_it_waits(monkeypatch):
+    monkeypatch.setattr(workers, "_MOST_MEMORY", 200 << 20)
+    assert await workers.run(partial(time.sleep, 0.5), 0.1) is None
+    with pytest.raises(workers.OverrunError):
+        await workers.run(hoarding, 60)
 
 
 async def test_a_worker_that_is_killed_while_idle_costs_no_job():
@@ -127,12 +141,11 @@ def test_only_the_workers_load_the_validator():
     assert {"jsonschema_rs", "referencing"}.isdisjoint(loaded.split())
 
 
-async def test_only_a_slow_step_leaves_the_loop():
-    here = os.getpid(), threading.get_ident()
-    assert await pacing.in_thread_if_slow(threading.get_ident) == here[1]
-    assert await pacing.in_worker_if_slow(os.getpid, 1) == here[0]
-    assert (await asyncio.create_task(pacing.in_worker_if_slow(busy, 60)))[0] != here[0]
-    assert await pacing.in_thread_if_slow(threading.get_ident) == here[1]
-    process, thread = await pacing.in_thread_if_slow(busy)
-    assert (process, thread == here[1]) == (here[0], False)
-    assert await pacing.in_thread_if_slow(threading.get_ident) != here[1]  # the same request's next step
+async def test_only_the_steps_of_a_large_request_leave_the_loop():
+    async def thread_after(*sizes):
+        for size in sizes:
+            pacing.weigh(size)
+        return await pacing.paced(threading.get_ident)
+
+    large, small = await asyncio.gather(thread_after(pacing.LARGE - 1, 1), thread_after(pacing.LARGE - 1))
+    assert large != threading.get_ident() == small

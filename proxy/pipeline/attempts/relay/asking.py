@@ -66,13 +66,13 @@ class RequestBuilder:
         """Choose the constraint by what is now known of the model, and keep the users' text from its control tokens."""
         is_constrained = self.wants_constraint or not self._expected.quirks.ignores_tool_schemas
         if self._turn.answer or self._turn.tools:
-            self._turn = await pacing.in_thread_if_slow(partial(contract.steered, self._turn, is_constrained))
+            self._turn = await pacing.paced(partial(contract.steered, self._turn, is_constrained))
         if self.wants_constraint:
             self._constrain(contract)
         if control_text := self._route.model.control_text:
             turn = self._turn
             marked = partial(control_text.marked, turn, WORD_JOINER, only_borders=True)
-            self._turn = await pacing.in_thread_if_slow(marked)
+            self._turn = await pacing.paced(marked)
             self.is_marked = self._turn is not turn
 
     def _constrain(self, contract: Contract) -> None:

@@ -93,7 +93,7 @@ class RelayAttempt:
 
     async def _stream(self) -> AsyncGenerator[Pending]:
         adapter = self._route.model.adapter
-        body = await pacing.in_thread_if_slow(partial(self._request.body, self._mender.note))
+        body = await pacing.paced(partial(self._request.body, self._mender.note))
         self.is_streamed = body["stream"]
         return self._route.client.stream(adapter.chat_path, body, adapter.chat_decoder(), self._handle)
 
