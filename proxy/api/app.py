@@ -1,7 +1,8 @@
-"""The routes. A route's name, up to its first dot, is its label in the metrics."""
+"""The routes: the gateway's own, those of each API, and the one that passes all else to the backend."""
 
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import count
+from typing import NamedTuple
 
 import prometheus_client
 from aiohttp import web
@@ -9,19 +10,30 @@ from aiohttp.typedefs import Handler
 
 from proxy.api.access import check_access
 from proxy.api.answers import Answers
+from proxy.api.apis import CLIENT_APIS
+from proxy.api.client_api import ClientApi
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
 from proxy.api.models import describe_model, list_models
 from proxy.api.pages import set_cors_headers
 from proxy.api.passthrough import is_websocket
 from proxy.api.status import PAGE_FILES, StatusRoutes, page_file, to_page
-from proxy.api.stored.routes import ROUTES, StoredRoutes
-from proxy.api.traffic import TRAFFIC, UNCOUNTED, Traffic, context_of
+from proxy.api.stored.routes import StoredRoutes
+from proxy.api.traffic import OTHER, TRAFFIC, UNCOUNTED, RouteGroup, Traffic, context_of
 from proxy.core.errors import BackendUnavailableError, NoUpgradeError
 from proxy.pipeline import Pipeline
 from proxy.routing import Pool
 from proxy.runtime.store import Entries, Store
 from proxy.runtime.telemetry.activity import Activity
+
+
+class _Path(NamedTuple):
+    """One path with its method. `others` takes the other methods, which are otherwise refused."""
+
+    method: str
+    path: str
+    handler: Handler
+    others: Handler | None = None
 
 
 def create_app(pipeline: Pipeline, store: Store, traffic: Traffic, activity: Activity) -> web.Application:
@@ -36,51 +48,68 @@ def create_app(pipeline: Pipeline, store: Store, traffic: Traffic, activity: Act
     app = web.Application(middlewares=[traffic.middleware, check_access])
     app[TRAFFIC] = traffic
     app.on_response_prepare.extend([traffic.on_prepare, set_cors_headers])
-    numbers = count()
 
-    def add(label: str, method: str, path: str, handler: Handler, others: Handler | None = None) -> None:
-        """Add a route. `others` takes the other methods, which are otherwise refused."""
-
-        async def refuse(request: web.Request) -> web.StreamResponse:
-            raise web.HTTPMethodNotAllowed(request.method, [method])
-
-        resource = app.router.add_resource(path, name=f"{label}.n{next(numbers)}")
-        for allowed in (method, "HEAD") if method == "GET" else (method,):
-            resource.add_route(allowed, handler)
-        resource.add_route("*", others or refuse)
-
-    add(UNCOUNTED, "GET", "/healthz", _alive)
-    add(UNCOUNTED, "GET", "/readyz", partial(_ready, pipeline.pool))
-    add(UNCOUNTED, "GET", "/health", partial(_ready, pipeline.pool))
-    add(UNCOUNTED, "GET", "/metrics", _metrics)
-    add(UNCOUNTED, "GET", "/truestream", to_page)
-    for path in PAGE_FILES:
-        add(UNCOUNTED, "GET", path, page_file)
-    add(UNCOUNTED, "GET", "/truestream/status", status.status)
-    add("other", "GET", "/truestream/recordings/{name}", status.recording)
-    add("other", "GET", "/backend/metrics", forwarding.backend_metrics)
-    for prefix in ("/v1", ""):
-        for end in ("", "/"):  # LocalAI takes both
-            add("chat", "POST", f"{prefix}/chat/completions{end}", answers.chat)
-            add("messages", "POST", f"{prefix}/messages{end}", answers.messages)
-            add("responses", "POST", f"{prefix}/responses{end}", answers.responses, partial(_no_socket, forwarding))
-        add("messages", "POST", f"{prefix}/messages/count_tokens", answers.count_for_messages)
-        add("responses", "POST", f"{prefix}/responses/input_tokens", answers.count_for_responses)
-        add("responses", "POST", f"{prefix}/responses/compact", answers.compact)
-        for path, operations in ROUTES.items():
-            handler = partial(stored.handle, operations)
-            add("responses", "POST", prefix + path, handler, handler)
-        add("models", "GET", f"{prefix}/models", list_models, forwarding.other)
-        add("models", "GET", prefix + "/models/{name:.+}", describe_model, forwarding.other)
-    app.router.add_route("*", "/{path:.*}", forwarding.other)
+    _add(app, UNCOUNTED, _uncounted_paths(pipeline.pool, status))
+    for api in CLIENT_APIS:
+        paths = list(_paths_of(api, answers, stored, forwarding))
+        _add(app, RouteGroup(api.label, api.error), paths, api.prefixes)
+    models = [
+        _Path("GET", "/models", list_models, forwarding.other),
+        _Path("GET", "/models/{name:.+}", describe_model, forwarding.other),
+    ]
+    _add(app, RouteGroup("models"), models, ("/v1", ""))
+    others = [
+        _Path("GET", "/truestream/recordings/{name}", status.recording),
+        _Path("GET", "/backend/metrics", forwarding.backend_metrics),
+        _Path("POST", "/{path:.*}", forwarding.other, forwarding.other),
+    ]
+    _add(app, OTHER, others)
     return app
 
 
-async def _no_socket(forwarding: Forwarding, request: web.Request) -> web.StreamResponse:
-    """Refuse a WebSocket for responses, which would go around every repair. On a 426, Codex turns to HTTP at once."""
+def _add(app: web.Application, group: RouteGroup, paths: Sequence[_Path], prefixes: Sequence[str] = ("",)) -> None:
+    for prefix in prefixes:
+        for method, path, handler, others in paths:
+            resource = app.router.add_resource(prefix + path)
+            for allowed in (method, "HEAD") if method == "GET" else (method,):
+                resource.add_route(allowed, handler)
+            resource.add_route("*", others or partial(_refuse, method))
+            app[TRAFFIC].count_as(group, resource)
+
+
+def _uncounted_paths(pool: Pool, status: StatusRoutes) -> list[_Path]:
+    return [
+        _Path("GET", "/healthz", _alive),
+        _Path("GET", "/readyz", partial(_ready, pool)),
+        _Path("GET", "/health", partial(_ready, pool)),
+        _Path("GET", "/metrics", _metrics),
+        _Path("GET", "/truestream", to_page),
+        *(_Path("GET", path, page_file) for path in PAGE_FILES),
+        _Path("GET", "/truestream/status", status.status),
+    ]
+
+
+def _paths_of(api: ClientApi, answers: Answers, stored: StoredRoutes, forwarding: Forwarding) -> Iterator[_Path]:
+    others = partial(_unless_socket, forwarding.other) if api.passes_other_methods else None
+    for path, route in api.answers.items():
+        for end in ("", "/"):  # LocalAI takes both
+            yield _Path("POST", path + end, partial(answers.answer, api, route), others)
+    for path, count in api.counts.items():
+        yield _Path("POST", path, partial(answers.count, api, count))
+    for path, operations in api.stored.items():
+        handler = partial(stored.handle, operations)
+        yield _Path("POST", path, handler, handler)
+
+
+async def _refuse(allowed: str, request: web.Request) -> web.StreamResponse:
+    raise web.HTTPMethodNotAllowed(request.method, [allowed])
+
+
+async def _unless_socket(handler: Handler, request: web.Request) -> web.StreamResponse:
+    """Refuse a WebSocket for answers, which would go around every repair. On a 426, Codex turns to HTTP at once."""
     if is_websocket(request):
-        raise NoUpgradeError("responses are not served over a WebSocket: send a POST", code="websocket_unsupported")
-    return await forwarding.other(request)
+        raise NoUpgradeError("answers are not served over a WebSocket: send a POST", code="websocket_unsupported")
+    return await handler(request)
 
 
 async def _alive(_: web.Request) -> web.Response:

@@ -1,8 +1,7 @@
 """Reading a request's body, and the checks that all the APIs share."""
 
-import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar
 
@@ -43,24 +42,24 @@ async def read_request_body(request: web.Request) -> bytes:
     return await whole_body(request, context_of(request), request.app[TRAFFIC].bodies)
 
 
-async def read_with(reader: Callable[[bytes], T], body: bytes, request: web.Request) -> T:
-    """Return what `reader` makes of the body.
+async def fields_in(body: bytes, request: web.Request) -> Json:
+    """Return the fields of a request's body, as `decoded` does.
 
     JavaScript cuts strings inside an emoji. Half of one in a tool's result would fail every later turn, so it is
     replaced by U+FFFD.
     """
     pacing.weigh(len(body))
-    if b'"grammar"' in body:  # even a short one can take long to check
-        pacing.weigh(pacing.LARGE)
     try:
-        return await pacing.paced(partial(reader, body))
+        fields = await pacing.paced(partial(decoded, body))
     except _NotJsonError:
-        if (coding := request.headers.get("Content-Encoding", "identity").lower()) not in ("identity", *DECODED):
+        coding = request.headers.get("Content-Encoding", "identity").lower()
+        if coding not in ("identity", *DECODED):
             raise RequestError(f"Content-Encoding: {coding[:64]} is none of {', '.join(DECODED)}") from None
-        if (mended := await asyncio.to_thread(without_lone_surrogates, body)) == body:
-            raise
-    context_of(request).repairs[Repair.LONE_SURROGATE] += 1
-    return await pacing.paced(partial(reader, mended))
+        fields = await pacing.paced(lambda: decoded(without_lone_surrogates(body)))
+        context_of(request).repairs[Repair.LONE_SURROGATE] += 1
+    if "grammar" in fields:  # even a short one can take long to check
+        pacing.weigh(pacing.LARGE)
+    return fields
 
 
 def decoded(body: bytes) -> Json:
@@ -116,14 +115,9 @@ def checked_tool_choice(choice: ToolChoice, tools: tuple[Tool, ...]) -> ToolChoi
     return choice
 
 
-def unreadable(path: str, obstacle: str, kind: str = "file") -> Media:
-    """Return the stand-in for a part that no model can be given. `kind` is the type of Chat's part for it."""
-    return Media(0, {"type": kind, kind: {}}, path, obstacle)
-
-
 def unknown_part(part_type: str, path: str) -> Media:
     """Return the stand-in for a part of a type that no spec has. Refusing it would fail every later turn too."""
-    return unreadable(path, f"The type {part_type[:64]!r} is unknown")
+    return Media("file", path, obstacle=f"The type {part_type[:64]!r} is unknown")
 
 
 def warn_left_out(tool_type: str) -> None:

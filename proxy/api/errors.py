@@ -1,6 +1,7 @@
-"""Every failure in the envelope of the API that was asked."""
+"""Failures as responses, and the shape that they have unless an API has its own."""
 
 import logging
+from collections.abc import Callable
 
 import msgspec
 from aiohttp import web
@@ -10,18 +11,8 @@ from proxy.core.turn import Json
 
 log = logging.getLogger(__name__)
 
-_ANTHROPIC_KINDS = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    405: "invalid_request_error",
-    408: "timeout_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    503: "overloaded_error",
-    504: "timeout_error",
-}
+ErrorBody = Callable[[GatewayError], Json]
+"""A function that puts an error into one API's shape."""
 
 
 def json_response(body: Json, status: int = 200) -> web.Response:
@@ -37,22 +28,9 @@ def envelope(error: GatewayError) -> Json:
     return {"error": fields}
 
 
-def anthropic_envelope(error: GatewayError) -> Json:
-    """Return an error as the body that Anthropic's API sends."""
-    kind = _ANTHROPIC_KINDS.get(error.status, "api_error")
-    message = str(error)
-    if isinstance(error, ContextOverflowError):  # Claude Code reads from these words how much it must compact
-        sizes = "{} tokens > {} maximum: ".format(*error.sizes) if error.sizes else ""
-        message = f"prompt is too long: {sizes}{message}"
-    return {"type": "error", "error": {"type": kind, "message": message}}
-
-
-def error_response(error: GatewayError, route: str) -> web.Response:
-    """Return the HTTP response for an error, in the envelope of the route's API."""
-    body = anthropic_envelope(error) if route == "messages" else envelope(error)
-    if route == "responses" and isinstance(error, ContextOverflowError):
-        body["error"]["message"] = f"Your input exceeds the context window of this model: {error}"
-    response = json_response(body, error.status)
+def error_response(error: GatewayError, body_for: ErrorBody) -> web.Response:
+    """Return the HTTP response for an error."""
+    response = json_response(body_for(error), error.status)
     if error.retry_after:
         response.headers["Retry-After"] = error.retry_after
     if error.status == 401:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from aiohttp import web
 
 from proxy.api.errors import json_response
-from proxy.api.messages.paging import page_of_models
+from proxy.api.model_pages import page_of_models
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import context_of
 from proxy.backends import Backend

@@ -17,7 +17,7 @@ from proxy.core.events import Event
 from proxy.core.sinks import Pending, ReplySink
 from proxy.core.turn import Json
 
-_STREAM_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _TICK = 1.0  # seconds
 _MOST_UNSENT = 16 << 10  # bytes
 
@@ -44,6 +44,8 @@ class Reply(Protocol):
         """Return the body of a reply that is not streamed."""
 
 
+Answering = Callable[[ReplySink], Awaitable[None]]
+"""A function that has the model answer, and gives the events to a sink."""
 R = TypeVar("R", bound=Reply)
 R_contra = TypeVar("R_contra", bound=Reply, contravariant=True)
 
@@ -63,16 +65,15 @@ def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
 
 
-async def send(
-    request: web.Request,
-    answer: Callable[[ReplySink], Awaitable[None]],
-    new_reply: Callable[[], R],
-    keeper: Keeper[R],
-    streamed: bool,
+async def send_stream(
+    request: web.Request, content_type: str, answer: Answering, new_reply: Callable[[], R], keeper: Keeper[R]
 ) -> web.StreamResponse:
     """Send what `answer` gives to its sink. The reply is made late, since the model's name may not be known before."""
-    if streamed:
-        return await _Stream(request, new_reply, keeper).run(answer)
+    return await _Stream(request, content_type, new_reply, keeper).run(answer)
+
+
+async def send_whole(answer: Answering, new_reply: Callable[[], R], keeper: Keeper[R]) -> web.Response:
+    """Do as `send_stream` does, in one piece at the end."""
     everything: list[tuple[int, list[Event]]] = []
 
     def collect(choice: int, events: list[Event]) -> None:
@@ -90,14 +91,14 @@ async def send(
 class _Stream(Generic[R]):
     """A streamed reply. Its headers wait for the first event or keep-alive, so an early error keeps its status."""
 
-    def __init__(self, request: web.Request, new_reply: Callable[[], R], keeper: Keeper[R]) -> None:
+    def __init__(self, request: web.Request, content_type: str, new_reply: Callable[[], R], keeper: Keeper[R]) -> None:
         self._request = request
         self._context = context_of(request)
         self._new_reply = new_reply
         self._keeper = keeper
         self._kept_calls = 0
         self._settings = self._context.settings
-        self._response = web.StreamResponse(headers=_STREAM_HEADERS)
+        self._response = web.StreamResponse(headers={"Content-Type": content_type} | _STREAM_HEADERS)
         self._last_write = time.monotonic()
         self._unsent = bytearray()
         self._writing = asyncio.Lock()
@@ -110,7 +111,7 @@ class _Stream(Generic[R]):
     def _reply(self) -> R:
         return self._new_reply()
 
-    async def run(self, answer: Callable[[ReplySink], Awaitable[None]]) -> web.StreamResponse:
+    async def run(self, answer: Answering) -> web.StreamResponse:
         keeping = asyncio.create_task(self._keep_alive())
         try:
             try:

@@ -5,12 +5,13 @@ import logging
 import re
 import uuid
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 from aiohttp import HttpVersion11, web
 from aiohttp.typedefs import Handler
 
-from proxy.api.errors import client_error, error_response
+from proxy.api.errors import ErrorBody, client_error, envelope, error_response
 from proxy.api.recording import Capture, Recorder
 from proxy.api.uploads import BodyBudget
 from proxy.core.errors import BackendError
@@ -25,14 +26,24 @@ from proxy.runtime.telemetry.traces import Tracer
 log = logging.getLogger(__name__)
 
 PROBES = ("/healthz", "/readyz", "/health")
-UNCOUNTED = "uncounted"
-"""The label of the routes that are asked all the time, and are neither logged, counted nor traced."""
 CAPTURE = web.RequestKey("capture", Capture)
 
 _REQUEST_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 _OUTCOMES = {401: "unauthorized", 403: "unauthorized", 429: "overloaded"}
 _CONTEXT = web.RequestKey("context", RequestContext)
 _POLL_INTERVAL = 0.05  # seconds
+
+
+class RouteGroup(NamedTuple):
+    """The routes that have one label in the metrics, and one shape for their errors."""
+
+    label: str
+    error_body: ErrorBody = envelope
+
+
+OTHER = RouteGroup("other")
+UNCOUNTED = RouteGroup("")
+"""The routes that are asked all the time, and are neither logged, counted nor traced."""
 
 
 def context_of(request: web.Request) -> RequestContext:
@@ -53,6 +64,13 @@ class Traffic:
         self._activity = activity
         self._tracer = tracer
         self._unfinished = 0
+        self._groups: dict[web.AbstractResource | None, RouteGroup] = {}
+
+    def count_as(self, group: RouteGroup, resource: web.AbstractResource) -> None:
+        """Put a path into a group, whose counters then exist before its first request."""
+        self._groups[resource] = group
+        if group is not UNCOUNTED:
+            metrics.declare_route(group.label)
 
     @property
     def settings(self) -> Settings:
@@ -68,7 +86,9 @@ class Traffic:
         headers, query = request.headers.copy(), request.rel_url.raw_query_string
         context = RequestContext(request_id, services=self._pool.services, headers=headers, query=query)
         request[_CONTEXT], context.headers["X-Request-Id"] = context, context.id
-        if counts := _route_of(request) != UNCOUNTED:
+        group = self._groups.get(request.match_info.route.resource, OTHER)
+        counts = group is not UNCOUNTED
+        if counts:
             context.trace = self._tracer.begin(context.headers)
         status = 0
         self._unfinished += 1
@@ -78,7 +98,7 @@ class Traffic:
                 response = await handler(request)
             except Exception as error:
                 context.error = client_error(error, request)
-                response = error_response(context.error, _route_of(request))
+                response = error_response(context.error, group.error_body)
                 if isinstance(error, web.HTTPMethodNotAllowed):
                     response.headers["Allow"] = error.headers["Allow"]
             status = response.status
@@ -96,7 +116,7 @@ class Traffic:
             if self.recorder and (capture := request.get(CAPTURE)):
                 self.recorder.end(context, capture)
             if counts:
-                self._report(_summary(request, context, status), context, _route_of(request))
+                self._report(_summary(request, context, status), context, group.label)
 
     def _report(self, summary: Summary, context: RequestContext, route: str) -> None:
         metrics.record(context, route, summary.outcome)
@@ -136,10 +156,6 @@ class Traffic:
 
 
 TRAFFIC = web.AppKey("traffic", Traffic)
-
-
-def _route_of(request: web.Request) -> str:
-    return (request.match_info.route.name or "other").partition(".")[0]
 
 
 def _summary(request: web.Request, context: RequestContext, status: int) -> Summary:

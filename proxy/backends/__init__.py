@@ -9,11 +9,12 @@ from proxy.backends.adapter import Adapter, RelayedRequest
 from proxy.backends.backend import Backend, Route
 from proxy.backends.model import Model
 from proxy.backends.quirks import Quirks
-from proxy.backends.raw import Piece, RawRequest, RawRoute, Spelled
+from proxy.backends.raw import Encoded, Piece, RawRequest, RawRoute
 
 __all__ = [
     "Adapter",
     "Backend",
+    "Encoded",
     "Model",
     "Piece",
     "Quirks",
@@ -21,5 +22,4 @@ __all__ = [
     "RawRoute",
     "RelayedRequest",
     "Route",
-    "Spelled",
 ]

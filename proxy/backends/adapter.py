@@ -46,6 +46,8 @@ class Adapter(ABC):
     provider: ClassVar[str]
     """The server's name in the metrics."""
     chat_path: ClassVar[str]
+    raw: ClassVar[type[RawRoute] | None] = None
+    """The kind of its way to raw text, if it has one."""
     health_paths: ClassVar[tuple[str, ...]] = ()
     """The routes that tell whether it can answer, the best first."""
 

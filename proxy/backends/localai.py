@@ -80,7 +80,7 @@ class LocalAI(OpenAICompatible):
             variables["enable_thinking"] = thinking.enabled
         if thinking.enabled is False:  # or the core goes on looking for the end of reasoning that never began
             fields["reasoning_effort"] = "none"
-        metadata = {**turn.chat_fields.get("metadata", {}), **variables}
+        metadata = {**turn.options.get("metadata", {}), **variables}
         return fields | ({"metadata": {key: _as_text(value) for key, value in metadata.items()}} if metadata else {})
 
 

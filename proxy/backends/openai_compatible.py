@@ -1,15 +1,16 @@
 """Any server with OpenAI's chat route. The adapters of most known servers are this one, with their differences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from proxy.backends.adapter import Adapter, RelayedRequest
+from proxy.backends.chat.media import part_for
 from proxy.backends.chat.wire import DeltaDecoder
-from proxy.backends.safeguards.fields import sampling_fields
+from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.backends.survey import Survey
 from proxy.core.events import Note
-from proxy.core.turn import AnswerSchema, Call, Json, Media, Message, Thinking, Tool, Turn
+from proxy.core.turn import AnswerSchema, Call, Json, Message, Thinking, Tool, Turn, parts_of
 from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template
 from proxy.transport.server import BackendClient
@@ -46,7 +47,7 @@ class OpenAICompatible(Adapter):
 
     def chat_body(self, request: RelayedRequest) -> Json:
         turn = request.turn
-        body = {**turn.chat_fields, **self._sampling(request), "stream": self._streams(request)}
+        body = self._sampling(request) | {"stream": self._streams(request)}
         body["messages"] = [self._message(message, request.note) for message in turn.messages]
         if request.model:
             body["model"] = request.model
@@ -73,13 +74,13 @@ class OpenAICompatible(Adapter):
         return not request.is_held
 
     def _sampling(self, request: RelayedRequest) -> Json:
-        return sampling_fields(request.turn.sampling, request.grammar)
+        return sampling_fields(fields_of(request.turn), request.grammar)
 
     def _message(self, message: Message, note: Note) -> Json:
         optional: Json = {"name": message.name, "tool_call_id": message.call_id}
         optional |= dict.fromkeys(self.reasoning_fields, message.reasoning)
         optional["tool_calls"] = [_call(call, note) for call in message.calls]
-        content = list(map(_part, parts_of(message))) if message.media else message.content
+        content = list(map(part_for, parts_of(message))) if message.media else message.content
         return {"role": message.role, "content": content} | {key: value for key, value in optional.items() if value}
 
     def _tool(self, tool: Tool) -> Json:
@@ -123,22 +124,6 @@ def thinking_fields(thinking: Thinking, variables: Json) -> Json:
         variables = {"enable_thinking": thinking.enabled, "thinking": thinking.enabled} | variables
     fields = {"reasoning_effort": thinking.effort, "chat_template_kwargs": variables}
     return {name: value for name, value in fields.items() if value}
-
-
-def parts_of(message: Message) -> Iterator[str | Media]:
-    """Yield a message's texts and media in the order in which the client gave them."""
-    position = 0
-    for media in message.media:
-        if text := message.content[position : max(media.position - 1, 0)]:
-            yield text
-        position = media.position
-        yield media
-    if text := message.content[position:]:
-        yield text
-
-
-def _part(part: str | Media) -> Json:
-    return {"type": "text", "text": part} if isinstance(part, str) else part.part
 
 
 def _call(call: Call, note: Note) -> Json:

@@ -3,42 +3,45 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
 from proxy.backends.templates import Templates
 from proxy.core.turn import Json, Turn
-from proxy.prompt.control_text import ControlText
-from proxy.transport.server import BackendClient
+from proxy.prompt.control_text import ControlText, Segment
+from proxy.transport.feed import Decoder
+from proxy.transport.server import BackendClient, Scope
 
 R = TypeVar("R")
 
-Spelled = list[str | int]
-"""A prompt in parts: text, in which special tokens count, and token ids."""
+Encoded = Any
+"""A prompt in the form that one server takes, which only its own route looks into."""
 
 
 class Piece(msgspec.Struct, gc=False):
-    """One event of a raw stream: a token's text, progress on the prompt, or the end. The names are llama.cpp's."""
+    """One event of a raw stream: some text, a report, or the end. The counts are of the tokens so far."""
 
-    content: str = ""
-    stop: bool = False
-    stop_type: str = ""
-    tokens_predicted: int = 0
-    tokens_evaluated: int = 0
+    text: str = ""
+    completion: int = 0
+    prompt: int = 0
+    cached: int = 0
+    end: Literal["stop", "length"] | None = None
+    logprobs: Sequence[Json] | None = None
+    """One entry for each token of the text, in the form of Chat Completions."""
+    progress: Json | None = None
     timings: Json | None = None
-    prompt_progress: Json | None = None
-    completion_probabilities: list[Json] | None = None
-    error: Any = None
+    """This and `progress` are a server's own reports, which a client that asks for them gets as they are."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class RawRequest:
-    """One request for raw text. Of the turn, only the sampling and the log probabilities still matter."""
+    """One request for raw text. Of the turn, only the decoding, the options and the log probabilities still matter."""
 
     turn: Turn
-    prompt: str | Spelled
+    prompt: Encoded
     grammar: str | None
+    """It is in GBNF."""
     markers: Sequence[str]
     """The control tokens that must show in the text."""
     max_tokens: int | None
@@ -50,23 +53,31 @@ class RawRequest:
 class RawRoute(ABC):
     """The way to one model's raw text. Its methods raise GatewayError."""
 
+    path: ClassVar[str]
+
     templates: Templates
     control_text: ControlText
+    scope: Scope
 
     @abstractmethod
-    async def spell(self, client: BackendClient, prompt: str, mark: str) -> Spelled:
-        """Return the prompt with token ids in place of each stretch that holds `mark`, so that it stays text."""
+    async def encode(self, client: BackendClient, prompt: Sequence[Segment]) -> Encoded:
+        """Return a prompt in the server's form, in which no part of a `Quoted` becomes a special token."""
 
     @abstractmethod
-    async def count(self, client: BackendClient, prompt: str | Spelled) -> int:
+    async def count(self, client: BackendClient, prompt: Encoded) -> int:
         """Return the number of tokens in a prompt."""
 
     @abstractmethod
     def body(self, request: RawRequest) -> Json:
-        """Return what `complete` is to send."""
+        """Return the body for `path`, which asks for a stream."""
 
+    @classmethod
     @abstractmethod
+    def decoder(cls, maybe_end: frozenset[str] = frozenset()) -> Decoder[Piece]:
+        """Return a decoder for one reply, which leaves out a token of `maybe_end` that has ended the turn."""
+
     def complete(
         self, client: BackendClient, body: Json, handle: Callable[[list[Piece]], R | None]
     ) -> AsyncGenerator[R]:
         """Stream the model's text through `handle`, as `BackendClient.stream` does."""
+        return client.within(self.scope).stream(self.path, body, self.decoder(self.templates.maybe_end), handle)

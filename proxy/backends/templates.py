@@ -1,6 +1,7 @@
 """A model's chat templates: most have one, and some a second for requests with tools."""
 
 import logging
+import re
 from functools import lru_cache, partial
 
 import msgspec
@@ -14,6 +15,7 @@ from proxy.runtime.offload import workers
 
 log = logging.getLogger(__name__)
 
+_TOKEN_LIKE = re.compile(r"<[^<>\s]+>")
 _MOST_SECONDS = 5.0  # of CPU time, for inferring a dialect
 
 
@@ -49,6 +51,9 @@ class Templates:
             return known
 
         self.servers_prompt = servers_prompt
+        tokens = _TOKEN_LIKE.findall(config.template or sources.chat_template)
+        self.maybe_end = frozenset(filter(None, [*tokens, sources.eos_token]))
+        """The tokens that might end a turn. A server names only one of them."""
         tool_use = "" if config.template else sources.chat_template_tool_use
         self.chat = prompter(config.template or sources.chat_template)
         self.tool_use = prompter(tool_use) if tool_use else self.chat

@@ -1,12 +1,13 @@
 """One request in the gateway's own terms, free of any API's wire format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 Json = dict[str, Any]
 JsonPath = tuple[str | int, ...]
 """The keys and indices that lead to a value."""
+MediaKind = Literal["image", "audio", "video", "file"]
 Role = Literal["system", "user", "assistant", "tool"]
 
 SWITCHES = ("enable_thinking", "thinking")
@@ -62,15 +63,22 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Media:
-    """An image, a sound or a file, which only a backend's chat route can take."""
+    """An image, a sound, a video or a file, which only a backend's chat route can take."""
 
-    position: int
-    """The offset at which it stands in the text of its message."""
-    part: Json
-    """The media as a content part of Chat Completions, which is what those routes speak."""
+    kind: MediaKind
     path: str
+    """Its place in the request, for error messages."""
+    source: str = ""
+    """A URL, which may be a data URL, or the bare data in base64."""
+    name: str = ""
+    detail: str = ""
+    """How closely the model is to look at an image, if the client says."""
+    position: int = 0
+    """The offset at which it stands in the text of its message."""
     obstacle: str = ""
-    """Why no model can be given it, such as that the request has only a file's id. `part` may then lack its data."""
+    """Why no model can be given it, such as that the request has only a file's id."""
+    as_sent: Json | None = None
+    """The client's own part, where a chat route may take that as it is. Only adapters read it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +110,27 @@ class Thinking:
 
 
 @dataclass(frozen=True, slots=True)
+class Decoding:
+    """Those of the client's wishes for single tokens on which the gateway acts. None leaves the default in place."""
+
+    seed: int | None = None
+    grammar: str | None = None
+    """The client's own, in GBNF."""
+    is_lazy: bool | None = None
+    """Whether that grammar binds only after a trigger."""
+    ignores_end: bool | None = None
+    """Whether the model may not end its turn."""
+    reports_progress: bool | None = None
+    reports_timings: bool | None = None
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The wishes that are not left to the default, by their names."""
+        wishes = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return {name: wish for name, wish in wishes.items() if wish is not None}
+
+
+@dataclass(frozen=True, slots=True)
 class Turn:
     """A request for the model's next turn: the conversation so far, the tools, and the rules for the answer."""
 
@@ -124,27 +153,27 @@ class Turn:
     choices: int = 1
     top_logprobs: int | None = None
     """The number of alternatives to report for each token. None asks for no log probabilities at all."""
-    sampling: Mapping[str, Any] = field(default_factory=dict)
-    """Fields that only the backend needs to understand."""
-    chat_fields: Mapping[str, Any] = field(default_factory=dict)
-    """Fields that only a backend's chat route understands."""
+    decoding: Decoding = Decoding()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """The client's other fields, such as `temperature`. Only adapters read them."""
 
     def with_defaults(self, defaults: "Turn") -> "Turn":
         """Return this turn with what it leaves open taken from `defaults`. Thinking is asked for as a whole."""
-        asked, usual = self.thinking, defaults.thinking
-        is_open = asked.enabled is None
-        budget = usual.budget if asked.budget is None else asked.budget
-        variables = {key: value for key, value in defaults.template_variables.items() if is_open or key not in SWITCHES}
+        thinking, usual, variables = self.thinking, defaults.thinking, defaults.template_variables
+        if thinking.enabled is None:
+            thinking = replace(thinking, enabled=usual.enabled, effort=thinking.effort or usual.effort)
+        else:
+            variables = {name: value for name, value in variables.items() if name not in SWITCHES}
+        if thinking.budget is None:
+            thinking = replace(thinking, budget=usual.budget)
         return replace(
             self,
-            thinking=Thinking(usual.enabled, asked.effort or usual.effort, budget)
-            if is_open
-            else replace(asked, budget=budget),
+            thinking=thinking,
             template_variables={**variables, **self.template_variables},
             max_tokens=self.max_tokens or defaults.max_tokens,
             stop=self.stop or defaults.stop,
-            sampling={**defaults.sampling, **self.sampling},
-            chat_fields={**defaults.chat_fields, **self.chat_fields},
+            decoding=replace(defaults.decoding, **self.decoding.stated),
+            options={**defaults.options, **self.options},
         )
 
     @property
@@ -188,6 +217,18 @@ class Turn:
         """Whether the model is to continue the last message."""
         last = self.messages[-1]
         return len(self.messages) > 1 and last.role == "assistant" and not (last.calls or last.is_finished)
+
+
+def parts_of(message: Message) -> Iterator[str | Media]:
+    """Yield a message's texts and media in the order in which the client gave them."""
+    position = 0
+    for media in message.media:
+        if text := message.content[position : max(media.position - 1, 0)]:
+            yield text
+        position = media.position
+        yield media
+    if text := message.content[position:]:
+        yield text
 
 
 def text_and_media(parts: Iterable[str | Media]) -> tuple[str, tuple[Media, ...]]:

@@ -5,8 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from proxy.backends import Backend, Route
-from proxy.backends.raw import RawRoute, Spelled
+from proxy.backends import Backend, Encoded, RawRoute, Route
 from proxy.core.errors import ContextOverflowError, GatewayError, RefusedCall, Violation
 from proxy.core.events import Repair
 from proxy.core.sinks import ReplySink
@@ -151,8 +150,7 @@ class ChoiceRun:
         self._context.path = "raw" if raw_route else "relay"
         if raw_route and not this.hides_withheld:
             turn = with_all_tools_shown(turn, self._context.settings)
-        turn = steering.with_slot_among(_reseeded(turn, self._index), route.model.adapter.slots)
-        return this.corrected(turn), answer
+        return this.corrected(_reseeded(turn, self._index)), answer
 
     @asynccontextmanager
     async def _attempt(self, route: Route, turn: Turn, contract: Contract, form: Form) -> AsyncIterator[Attempt]:
@@ -188,22 +186,24 @@ async def _new_attempt(route: Route, turn: Turn, contract: Contract, settings: S
     if raw_route := route.model.raw_route_for(turn):
         prompt, sent = await raw_prompt(raw_route, route.client, turn)
         if any(message.is_restored for message in turn.messages):
-            await _check_room(route, raw_route, sent, turn.max_tokens)
+            await _check_room(route, raw_route, prompt.text, sent, turn.max_tokens)
         return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, settings)
     expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
     return RelayAttempt(route, turn, expected, contract, settings, form)
 
 
-async def _check_room(route: Route, raw_route: RawRoute, prompt: str | Spelled, max_tokens: int | None) -> None:
+async def _check_room(route: Route, raw_route: RawRoute, text: str, sent: Encoded, max_tokens: int | None) -> None:
     """Raise ContextOverflowError unless the answer has room for its limit, or for a quarter of the context."""
     size = route.model.adapter.context_size
     most = size - min(max_tokens or size, size // 4)
-    surely_fits = isinstance(prompt, str) and len(prompt.encode()) < most  # no token is shorter than a byte
-    if size and not surely_fits and await raw_route.count(route.client, prompt) > most:
+    surely_fits = len(text.encode()) < most  # no token is shorter than a byte
+    if size and not surely_fits and await raw_route.count(route.client, sent) > most:
         raise ContextOverflowError("the prompt leaves too little room for the answer")
 
 
 def _reseeded(turn: Turn, index: int) -> Turn:
     """Return the turn of one choice, since with one seed they would all be the same."""
-    seed = turn.sampling.get("seed", -1)
-    return turn if seed == -1 or not index else replace(turn, sampling={**turn.sampling, "seed": seed + index})
+    seed = turn.decoding.seed
+    if seed is None or seed == -1:
+        return turn
+    return replace(turn, decoding=replace(turn.decoding, seed=seed + index))

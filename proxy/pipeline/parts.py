@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from urllib.parse import unquote_to_bytes
 
-from proxy.backends.openai_compatible import parts_of
 from proxy.core.errors import BackendError, GatewayError, RequestError
 from proxy.core.events import Note, Repair
-from proxy.core.turn import Media, Message, Turn, text_and_media
+from proxy.core.turn import Media, Message, Turn, parts_of, text_and_media
 
 _KINDS = ("file", "video", "audio", "image")  # those that the fewest models take come first
 _ABOUT_MEDIA = re.compile(rf"\b(?:({'|'.join(_KINDS)})|content\S{{0,8}} ?(?:part )?type|multi-?modal|vision)")
@@ -33,8 +32,8 @@ def with_parts_read(turn: Turn, note: Note) -> Turn:
         if index == newest:
             raise RequestError(f"{media.path}: {media.obstacle}", param=media.path)
         note(Repair.UNREADABLE_PART)
-        name = f" {name}" if (name := _file_field(media, "filename")) else ""
-        return f"[The {_kind_of(media)}{name} that was here cannot be shown to you.]"
+        what = f"{media.kind} {media.name}".rstrip()
+        return f"[The {what} that was here cannot be shown to you.]"
 
     return _with_each_part(turn, read)
 
@@ -47,24 +46,22 @@ def without_refused_parts(turn: Turn, sent: Turn, refusal: GatewayError) -> Turn
     if type(refusal) not in (RequestError, BackendError):
         return None
     parts, newest = list(_all_media(sent)), _newest(sent)
-    named = [_kind_of(media) for _, media in parts if media.path == refusal.param]
+    named = [media.kind for _, media in parts if media.path == refusal.param]
     found = named or _ABOUT_MEDIA.findall(str(refusal).lower())
     if not found:
         return None
-    suspects = [each for each in parts if _kind_of(each[1]) in found] or parts
-    if older := {_kind_of(media) for index, media in suspects if index != newest}:
+    suspects = [each for each in parts if each[1].kind in found] or parts
+    if older := {media.kind for index, media in suspects if index != newest}:
         kind, newest = min(older, key=_KINDS.index), _newest(turn)
 
         def mark(index: int, media: Media) -> Media:
-            is_refused = index != newest and _kind_of(media) == kind and not _text_of(media)
+            is_refused = index != newest and media.kind == kind and not _text_of(media)
             return replace(media, obstacle="The model cannot take it") if is_refused else media
 
         return _with_each_part(turn, mark)
     if suspects and isinstance(refusal, RequestError) and not named:
-        media = min((media for _, media in suspects), key=lambda media: _KINDS.index(_kind_of(media)))
-        what = (
-            "file, which the request does not hold as text in UTF-8" if _kind_of(media) == "file" else _kind_of(media)
-        )
+        media = min((media for _, media in suspects), key=lambda media: _KINDS.index(media.kind))
+        what = "file, which the request does not hold as text in UTF-8" if media.kind == "file" else media.kind
         raise RequestError(f"{media.path}: The model cannot take this {what}: {refusal}", param=media.path)
     return None
 
@@ -91,18 +88,10 @@ def _with_each_part(turn: Turn, change: Callable[[int, Media], str | Media]) -> 
     return replace(turn, messages=tuple(messages))
 
 
-def _kind_of(media: Media) -> str:
-    return next((kind for kind in _KINDS if kind in media.part.get("type", "")), "file")
-
-
-def _file_field(media: Media, name: str) -> str:
-    file = media.part.get("file")
-    return value if isinstance(file, dict) and isinstance(value := file.get(name), str) else ""
-
-
 def _text_of(media: Media) -> str | None:
     """Return a file's text under its name, or None unless it is text in UTF-8. Clients label types too loosely."""
-    if not (data := _file_field(media, "file_data")):
+    data = media.source
+    if media.kind != "file" or not data:
         return None
     header, payload = ";base64", data  # of bare data
     if data.startswith("data:") and (comma := data.find(",", 0, _LONGEST_HEADER)) > 0:
@@ -116,5 +105,5 @@ def _text_of(media: Media) -> str | None:
         return None
     if "\0" in text or text.startswith("%PDF-"):
         return None
-    name = f' name="{name}"' if (name := _file_field(media, "filename")) else ""
+    name = f' name="{media.name}"' if media.name else ""
     return f"<file{name}>\n{text}\n</file>"

@@ -10,7 +10,8 @@ import secrets
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -24,6 +25,16 @@ WORD_JOINER = "\u2060"
 _USUAL = r"<[|｜][^<>\s]{1,64}[|｜]>"  # nearly every vocabulary has more of these than its template uses
 _NEVER = "(?!)"
 _OWN_RESULTS = ("<tool_response>", "</tool_response>")
+
+
+class Quoted(NamedTuple):
+    """A stretch of a prompt that spells a token, in parts that are each to be tokenized by itself as plain text."""
+
+    parts: list[str]
+
+
+Segment = str | Quoted
+"""A stretch of a prompt. In one that is a string, special tokens count."""
 
 
 class _Spellings:
@@ -73,6 +84,14 @@ class ControlText:
         """Return the stretches between the prompt's real tokens, with each of those tokens between two."""
         return self._tokens.whole.split(prompt)
 
+    def segments(self, prompt: str) -> list[Segment]:
+        """Return a prompt in which each stretch that holds `MARK` is quoted."""
+        if MARK not in prompt:
+            return [prompt]
+        runs = groupby(self.split(prompt), lambda stretch: MARK in stretch)
+        texts = ((is_marked, "".join(run)) for is_marked, run in runs)
+        return [Quoted(text.split(MARK)) if is_marked else text for is_marked, text in texts]
+
     def marked(self, turn: Turn, mark: str, only_borders: bool = False) -> Turn:
         """Return the turn with `mark` in each spelling, or `turn` itself if there is none."""
         foreign = self._borders if only_borders else self._tokens
@@ -102,7 +121,7 @@ class ControlText:
             reasoning, calls = self._borders.in_text(given.reasoning, mark), tuple(map(call, given.calls))
             fields = content, reasoning, calls, text(given.call_id), text(given.name)
             is_same = fields == (given.content, given.reasoning, given.calls, given.call_id, given.name)
-            return given if is_same else Message(given.role, *fields, media, given.is_finished)
+            return given if is_same else Message(given.role, *fields, media, given.is_finished, given.is_restored)
 
         end, choice = len(turn.messages) - bool(turn.begun_answer), turn.tool_choice
         messages, tools = (*map(message, turn.messages[:end]), *turn.messages[end:]), tuple(map(tool, turn.tools))

@@ -13,6 +13,7 @@ from openai.types.chat import (
 )
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
+from proxy.api.bodies import decoded
 from proxy.api.chat.request import PART_TYPES, read_request
 from proxy.core.turn import Call, Message
 from tests.support.canned import CHAT, call, calling, counts, stream, thought, whole
@@ -26,7 +27,7 @@ ARGUMENTS = json.dumps({"input": QUERY}, ensure_ascii=False)
 
 
 def turn_of(messages="Hi", **fields):
-    return read_request(json.dumps(request_for(messages, **fields)).encode()).turn
+    return read_request(decoded(json.dumps(request_for(messages, **fields)).encode())).turn
 
 
 def in_pieces(name, arguments, index=0):

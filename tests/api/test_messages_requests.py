@@ -8,11 +8,12 @@ import pytest
 from anthropic.types import beta, message_create_params
 from anthropic.types.beta import message_create_params as beta_params
 
+from proxy.api.bodies import decoded
+from proxy.api.encoded import encode_text
 from proxy.api.messages.client_tools import CLIENT_TOOLS, TOOLSETS
 from proxy.api.messages.content import READABLE_BLOCKS
 from proxy.api.messages.history import MESSAGE_BLOCKS
 from proxy.api.messages.request import DISPLAYS, THINKING_TYPES, read_request
-from proxy.api.messages.signatures import signature_for
 from proxy.api.messages.tools import HOSTED_TOOLS, SEARCH_TOOLS
 from proxy.core.errors import RequestError
 from proxy.core.turn import Call, Message, Thinking
@@ -24,7 +25,7 @@ HI = user("Hi")
 
 
 def turn_of(messages=HI, **fields):
-    return read_request(json.dumps({"messages": messages} | fields).encode()).turn
+    return read_request(decoded(json.dumps({"messages": messages} | fields).encode())).turn
 
 
 def said(messages, **fields):
@@ -288,8 +289,8 @@ def test_the_words_around_documents_and_search_results_reach_the_model():
 @pytest.mark.parametrize(
     ("block", "kind", "obstacle"),
     [
-        ({"type": "image", "source": {"type": "url", "url": "https://tides.example/a.png"}}, "image_url", ""),
-        ({"type": "image", "source": {"type": "file", "file_id": "f"}}, "image_url", "Only its id"),
+        ({"type": "image", "source": {"type": "url", "url": "https://tides.example/a.png"}}, "image", ""),
+        ({"type": "image", "source": {"type": "file", "file_id": "f"}}, "image", "Only its id"),
         (
             {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AA=="}},
             "file",
@@ -307,7 +308,7 @@ def test_what_is_not_text_becomes_media(block, kind, obstacle):
         ([result([block])], "messages[0].content[0].content[0]."),
     ):
         media = turn_of(user(content)).first_media
-        assert (media.part["type"], bool(media.obstacle)) == (kind, bool(obstacle))
+        assert (media.kind, bool(media.obstacle)) == (kind, bool(obstacle))
         assert media.obstacle.startswith(obstacle)
         assert media.path.startswith(path)
 
@@ -370,7 +371,7 @@ def test_an_option_of_the_wrong_type_is_ignored():
 
 def test_a_request_as_claude_code_sends_it():
     cached = {"cache_control": {"type": "ephemeral"}}
-    hidden = {"type": "thinking", "thinking": "", "signature": signature_for("I need a tool.", is_shown=False)}
+    hidden = {"type": "thinking", "thinking": "", "signature": encode_text("I need a tool.")}
     found = result([{"type": "tool_reference", "tool_name": "Count"}], is_error=False)
     turn = turn_of(
         [

@@ -36,7 +36,7 @@ def body_for(model=SEEING, messages=HI, version="0.24.0", **fields):
 
 
 def image(url):
-    return Media(0, {"type": "image_url", "image_url": {"url": url}}, "here")
+    return Media("image", "here", url)
 
 
 @given(st.lists(st.integers(0, len(encoded(LINES))), max_size=8))
@@ -93,7 +93,7 @@ def test_thinking_is_asked_for_in_ollamas_words(thinking, model, think):
 
 
 def test_the_options_keep_the_modelfiles_stop_strings_and_the_clients_own():
-    body = body_for(stop=("x",), max_tokens=5, sampling={"top_k": 3, "options": {"num_gpu": 0}, "keep_alive": "1h"})
+    body = body_for(stop=("x",), max_tokens=5, options={"top_k": 3, "options": {"num_gpu": 0}, "keep_alive": "1h"})
     assert body["options"] == {"top_k": 3, "num_gpu": 0, "num_predict": 5, "stop": ["<end>", "x"]}
     assert (body["keep_alive"], body["truncate"], body["shift"]) == ("1h", False, False)
 

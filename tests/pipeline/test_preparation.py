@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
 from proxy.core.turn import Call, Media, Message, Turn
 from proxy.pipeline.parts import with_parts_read
@@ -161,14 +162,14 @@ async def test_another_refusal_drops_nothing(canned, message, status):
     ],
 )
 def test_a_text_file_is_read_however_it_is_labelled(part):
-    turn = Turn((Message("user", "See\nthis", media=(Media(4, part, "here"),)),))
+    turn = read_request({"messages": user([{"text": "See"}, part, {"text": "this"}])}).turn
     assert with_parts_read(turn, None).messages == (
         Message("user", 'See\n<file name="list.txt">\nÖl\n\n</file>\nthis'),
     )
 
 
 def test_a_part_with_an_obstacle_is_a_note_once_it_has_been_answered():
-    asked, notes = Message("user", media=(Media(0, {"type": "file"}, "here", "It has only an id"),)), []
+    asked, notes = Message("user", media=(Media("file", "here", obstacle="It has only an id"),)), []
     with pytest.raises(RequestError, match="here: It has only an id"):
         with_parts_read(Turn((asked, Message("assistant", "It begins"))), notes.append)
     later = with_parts_read(Turn((asked, Message("assistant", "Yes.", is_finished=True))), notes.append)

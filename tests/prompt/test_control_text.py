@@ -6,6 +6,7 @@ import re
 import pytest
 from multidict import CIMultiDict
 
+from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
 from proxy.pipeline.attempts import raw_prompt
 from proxy.prompt.control_text import WORD_JOINER
@@ -85,7 +86,7 @@ def tokenizer_with(gateway_before, tmp_path):
 
         async def tokens(request):
             _, sent = await raw_prompt(
-                route.model.raw_route, route.client, read_request(json.dumps(request).encode()).turn
+                route.model.raw_route, route.client, read_request(decoded(json.dumps(request).encode())).turn
             )
             return [model.piece(token, True) for token in model.tokenize_mixed(sent, False)]
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
 from proxy.parse.dialects import load, shipped
@@ -29,7 +30,7 @@ def template(call="", thought="", answer="{{ m.content }}", top=TOOLS, opening="
 
 
 def turn(messages, **fields):
-    return read_request(json.dumps({"messages": messages, **fields}).encode()).turn
+    return read_request(decoded(json.dumps({"messages": messages, **fields}).encode())).turn
 
 
 @pytest.mark.parametrize(

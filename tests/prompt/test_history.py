@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
 from proxy.core.events import Content, Reasoning, Repair
@@ -18,7 +19,9 @@ OSLO = '{"city": "Oslo"}'
 
 
 def prompt_for(template, messages, **fields):
-    return prompter_for(template).prompt(read_request(json.dumps({"messages": messages, **fields}).encode()).turn)
+    return prompter_for(template).prompt(
+        read_request(decoded(json.dumps({"messages": messages, **fields}).encode())).turn
+    )
 
 
 def said(text, **fields):

@@ -6,6 +6,7 @@ import re
 import pytest
 from jinja2.sandbox import SandboxedEnvironment
 
+from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
 from proxy.core.events import Repair
@@ -25,7 +26,7 @@ FAMILIES = [
 
 def prompt_for(template, messages, prompter=None, **fields):
     source = tools.template(template) if template.endswith(".jinja") else template
-    turn = read_request(json.dumps({"messages": messages, **fields}).encode()).turn
+    turn = read_request(decoded(json.dumps({"messages": messages, **fields}).encode())).turn
     return Prompter(ChatTemplate(source, "<s>", "</s>"), **prompter or {}).prompt(turn)
 
 

@@ -6,6 +6,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
+from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
 from proxy.parse.dialects import Start, shipped
 from proxy.pipeline.schemas.contracts import compiled_answer, contract_for
@@ -19,7 +20,7 @@ def _named(dialect):
 
 
 def contract_of(dialect="plain", is_shown=True, forces_limits=False, **fields):
-    turn = read_request(json.dumps({"messages": user("q"), **fields}).encode()).turn
+    turn = read_request(decoded(json.dumps({"messages": user("q"), **fields}).encode())).turn
     loop = asyncio.new_event_loop()
     try:
         answer = loop.run_until_complete(compiled_answer(turn, is_shown, forces_limits)) if turn.wants_json else None

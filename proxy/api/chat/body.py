@@ -9,7 +9,6 @@ from proxy.api.bodies import ToolName
 from proxy.core.turn import Json
 
 _Name = Annotated[str, Meta(min_length=1)]
-_Tokens = Annotated[int, Meta(ge=-1, lt=2**31)]  # -1 is llama.cpp's "unlimited"
 
 
 class Part(Struct):
@@ -138,14 +137,8 @@ class _StreamOptions(Struct):
     include_usage: bool | None = None
 
 
-class _Reasoning(Struct):
-    effort: str | None = None
-    enabled: bool | None = None
-    max_tokens: _Tokens | None = None
-
-
 class Body(Struct):
-    """The fields of a request that the gateway acts on."""
+    """The fields of a request that the gateway acts on, beside those that `read_options` reads."""
 
     messages: Annotated[list[ChatMessage], Meta(min_length=1)]
     model: str = ""
@@ -158,19 +151,8 @@ class Body(Struct):
     function_call: Literal["none", "auto"] | _Named = "auto"
     response_format: _ResponseFormat = msgspec.field(default_factory=_ResponseFormat)
     json_schema: Json | None = None  # llama.cpp's
-    max_completion_tokens: _Tokens | None = None
-    max_tokens: _Tokens | None = None
-    n_predict: _Tokens | None = None
-    stop: str | list[str] = []
     n: Annotated[int, Meta(ge=1, le=128)] = 1
     logprobs: bool = False
     top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
     n_probs: Annotated[int, Meta(ge=0, le=100)] = 0  # llama.cpp's
-    chat_template_kwargs: Json = {}
-    metadata: Json = {}
-    reasoning_effort: str | None = None
-    reasoning: _Reasoning = msgspec.field(default_factory=_Reasoning)
-    reasoning_budget_tokens: _Tokens | None = None
-    thinking_budget_tokens: _Tokens | None = None
-    reasoning_budget: _Tokens | None = None
     reasoning_format: str | None = None

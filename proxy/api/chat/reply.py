@@ -98,9 +98,9 @@ def _closer_before(event: Event) -> str:
 class ChatReply:
     """The writer of one Chat Completions reply, streamed or whole."""
 
-    def __init__(self, request: ChatRequest, reasoning_format: ReasoningFormat, model: str) -> None:
+    def __init__(self, request: ChatRequest, reasoning_format: ReasoningFormat, model: str, own_fields: Json) -> None:
         self._request = request
-        self._head: Json = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": model}
+        self._head: Json = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": model, **own_fields}
         self._chunk = self._head | {"object": "chat.completion.chunk"}
         reasoning_format = request.reasoning_format or reasoning_format
         if reasoning_format == "inline" and request.turn.wants_json:  # or the content would not be the JSON

@@ -1,8 +1,8 @@
 """A Chat Completions request, turned into a Turn."""
 
 import json
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal, get_args
 
 import msgspec
 
@@ -10,11 +10,9 @@ from proxy.api.bodies import (
     NO_PARAMETERS,
     checked_tool_choice,
     convert,
-    decoded,
     invalid,
     unique_tools,
     unknown_part,
-    unreadable,
 )
 from proxy.api.chat.body import (
     AllowedTool,
@@ -29,19 +27,17 @@ from proxy.api.chat.body import (
     Part,
     ToolCall,
 )
+from proxy.api.client_api import NotTextError
 from proxy.api.free_text import arguments_for, free_text_tool
-from proxy.backends.safeguards.fields import checked_fields
-from proxy.backends.safeguards.sampling import Sampling
-from proxy.core.errors import RequestError
+from proxy.api.options import read_options
 from proxy.core.turn import (
-    SWITCHES,
     AnswerSchema,
     Call,
     Json,
     Media,
+    MediaKind,
     Message,
     Role,
-    Thinking,
     Tool,
     ToolChoice,
     Turn,
@@ -49,29 +45,21 @@ from proxy.core.turn import (
 )
 from proxy.runtime.settings import ReasoningFormat
 
-# These mean nothing to `/completion`.
-_CHAT_FIELDS = ("metadata", "user", "store", "service_tier", "modalities", "prediction", "continue_final_message")
-# Not passed on as they are: the gateway acts on them, or they would change the text that the parser relies on.
-_WITHHELD = frozenset(Body.__struct_fields__) | {
-    *_CHAT_FIELDS,
-    *("prompt", "echo", "post_sampling_probs", "preserved_tokens", "chat_format", "generation_prompt"),
-    *("reasoning_in_content", "parse_tool_calls", "thinking_forced_open", "chat_parser"),
+_MEDIA: dict[str, MediaKind] = {
+    "image_url": "image",
+    "input_audio": "audio",
+    "audio_url": "audio",
+    "video_url": "video",
+    "input_video": "video",
+    "file": "file",
 }
-_NO_DEFAULTS = (
-    *("messages", "model", "stream", "stream_options", "n", "logprobs", "top_logprobs", "n_probs", "reasoning_format"),
-    *("tools", "tool_choice", "parallel_tool_calls", "functions", "function_call", "response_format", "json_schema"),
-)
-
 PART_TYPES: dict[str, Literal["text", "reasoning", "media"]] = {
     **dict.fromkeys(("text", "input_text", "output_text", "refusal"), "text"),
     **dict.fromkeys(("thinking", "reasoning"), "reasoning"),
-    **dict.fromkeys(("image_url", "input_audio", "audio_url", "video_url", "input_video", "file"), "media"),
+    **dict.fromkeys(_MEDIA, "media"),
 }
 """What each type of content part holds: OpenAI's types, and those that other servers have added."""
-
-
-class SpeechRequestError(RequestError):
-    """The request asks for sound, in which there is nothing for the gateway to check."""
+_ROLES: dict[str, Role] = {"developer": "system", "function": "tool", **{role: role for role in get_args(Role)}}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,56 +77,24 @@ class ChatRequest:
     """The names of the tools that take free text."""
 
 
-def read_request(body: bytes) -> ChatRequest:
-    """Parse a Chat Completions body, or raise a `RequestError` that names the faulty field."""
-    return _read(decoded(body))
-
-
-def read_defaults(fields: Json) -> Turn:
-    """Return an operator's default fields as a turn without messages of its own.
-
-    Raises `RequestError` if a field is invalid or cannot have a default.
-    """
-    if name := next(filter(fields.__contains__, _NO_DEFAULTS), None):
-        raise invalid(name, "Only sampling, thinking, stop and the token limit can have defaults")
-    given = {name: value for name, value in fields.items() if value is not None}
-    return _read(given | {"messages": [{"role": "user", "content": ""}]}).turn
-
-
-def shared_fields(fields: Json, *more: str) -> Turn:
-    """Return a turn from the fields that another API has in the same form: llama.cpp's own, and `more`."""
-    names = {*Sampling.__struct_fields__, "chat_template_kwargs", *more}
-    return read_defaults({name: value for name, value in fields.items() if name in names})
-
-
-def _read(fields: Json) -> ChatRequest:
+def read_request(fields: Json) -> ChatRequest:
+    """Parse the fields of a Chat Completions request, or raise a `RequestError` that names the faulty one."""
     request = convert(fields, Body)
-    convert(fields, Sampling)
     if fields.get("audio"):
-        raise SpeechRequestError("audio: Only text is generated", param="audio")
-
-    variables = dict(request.chat_template_kwargs)
-    for name in SWITCHES:
-        if name in variables:  # to a template, the string "false" is true
-            variables[name] = _switch(variables[name], f"chat_template_kwargs.{name}")
-    variables = {name: value for name, value in variables.items() if value is not None}
+        raise NotTextError("audio: Only text is generated", param="audio")
+    options = read_options({name: value for name, value in fields.items() if name not in Body.__struct_fields__})
     tools = _tools(request)
     choice = _tool_choice(request, tools)
     messages = enumerate(zip(request.messages, fields["messages"], strict=True))
-    turn = Turn(
+    turn = replace(
+        options,
         messages=tuple(_message(message, given, index) for index, (message, given) in messages),
         tools=tools,
         hosted_tools=(Tool("web_search", path="web_search_options"),) if "web_search_options" in fields else (),
         tool_choice=choice,
         answer=_answer(request),
-        thinking=_thinking(request, variables),
-        template_variables=variables,
-        max_tokens=_max_tokens(request),
-        stop=tuple(filter(None, [request.stop] if isinstance(request.stop, str) else request.stop)),
         choices=request.n,
         top_logprobs=_top_logprobs(request),
-        sampling=checked_fields({name: value for name, value in fields.items() if name not in _WITHHELD}),
-        chat_fields={name: fields[name] for name in _CHAT_FIELDS if name in fields},
     )
     return ChatRequest(
         turn,
@@ -153,7 +109,7 @@ def _read(fields: Json) -> ChatRequest:
 
 def _message(message: ChatMessage, given: Json, index: int) -> Message:
     path = f"messages[{index}]"
-    role: Role = "system" if message.role == "developer" else "tool" if message.role == "function" else message.role
+    role = _ROLES[message.role]
     if role != "assistant" and message.tool_calls:
         raise invalid(f"{path}.tool_calls", "Only the assistant makes calls")
     if role == "user" and message.content is msgspec.UNSET:
@@ -181,14 +137,23 @@ def _part(part: Part, given: Json, path: str) -> str | Media | None:
     if kind == "reasoning":
         return None
     if kind == "media":
-        if (held := given.get(part.type)) == {} and part.type == "file":  # the spec requires none of its fields
-            return unreadable(f"{path}.file", "It has no data")
-        if not held:
-            raise invalid(f"{path}.{part.type}", "Required, but missing")
-        return Media(0, given, f"{path}.type")
-    if (text := part.refusal if part.type == "refusal" else part.text) is None:
+        return _media(part.type, given, path)
+    text = part.refusal if part.type == "refusal" else part.text
+    if text is None:
         raise invalid(f"{path}.text", "Required, but missing")
     return text
+
+
+def _media(part_type: str, given: Json, path: str) -> Media:
+    held = given.get(part_type)
+    if held == {} and part_type == "file":  # the spec requires none of its fields
+        return Media("file", f"{path}.file", obstacle="It has no data")
+    if not held:
+        raise invalid(f"{path}.{part_type}", "Required, but missing")
+    fields = held if isinstance(held, dict) else {"url": held}
+    texts = {name: value for name, value in fields.items() if isinstance(value, str)}
+    source = texts.get("url") or texts.get("data") or texts.get("file_data", "")
+    return Media(_MEDIA[part_type], f"{path}.type", source, texts.get("filename", ""), as_sent=given)
 
 
 def _tool_call(call: ToolCall) -> Call:
@@ -264,42 +229,7 @@ def _answer(request: Body) -> AnswerSchema | None:
     return AnswerSchema({"type": "object"}, False, "response_format")
 
 
-def _max_tokens(request: Body) -> int | None:
-    for name in ("max_completion_tokens", "max_tokens", "n_predict"):
-        limit: int | None = getattr(request, name)
-        if limit == 0:
-            raise invalid(name, "Expected `int` >= 1")
-        if limit is not None:
-            return None if limit < 0 else limit
-    return None
-
-
 def _top_logprobs(request: Body) -> int | None:
     if request.top_logprobs and not request.logprobs:
         raise invalid("top_logprobs", "Needs logprobs to be true")
     return (request.top_logprobs or 0) if request.logprobs else request.n_probs or None
-
-
-def _thinking(request: Body, variables: Json) -> Thinking:
-    """Return the thinking options. Where several fields set one, the field nearest to the template wins."""
-    effort = request.reasoning_effort or request.reasoning.effort
-    enabled = _first(
-        *(variables.get(name) for name in SWITCHES),
-        _switch(request.metadata.get("enable_thinking"), "metadata.enable_thinking"),
-        effort != "none" if effort else request.reasoning.enabled,
-    )
-    budgets = request.reasoning_budget_tokens, request.thinking_budget_tokens, request.reasoning_budget
-    return Thinking(enabled, effort, _first(*budgets, request.reasoning.max_tokens))
-
-
-def _switch(value: Any, path: str) -> bool | None:
-    if value is None:
-        return None
-    try:
-        return msgspec.convert(value, bool, strict=False)
-    except msgspec.ValidationError:
-        raise invalid(path, "Expected true or false") from None
-
-
-def _first(*values: Any) -> Any:
-    return next((value for value in values if value is not None), None)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from proxy.api.bodies import convert, invalid, unknown_part, unreadable
+from proxy.api.bodies import convert, invalid, unknown_part
 from proxy.api.messages.body import BlockSource, ContentBlock, option
 from proxy.core.turn import Media
 
@@ -50,9 +50,9 @@ def _text(block: ContentBlock, path: str) -> Parts:
 def _image(block: ContentBlock, path: str) -> Parts:
     source = _source(block, path)
     if source.type in ("base64", "url"):  # llama-server and others fetch an image's URL themselves
-        yield Media(0, {"type": "image_url", "image_url": {"url": _url(source)}}, f"{path}.type")
+        yield Media("image", f"{path}.type", _url(source))
     else:
-        yield unreadable(f"{path}.source", _ONLY_AN_ID, "image_url")
+        yield Media("image", f"{path}.source", obstacle=_ONLY_AN_ID)
 
 
 def _document(block: ContentBlock, path: str) -> Parts:
@@ -61,9 +61,9 @@ def _document(block: ContentBlock, path: str) -> Parts:
     if source.type in ("text", "content"):
         yield from parts_in(source.data or source.content, f"{path}.source.content")
     elif source.type in ("base64", "url"):
-        yield Media(0, {"type": "file", "file": {"file_data": _url(source)}}, f"{path}.type")
+        yield Media("file", f"{path}.type", _url(source))
     else:
-        yield unreadable(f"{path}.source", _ONLY_AN_ID)
+        yield Media("file", f"{path}.source", obstacle=_ONLY_AN_ID)
 
 
 def _source(block: ContentBlock, path: str) -> BlockSource:
@@ -92,7 +92,7 @@ def _browser_state(block: ContentBlock, _: str) -> Parts:
 
 
 def _container_upload(_: ContentBlock, path: str) -> Parts:
-    yield unreadable(f"{path}.file_id", _ONLY_AN_ID)
+    yield Media("file", f"{path}.file_id", obstacle=_ONLY_AN_ID)
 
 
 READABLE_BLOCKS: dict[str, Callable[[ContentBlock, str], Parts]] = {

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from proxy.api.bodies import invalid
+from proxy.api.encoded import decode_text
 from proxy.api.messages.body import ContentBlock, InputMessage, option
 from proxy.api.messages.content import READABLE_BLOCKS, Parts, as_json, blocks_in, parts_in, parts_of
-from proxy.api.messages.signatures import reasoning_in
 from proxy.api.messages.tools import ToolCatalog, member_name
 from proxy.core.errors import RequestError
 from proxy.core.turn import Call, Media, Message, Role, text_and_media
@@ -95,7 +95,7 @@ class _Reader:
         """Skip a block that only Anthropic's servers can read or need."""
 
     def thinking(self, block: ContentBlock, path: str) -> None:
-        self._thoughts.append(block.thinking or reasoning_in(block.signature))
+        self._thoughts.append(block.thinking or decode_text(str(block.signature)) or "")
 
     def call(self, block: ContentBlock, path: str) -> None:
         call = _call(block)

@@ -1,14 +1,15 @@
 """Events, turned into a reply of Anthropic's Messages API."""
 
+import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import msgspec
 
 from proxy.api.blocks import TEXT, OutputBlock, OutputBlocks, Step, encode, named_frame
-from proxy.api.errors import anthropic_envelope
+from proxy.api.encoded import encode_text
+from proxy.api.messages.errors import error_body
 from proxy.api.messages.request import MessagesRequest
-from proxy.api.messages.signatures import signature_for
 from proxy.api.replies import new_id
 from proxy.core.errors import GatewayError
 from proxy.core.events import Event, Usage
@@ -28,13 +29,13 @@ class MessagesReply:
     """The writer of one Messages reply, streamed or whole. `own_fields` are added to those of the message."""
 
     def __init__(
-        self, request: MessagesRequest, reasoning_format: ReasoningFormat, model: str, own_fields: Json | None = None
+        self, request: MessagesRequest, reasoning_format: ReasoningFormat, model: str, own_fields: Json
     ) -> None:
         self.call_ids: list[str] = []
         self._request = request
         self._ids: dict[int, str] = {}  # by the index of the call's block
         self._head: Json = {"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model}
-        self._head |= own_fields or {}
+        self._head |= own_fields
         self._blocks = OutputBlocks(reasoning_format != "none")
         self._begun = False
         self._template = _UNSENT
@@ -70,7 +71,7 @@ class MessagesReply:
         return b"".join(map(named_frame, events))
 
     def failure(self, error: GatewayError) -> bytes:
-        return named_frame(anthropic_envelope(error))
+        return named_frame(error_body(error))
 
     def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
         for _, events in batches:
@@ -115,7 +116,7 @@ class MessagesReply:
             yield {"type": "content_block_start", "content_block": self._content(block, "")}
             return
         if block.kind == "reasoning":
-            delta = {"type": "signature_delta", "signature": signature_for(block.text, self._request.shows_thinking)}
+            delta = {"type": "signature_delta", "signature": _signature(block.text, self._request.shows_thinking)}
             yield {"type": "content_block_delta", "delta": delta}
         # The SDK deletes an incomplete block, which would shift the index of any that followed.
         is_incomplete = _is_cut_call(block) and self._blocks.finished
@@ -124,7 +125,7 @@ class MessagesReply:
     def _content(self, block: OutputBlock, text: str) -> Json:
         if block.kind == "reasoning":
             is_shown = self._request.shows_thinking
-            signature = text and signature_for(text, is_shown)
+            signature = text and _signature(text, is_shown)
             return {"type": "thinking", "thinking": text if is_shown else "", "signature": signature}
         if block.kind == "text":
             return {"type": "text", "text": text}
@@ -152,3 +153,11 @@ def _usage(usage: Usage) -> Json:
     """Return the usage in Anthropic's form, where the cached tokens are not among the input tokens."""
     cache = {"cache_read_input_tokens": usage.cached, "cache_creation_input_tokens": 0}
     return {"input_tokens": max(usage.prompt - usage.cached, 0), "output_tokens": usage.completion} | cache
+
+
+def _signature(reasoning: str, is_shown: bool) -> str:
+    """Return a thinking block's signature, which carries the reasoning if the block does not show it.
+
+    Nothing checks the hash of shown reasoning, but pydantic-ai sends unsigned thinking back as a user's message.
+    """
+    return hashlib.sha256(reasoning.encode()).hexdigest() if is_shown else encode_text(reasoning)

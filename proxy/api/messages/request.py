@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from proxy.api.bodies import checked_tool_choice, convert, decoded, invalid
-from proxy.api.chat.request import shared_fields
+from proxy.api.bodies import checked_tool_choice, convert, invalid
 from proxy.api.messages.body import MessagesBody, OutputConfig, option
 from proxy.api.messages.content import parts_in
 from proxy.api.messages.history import read_history
 from proxy.api.messages.tools import ToolCatalog
+from proxy.api.options import read_sampling
 from proxy.core.turn import AnswerSchema, Json, Media, Message, Thinking, ToolChoice, Turn
 
 Purpose = Literal["answer", "compaction", "warm_up"]
@@ -44,10 +44,9 @@ class MessagesRequest:
     """What the history has done to the tools, which a summary has to carry on."""
 
 
-def read_request(body: bytes) -> MessagesRequest:
-    """Parse a Messages body, or raise a `RequestError` that names the faulty field."""
-    fields = decoded(body)
-    request, shared = convert(fields, MessagesBody), shared_fields(fields)
+def read_request(fields: Json) -> MessagesRequest:
+    """Parse the fields of a Messages request, or raise a `RequestError` that names the faulty one."""
+    request, shared = convert(fields, MessagesBody), read_sampling(fields)
     tools = ToolCatalog(request)
     messages = (*_system(request), *read_history(request.messages, tools))
     choice = _tool_choice(request, tools)
@@ -76,7 +75,8 @@ def _system(request: MessagesBody) -> Iterator[Message]:
     for part in parts_in(request.system, "system"):
         if isinstance(part, Media):
             raise invalid(part.path, "Expected text")
-        if text := part.partition("\n")[2] if part.startswith(_BILLING) else part:
+        text = part.partition("\n")[2] if part.startswith(_BILLING) else part
+        if text:
             yield Message("system", text)
 
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from proxy.api.recording.format import Exchange, Outcome, Recording, as_text
+from proxy.backends import Piece
 from proxy.backends.chat.delta import Delta
-from proxy.backends.registry import read_reply
+from proxy.backends.registry import is_raw, read_reply
 
 
 def sides_of(recording: Recording) -> tuple[tuple[str, str], tuple[str, str]]:
@@ -13,7 +14,7 @@ def sides_of(recording: Recording) -> tuple[tuple[str, str], tuple[str, str]]:
     written = [_written(exchange) for exchange in recording.exchanges]
     if len(written) > 1:
         written = [f"[request {number}]\n{text}" for number, text in enumerate(written, 1)]
-    is_relayed = any(exchange.path != "/completion" for exchange in recording.exchanges)
+    is_relayed = not all(is_raw(exchange.path) for exchange in recording.exchanges)
     heading = "What the backend sent" if is_relayed else "What the model wrote"
     return (heading, "\n\n".join(written) or "[nothing]"), ("What the client got", shown(recording.got))
 
@@ -35,14 +36,15 @@ def _written(exchange: Exchange) -> str:
     if exchange.status != 200:
         return f"[status {exchange.status}]\n{as_text(exchange.body)}"
     said, failure = read_reply(exchange.path, exchange.body)
-    if isinstance(said, str):
-        parts = [said]
-    else:
-        runs = groupby((part for delta in said for part in _parts(delta)), lambda part: part[0])
-        parts = [f"[{label}]\n{''.join(text for _, text in run)}".removesuffix("\n") for label, run in runs]
-    return "\n".join(
-        parts + (["[the connection broke]"] if exchange.is_broken else [f"[error]\n{failure}"] * bool(failure))
-    )
+    parts = ["".join(each.text for each in said if isinstance(each, Piece))]
+    deltas = (each for each in said if isinstance(each, Delta))
+    for label, run in groupby((part for delta in deltas for part in _parts(delta)), lambda part: part[0]):
+        parts.append(f"[{label}]\n{''.join(text for _, text in run)}".removesuffix("\n"))
+    if exchange.is_broken:
+        parts.append("[the connection broke]")
+    elif failure:
+        parts.append(f"[error]\n{failure}")
+    return "\n".join(filter(None, parts))
 
 
 def _parts(delta: Delta) -> Iterator[tuple[str, str]]:

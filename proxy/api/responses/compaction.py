@@ -7,6 +7,7 @@ from proxy.api.responses.items import TRIGGER, outlasts_compaction
 from proxy.api.responses.reply import ResponsesReply
 from proxy.api.responses.request import ResponsesRequest, read_request
 from proxy.core.turn import Json, Turn
+from proxy.runtime.settings import ReasoningFormat
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,8 +30,8 @@ class CompactionRequest:
 class CompactionReply(ResponsesReply):
     """The writer of a compacted conversation, which is never streamed."""
 
-    def __init__(self, request: CompactionRequest, model: str) -> None:
-        super().__init__(request.response, "none", model)
+    def __init__(self, request: CompactionRequest, _: ReasoningFormat, model: str, own_fields: Json) -> None:
+        super().__init__(request.response, "none", model, own_fields)
         self._kept = request.kept
 
     def result(self) -> Json:

@@ -8,10 +8,10 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from proxy.api.bodies import convert, invalid
+from proxy.api.encoded import decode_text
 from proxy.api.free_text import arguments_for
 from proxy.api.responses import client_tools
 from proxy.api.responses.client_tools import ClientTool
-from proxy.api.responses.encrypted import decode_text
 from proxy.api.responses.parts import ContentPart, read_content
 from proxy.api.responses.results import RESULTS, as_text
 from proxy.api.responses.summary import summary_message

@@ -10,10 +10,10 @@ from contextlib import suppress
 import msgspec
 
 from proxy.api.blocks import OutputBlock
+from proxy.api.encoded import encode_text
 from proxy.api.free_text import free_text_in
 from proxy.api.replies import new_id
 from proxy.api.responses.client_tools import SHELL, ClientTool
-from proxy.api.responses.encrypted import encode_text
 from proxy.api.responses.request import ResponsesRequest
 from proxy.api.responses.tools import ToolKey, function_key
 from proxy.core.turn import Json

@@ -4,15 +4,15 @@ None is refused for its type. One that no model can be given becomes media with 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from msgspec import Struct
 
 from proxy.api.bodies import invalid
-from proxy.api.responses.encrypted import readable_text
-from proxy.core.turn import Json, Media, text_and_media
+from proxy.api.encoded import readable_text
+from proxy.core.turn import Json, Media, MediaKind, text_and_media
 
 _NO_DATA = "its data is not in the request, and the gateway stores no files"
-_AUDIO_FORMATS = {"data:audio/wav;base64": "wav", "data:audio/mpeg;base64": "mp3"}  # all that `input_audio` has
 
 
 class ContentPart(Struct):
@@ -47,44 +47,36 @@ def _text(part: ContentPart, path: str) -> str:
 
 
 def _image(part: ContentPart, path: str) -> Media:
-    detail = {"detail": part.detail} if part.detail in ("low", "high") else {}
-    return _media("image_url", {"url": part.image_url} | detail, path) if part.image_url else _absent("image_url", path)
+    image = _media("image", path, part.image_url)
+    return replace(image, detail=part.detail) if part.detail in ("low", "high") else image
 
 
 def _file(part: ContentPart, path: str) -> Media:
-    file = {"filename": part.filename or "file"}
-    is_inline = (part.file_url or "").startswith("data:")
-    if data := part.file_data or (is_inline and part.file_url):
-        return _media("file", {"file_data": data} | file, path)
-    obstacle = "it has only a URL, and the gateway downloads no files" if part.file_url else _NO_DATA
-    return Media(0, {"type": "file", "file": file}, path, obstacle)
+    name, source = part.filename or "file", part.file_data or part.file_url
+    if source and not (part.file_data or source.startswith("data:")):
+        return Media("file", path, name=name, obstacle="it has only a URL, and the gateway downloads no files")
+    return replace(_media("file", path, source), name=name)
 
 
 def _audio(part: ContentPart, path: str) -> Media:
-    if part.input_audio:
-        return _media("input_audio", part.input_audio, path)
-    head, _, data = (part.audio_url or "").partition(",")
-    if head in _AUDIO_FORMATS:
-        return _media("input_audio", {"data": data, "format": _AUDIO_FORMATS[head]}, path)
-    return _media("audio_url", {"url": part.audio_url}, path) if part.audio_url else _absent("input_audio", path)
+    if not part.input_audio:
+        return _media("audio", path, part.audio_url)
+    as_sent = {"type": "input_audio", "input_audio": part.input_audio}
+    return Media("audio", f"{path}.type", str(part.input_audio.get("data", "")), as_sent=as_sent)
 
 
 def _video(part: ContentPart, path: str) -> str | Media:
     if part.video_id:  # the client has it, and the model reads it with a tool
         return f"[A video, whose video_id is {part.video_id}]"
-    return _media("video_url", {"url": part.video_url}, path) if part.video_url else _absent("video_url", path)
+    return _media("video", path, part.video_url)
 
 
 def _unknown(part: ContentPart, path: str) -> Media:
-    return Media(0, {"type": "file", "file": {}}, f"{path}.type", "the gateway does not know this type of part")
+    return Media("file", f"{path}.type", obstacle="the gateway does not know this type of part")
 
 
-def _media(kind: str, data: Json, path: str) -> Media:
-    return Media(0, {"type": kind, kind: data}, f"{path}.type")
-
-
-def _absent(kind: str, path: str) -> Media:
-    return Media(0, {"type": kind, kind: {}}, path, _NO_DATA)
+def _media(kind: MediaKind, path: str, source: str | None) -> Media:
+    return Media(kind, f"{path}.type", source) if source else Media(kind, path, obstacle=_NO_DATA)
 
 
 PARTS: dict[str, Callable[[ContentPart, str], str | Media]] = {

@@ -6,18 +6,16 @@ from functools import cached_property
 from itertools import count
 
 from proxy.api.blocks import NUMBER, TEXT, OutputBlock, OutputBlocks, Step, encode, named_frame
+from proxy.api.encoded import encode_text
 from proxy.api.errors import envelope
 from proxy.api.replies import new_id
-from proxy.api.responses.encrypted import encode_text
 from proxy.api.responses.output import NamedEvent, OutputItem, item_for
 from proxy.api.responses.request import ResponsesRequest
+from proxy.api.stored.ids import UNSTORED
 from proxy.core.errors import GatewayError, ModelOutputError
 from proxy.core.events import Event, Finished, Usage
 from proxy.core.turn import Json
 from proxy.runtime.settings import ReasoningFormat
-
-UNSTORED = "resp_unstored"
-"""The beginning of the id of a response that is not stored."""
 
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
@@ -28,7 +26,7 @@ class ResponsesReply:
     _item: OutputItem  # the latest
 
     def __init__(
-        self, request: ResponsesRequest, reasoning_format: ReasoningFormat, model: str, own_fields: Json | None = None
+        self, request: ResponsesRequest, reasoning_format: ReasoningFormat, model: str, own_fields: Json
     ) -> None:
         self.call_ids: list[str] = []
         self._request = request
@@ -43,7 +41,7 @@ class ResponsesReply:
             "created_at": int(time.time()),
             "model": model,
         }
-        self._head |= request.echoed | (own_fields or {})
+        self._head |= request.echoed | own_fields
 
     def frames(self, index: int, events: list[Event]) -> bytes:
         if text := self._blocks.extend(events):

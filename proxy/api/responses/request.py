@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from proxy.api.bodies import checked_tool_choice, convert, invalid
-from proxy.api.chat.request import shared_fields
+from proxy.api.options import read_sampling
 from proxy.api.responses.echo import echoed_fields
 from proxy.api.responses.items import TRIGGER, InputItems
 from proxy.api.responses.summary import asking_for_summary
@@ -90,7 +90,7 @@ def read_request(fields: Json) -> ResponsesRequest:
     prewarms = request.prompt_cache_options.prewarm or not request.generate
     updated = {"reasoning_effort": items.effort} if items.effort else {}
     turn = replace(
-        shared_fields(fields | updated, "reasoning", "metadata", "user", *updated),
+        read_sampling(fields | updated, "reasoning", "metadata", "user", *updated),
         messages=tuple(messages),
         tools=tools,
         tool_choice=checked_tool_choice(choice, tools),

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from proxy.api.responses.encrypted import readable_text
+from proxy.api.encoded import readable_text
 from proxy.core.turn import Message, ToolChoice, Turn
 
 # In the first person, and without the word "tool", on which a small model recites its tools in place of a summary.

@@ -4,9 +4,11 @@ import re
 import time
 
 from proxy.api.replies import new_id
-from proxy.api.responses.reply import UNSTORED
 from proxy.core.errors import NotFoundError
 from proxy.runtime.store import Entries
+
+UNSTORED = "resp_unstored"
+"""The beginning of the id of a response that is not stored."""
 
 _STORED = re.compile(r"[a-z]+_ts(?P<time>[0-9a-f]{8})[0-9a-f]{24}")
 _OF_AN_ITEM = re.compile(r"[a-z_]+_[0-9a-f]{24}")  # LocalAI's have a UUID
@@ -32,6 +34,11 @@ def missing(entries: Entries, name: str, param: str | None = None, reason: str =
     message = f"{name[:100]} was not found: {reason or _reason(entries, name)}"
     code = "previous_response_not_found" if param == "previous_response_id" else "not_found"
     return NotFoundError(f"{param}: {message}" if param else message, param=param, code=code)
+
+
+def foreign(entries: Entries, name: str, param: str | None = None) -> NotFoundError:
+    """Return the error for an id that the gateway has not made, where the backend stores nothing."""
+    return missing(entries, name, param, "the gateway did not make it, and its backend stores no responses")
 
 
 def _reason(entries: Entries, name: str) -> str:

@@ -1,9 +1,9 @@
 """What one request takes from the store, and what its answer leaves there."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Generic
+from typing import Generic
 
 import msgspec
 from msgspec import Raw
@@ -20,15 +20,29 @@ _PLACE = re.compile(r"(?P<list>input|messages)\[(?P<index>\d+)\]")
 
 
 class StoredState(Generic[R]):
-    """The `Keeper` of a request that names nothing stored, of whose answer only the calls' reasoning is kept."""
+    """The `Keeper` of a request that names nothing stored, of whose answer only the calls' reasoning is kept.
 
-    def __init__(self, entries: Entries, fields: Mapping[str, Any]) -> None:
+    `is_wanted` says that the route and the client allow storing.
+    """
+
+    def __init__(self, entries: Entries, is_wanted: bool) -> None:
         self.entries = entries
-        self.may_store = entries.is_on and fields.get("store") is not False
+        self.may_store = entries.is_on and is_wanted
+        self.refusal: RequestError | None = None
+        """If the request names what only a backend can have, this is the error for when that has not got it."""
+        self.needs_another_store = False
+        """Whether the client means to refer to the answer later, although the gateway stores nothing."""
         self.reasoning = ReasoningCollector(entries)
         self.own_fields: Json = {}
         """The fields that the reply has because of the store."""
         self._recalled = 0  # how many items were put before the client's own
+
+    async def expand(self, fields: Json, max_bytes: int) -> Json:
+        """Return the fields with all that they name in our store written out, or the same object if that is nothing.
+
+        Raises RequestError or StoreError.
+        """
+        return fields
 
     async def keep_calls(self, reply: R) -> None:
         await self.reasoning.store(reply.call_ids)

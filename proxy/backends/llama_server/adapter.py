@@ -12,7 +12,7 @@ from proxy.backends.config import ModelConfig
 from proxy.backends.llama_server.raw_route import CompletionRoute
 from proxy.backends.openai_compatible import OpenAICompatible, thinking_fields
 from proxy.backends.quirks import Quirks
-from proxy.backends.safeguards.fields import sampling_fields
+from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.backends.survey import Survey
 from proxy.backends.templates import TemplateSources
 from proxy.core.errors import BackendUnavailableError, GatewayError, RequestError
@@ -54,6 +54,7 @@ class LlamaServer(OpenAICompatible):
 
     kind = "llama-server"
     provider = "llama.cpp"
+    raw = CompletionRoute
     health_paths = ("/health",)
     reasoning_fields = ("reasoning_content",)
     quirks: Quirks = _QUIRKS
@@ -105,7 +106,7 @@ class LlamaServer(OpenAICompatible):
         return listing.data[0].meta.n_params if listing and len(listing.data) == 1 else 0
 
     async def raw_route(self, client: BackendClient, config: ModelConfig) -> CompletionRoute:
-        return await CompletionRoute.learn(client, self.scope, self.props, config)
+        return await CompletionRoute.learn(client, self.scope, self.props, config, self.slots)
 
     def _streams(self, request: RelayedRequest) -> bool:
         """Ask for a stream wherever the server takes one, since it would not notice otherwise that the client left."""
@@ -113,7 +114,8 @@ class LlamaServer(OpenAICompatible):
 
     def _sampling(self, request: RelayedRequest) -> Json:
         turn = request.turn
-        return sampling_fields(turn.sampling, request.grammar, backend_steers=bool(turn.offered_tools or turn.answer))
+        backend_steers = bool(turn.offered_tools or turn.answer)
+        return sampling_fields(fields_of(turn, self.slots), request.grammar, backend_steers)
 
     def _tool_choice(self, turn: Turn) -> Json:
         """Never name a tool, which the server takes for `auto`. No other is offered, so `required` says the same."""
@@ -126,7 +128,7 @@ class LlamaServer(OpenAICompatible):
             variables.setdefault("reasoning_effort", thinking.effort)
         fields = thinking_fields(thinking, variables) | {"reasoning_format": "deepseek"}
         # The server aborts if it has to force the end of reasoning against a client's grammar.
-        if thinking.budget is not None and not turn.sampling.get("grammar"):
+        if thinking.budget is not None and not turn.decoding.grammar:
             fields |= dict.fromkeys(("reasoning_budget_tokens", "thinking_budget_tokens"), thinking.budget)
         return fields
 

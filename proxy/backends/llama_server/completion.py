@@ -1,6 +1,7 @@
 """The wire format of llama-server's `/completion` stream."""
 
 from collections.abc import Container
+from typing import Any
 
 import msgspec
 
@@ -10,7 +11,20 @@ from proxy.core.turn import Json
 from proxy.transport.failures import ended_early, error_from
 from proxy.transport.sse import EventDecoder
 
-_decode_piece = msgspec.json.Decoder(Piece).decode
+
+class _Event(msgspec.Struct, gc=False):
+    content: str = ""
+    stop: bool = False
+    stop_type: str = ""
+    tokens_predicted: int = 0
+    tokens_evaluated: int = 0
+    timings: Json | None = None
+    prompt_progress: Json | None = None
+    completion_probabilities: list[Json] | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
 
 # What every request sends, whatever the client asked.
 FIXED_FIELDS: Json = {
@@ -41,40 +55,59 @@ class PieceDecoder:
         self._maybe_end = maybe_end
         self._events = EventDecoder()
         self._held: Piece | None = None
+        self._cached = 0
 
     def feed(self, data: bytes) -> list[Piece]:
         if self._events.is_between and not self._held and data[:6] == b"data: " and data[-2:] == b"\n\n":
             try:  # nearly every token comes as one event by itself
-                piece = _decode_piece(data[6:])
+                event = _decode(data[6:])
             except (ValueError, RecursionError):
                 return self._decoded(data)
-            if not (piece.stop or piece.content in self._maybe_end) and piece.error is None:
-                return [piece]
+            if not (event.stop or event.content in self._maybe_end) and event.error is None:
+                return [self._piece(event)]
         return self._decoded(data)
 
     def _decoded(self, data: bytes) -> list[Piece]:
         pieces: list[Piece] = []
         try:
-            for event, is_error in self._events.feed(data):
-                piece = Piece(error=msgspec.json.decode(event)) if is_error else _decode_piece(event)
-                if held := self._held:
-                    self._held = None
-                    if not (piece.stop_type == "eos" and piece.tokens_predicted == held.tokens_predicted):
-                        pieces.append(held)
-                if piece.error is not None:
-                    return pieces + self._fail(error_from(piece.error))
-                if piece.stop:
+            for text, is_error in self._events.feed(data):
+                event = _Event(error=msgspec.json.decode(text)) if is_error else _decode(text)
+                held, self._held = self._held, None
+                if held and not (event.stop_type == "eos" and event.tokens_predicted == held.completion):
+                    pieces.append(held)
+                if event.error is not None:
+                    return pieces + self._fail(error_from(event.error))
+                if event.stop:
                     self.is_over = True
-                    return [*pieces, piece]
-                if piece.content in self._maybe_end:
-                    self._held = piece
+                    return [*pieces, self._piece(event)]
+                if event.content in self._maybe_end:
+                    self._held = self._piece(event)
                 else:
-                    pieces.append(piece)
+                    pieces.append(self._piece(event))
         except (ValueError, RecursionError) as error:
             return pieces + self._fail(error_from(f"it sent an unreadable event: {error}"))
         except GatewayError as error:
             return self._fail(error)
         return pieces
+
+    def _piece(self, event: _Event) -> Piece:
+        if event.prompt_progress:
+            self._cached = event.prompt_progress.get("cache", 0)
+        if event.timings:
+            self._cached = event.timings.get("cache_n", self._cached)
+        piece = Piece(
+            event.content,
+            event.tokens_predicted,
+            event.tokens_evaluated,
+            self._cached,
+            None,
+            event.completion_probabilities,
+            event.prompt_progress,
+            event.timings,
+        )
+        if event.stop:
+            piece.end = "length" if event.stop_type == "limit" else "stop"
+        return piece
 
     def finish(self) -> list[Piece]:
         self._held = None
@@ -83,9 +116,3 @@ class PieceDecoder:
     def _fail(self, failure: GatewayError) -> list[Piece]:
         self.is_over, self.failure = True, failure
         return [self._held] if self._held else []
-
-
-def raw_text_of(body: bytes) -> tuple[str, GatewayError | None]:
-    """Return the text of a stored stream, and the failure that it reports. The gateway may have hung up on it."""
-    decoder = PieceDecoder(())
-    return "".join(piece.content for piece in decoder.feed(body)), decoder.failure

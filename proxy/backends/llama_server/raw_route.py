@@ -1,28 +1,26 @@
 """llama-server's routes for raw text: `/completion`, and `/tokenize` and `/apply-template` beside it."""
 
 import asyncio
-import re
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import msgspec
 
 from proxy.backends.config import ModelConfig
 from proxy.backends.llama_server.completion import FIXED_FIELDS, PieceDecoder
 from proxy.backends.llama_server.tokenizer import Ids, Pieces, learn_control_text, spelled
-from proxy.backends.raw import Piece, RawRequest, RawRoute, Spelled
-from proxy.backends.safeguards.fields import sampling_fields
+from proxy.backends.raw import Encoded, RawRequest, RawRoute
+from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.backends.templates import Templates, TemplateSources
 from proxy.core.errors import BackendError, GatewayError
 from proxy.core.turn import Json
 from proxy.prompt.capabilities import QUESTION
+from proxy.prompt.control_text import Segment
 from proxy.transport.server import BackendClient, Scope
 
-R = TypeVar("R")
-
-_TOKEN_LIKE = re.compile(r"<[^<>\s]+>")
+_OF_CHATS = ("metadata", "user", "store", "service_tier", "modalities", "prediction", "continue_final_message")
 
 
 class _Rendering(msgspec.Struct):
@@ -33,12 +31,14 @@ class _Rendering(msgspec.Struct):
 class CompletionRoute(RawRoute):
     """The way to the raw text of a model that llama-server runs."""
 
-    scope: Scope
-    maybe_end: frozenset[str]
-    """The tokens that might end a turn. The server names only one of them."""
+    path = "/completion"
+
+    slots: int
 
     @classmethod
-    async def learn(cls, client: BackendClient, scope: Scope, sources: TemplateSources, config: ModelConfig) -> Self:
+    async def learn(
+        cls, client: BackendClient, scope: Scope, sources: TemplateSources, config: ModelConfig, slots: int
+    ) -> Self:
         """Compile the model's templates, and ask the server for its tokens and defaults. Raises TemplateError."""
         client, bos, eos = client.within(scope), sources.bos_token, sources.eos_token
         empty = await client.look_up("/tokenize", Pieces, {"content": "", "add_special": True, "with_pieces": True})
@@ -49,22 +49,21 @@ class CompletionRoute(RawRoute):
             rendering = await client.look_up("/apply-template", _Rendering, question)
         templates = await asyncio.to_thread(Templates, sources, config, adds_bos, rendering.prompt if rendering else "")
 
-        source = config.template or sources.chat_template
-        texts = [source, sources.chat_template_tool_use, bos]
-        maybe_end = frozenset(_TOKEN_LIKE.findall(source)) | ({eos} - {""})
-        return cls(templates, await learn_control_text(client, templates.chat, texts, eos), scope, maybe_end)
+        texts = [config.template or sources.chat_template, sources.chat_template_tool_use, bos]
+        return cls(templates, await learn_control_text(client, templates.chat, texts, eos), scope, slots)
 
-    async def spell(self, client: BackendClient, prompt: str, mark: str) -> Spelled:
-        return await spelled(client.within(self.scope), self.control_text, prompt, mark)
+    async def encode(self, client: BackendClient, prompt: Sequence[Segment]) -> Encoded:
+        return await spelled(client.within(self.scope), prompt)
 
-    async def count(self, client: BackendClient, prompt: str | Spelled) -> int:
+    async def count(self, client: BackendClient, prompt: Encoded) -> int:
         found = await client.within(self.scope).look_up("/tokenize", Ids, {"content": prompt, "add_special": True})
         if not found:
             raise BackendError("the backend's /tokenize is not llama-server's")
         return len(found.tokens)
 
     def body(self, request: RawRequest) -> Json:
-        fields = sampling_fields(request.turn.sampling, request.grammar)
+        asked = {name: value for name, value in fields_of(request.turn, self.slots).items() if name not in _OF_CHATS}
+        fields = sampling_fields(asked, request.grammar)
         fields |= {"prompt": request.prompt, "preserved_tokens": request.markers}
         if request.max_tokens is not None:
             fields["n_predict"] = request.max_tokens
@@ -74,7 +73,6 @@ class CompletionRoute(RawRoute):
             fields["timings_per_token"] = True
         return fields | FIXED_FIELDS
 
-    def complete(
-        self, client: BackendClient, body: Json, handle: Callable[[list[Piece]], R | None]
-    ) -> AsyncGenerator[R]:
-        return client.within(self.scope).stream("/completion", body, PieceDecoder(self.maybe_end), handle)
+    @classmethod
+    def decoder(cls, maybe_end: frozenset[str] = frozenset()) -> PieceDecoder:
+        return PieceDecoder(maybe_end)

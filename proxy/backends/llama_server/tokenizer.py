@@ -7,11 +7,10 @@ from itertools import groupby
 
 import msgspec
 
-from proxy.backends.raw import Spelled
 from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Call, Json, Message, Tool, Turn
 from proxy.prompt import Prompter
-from proxy.prompt.control_text import ControlText
+from proxy.prompt.control_text import ControlText, Quoted, Segment
 from proxy.runtime.offload import pacing
 from proxy.transport.server import BackendClient
 
@@ -69,30 +68,30 @@ async def learn_control_text(
     return ControlText(tokens, borders)
 
 
-async def spelled(client: BackendClient, control_text: ControlText, prompt: str, mark: str) -> Spelled:
-    """Return the prompt with token ids in place of each stretch that holds `mark`."""
+async def spelled(client: BackendClient, prompt: Sequence[Segment]) -> str | list[str | int]:
+    """Return a prompt as llama-server takes it: as text, with token ids in place of each stretch that is quoted."""
+    if len(prompt) == 1 and isinstance(prompt[0], str):
+        return prompt[0]
 
-    def cut() -> tuple[list[str], list[str]]:
-        stretches, parts = control_text.split(prompt), {_ANCHOR: None}
-        for stretch in stretches:
-            if mark in stretch:
-                first, *others = stretch.split(mark)
-                parts |= dict.fromkeys([first, *(_ANCHOR + other for other in others)])
-        return stretches, list(parts)
+    def texts() -> list[str]:
+        found = {_ANCHOR: None}
+        for first, *others in (segment.parts for segment in prompt if isinstance(segment, Quoted)):
+            found |= dict.fromkeys([first, *(_ANCHOR + other for other in others)])
+        return list(found)
 
-    def joined() -> Spelled:
-        result: Spelled = [""]  # the server adds BOS only to a prompt that begins with text
-        for is_marked, group in groupby(stretches, lambda text: mark in text):
-            if not is_marked:
-                result.append("".join(group))
+    def joined() -> list[str | int]:
+        result: list[str | int] = [""] if isinstance(prompt[0], Quoted) else []  # or the server would add no BOS
+        for segment in prompt:
+            if isinstance(segment, str):
+                result.append(segment)
                 continue
-            first, *others = next(group).split(mark)
+            first, *others = segment.parts
             result += ids[first]
             for other in others:
                 result += _after(ids[_ANCHOR], ids[_ANCHOR + other])
-        return result[1:] if isinstance(result[1], str) else result
+        return result
 
-    stretches, parts = await pacing.paced(cut)
+    parts = await pacing.paced(texts)
     ids = dict(zip(parts, await _as_text(client, parts), strict=True))
     return await pacing.paced(joined)
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import msgspec
 
 from proxy.backends.adapter import RelayedRequest
-from proxy.backends.openai_compatible import parts_of, without_budget
-from proxy.backends.safeguards.fields import sampling_fields
+from proxy.backends.openai_compatible import without_budget
+from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.core.errors import RequestError
 from proxy.core.events import Note
-from proxy.core.turn import Call, Json, Media, Message, Thinking
+from proxy.core.turn import Call, Json, Media, Message, Thinking, parts_of
 from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template
 
@@ -63,8 +63,8 @@ def chat_body(request: RelayedRequest, model: ModelFacts, version: str) -> Json:
         body["format"] = answer.schema if isinstance(answer.schema, dict) else {}
     if turn.top_logprobs is not None:
         body |= {"logprobs": True, "top_logprobs": min(turn.top_logprobs, _MOST_ALTERNATIVES)}
-    if "keep_alive" in turn.sampling:
-        body["keep_alive"] = turn.sampling["keep_alive"]
+    if "keep_alive" in turn.options:
+        body["keep_alive"] = turn.options["keep_alive"]
     return body | {"options": _options(request, model, "format" in body)}
 
 
@@ -78,12 +78,11 @@ def _think(asked: Thinking, model: ModelFacts) -> bool | str | None:
 
 def _options(request: RelayedRequest, model: ModelFacts, has_format: bool) -> Json:
     turn = request.turn
-    options = sampling_fields(
-        {name: turn.sampling[name] for name in _SAMPLING if name in turn.sampling}, None, has_format
-    )
+    asked = {name: value for name, value in fields_of(turn).items() if name in _SAMPLING}
+    options = sampling_fields(asked, None, has_format)
     if size := request.settings.ollama_context_size:
         options["num_ctx"] = size
-    if isinstance(own := turn.sampling.get("options"), dict):
+    if isinstance(own := turn.options.get("options"), dict):
         options |= own
     if turn.max_tokens is not None:
         options["num_predict"] = turn.max_tokens
@@ -114,13 +113,11 @@ def _call(call: Call, note: Note) -> Json:
 
 def _data_of(media: Media) -> str:
     """Return an image or a sound in base64."""
-    kind = media.part["type"]
-    given = media.part[kind]
-    if kind == "input_audio" and isinstance(given, dict) and isinstance(data := given.get("data"), str):
-        return data
-    url = given.get("url") if isinstance(given, dict) else given
-    if kind == "image_url" and isinstance(url, str) and url.startswith("data:") and ";base64," in url[:256]:
-        return url.partition(";base64,")[2]
+    head = media.source[:256]
+    if media.kind in ("image", "audio") and head.startswith("data:") and ";base64," in head:
+        return media.source.partition(";base64,")[2]
+    if media.kind == "audio" and head and ":" not in head:
+        return media.source
     raise RequestError(
         f"{media.path}: Ollama takes only images and sounds, with their data in base64", param=media.path
     )

@@ -12,7 +12,7 @@ import msgspec
 from proxy.backends.safeguards.grammar import GrammarError, Trigger, check_triggers, checked_grammar
 from proxy.backends.safeguards.sampling import MOST_WINDOW, Sampling
 from proxy.core.errors import RequestError
-from proxy.core.turn import Json
+from proxy.core.turn import Decoding, Json, Turn
 
 _MOST_SAMPLERS = 256
 _SMALLEST_VOCABULARY, _SMALLEST_CONTEXT = 256, 1024
@@ -25,6 +25,29 @@ _FACTORS = (
     *("dry_multiplier", "dry_base", "top_n_sigma", "mirostat_tau", "mirostat_eta"),
 )
 _FORCED_TAGS = ("reasoning_budget_start_tag", "reasoning_budget_end_tag", "reasoning_budget_end_tags")
+_SWITCHES = {
+    "is_lazy": "grammar_lazy",
+    "ignores_end": "ignore_eos",
+    "reports_progress": "return_progress",
+    "reports_timings": "timings_per_token",
+}
+_FIELD_NAMES = {"seed": "seed", "grammar": "grammar"} | _SWITCHES  # llama.cpp's, for the members of `Decoding`
+
+
+def decoding_apart(fields: Json) -> tuple[Decoding, Json]:
+    """Return those of a request's checked fields on which the gateway acts, and the others."""
+    others = dict(fields)
+    wishes = {wish: others.pop(name) for wish, name in _FIELD_NAMES.items() if name in others}
+    wishes |= {wish: wishes[wish] is True for wish in _SWITCHES if wish in wishes}  # as llama.cpp reads them
+    return Decoding(**wishes), others
+
+
+def fields_of(turn: Turn, slots: int = 0) -> Json:
+    """Return all the fields that a turn passes on, for a server that has so many `slots` if that is known."""
+    fields = {**turn.options, **{_FIELD_NAMES[wish]: value for wish, value in turn.decoding.stated.items()}}
+    if 0 < slots <= _number(fields, "id_slot"):  # new builds wrap it around, and old ones wait for ever
+        fields["id_slot"] = int(fields["id_slot"]) % slots
+    return fields
 
 
 def checked_fields(fields: Json) -> Json:

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from functools import partial
 
-from proxy.backends import Piece, RawRequest, RawRoute, Spelled
+from proxy.backends import Encoded, Piece, RawRequest, RawRoute
 from proxy.core.errors import BackendError, BusyError, RequestError
 from proxy.core.events import CallEnded, Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
 from proxy.core.sinks import Pending, Sink, deliver, follow, nothing
@@ -17,6 +17,7 @@ from proxy.pipeline.attempts.recovery import StallWatch, may_recover
 from proxy.pipeline.attempts.steering import may_steer, progress_fields, wants_progress
 from proxy.pipeline.attempts.turn_text import TurnText
 from proxy.prompt import Prompt
+from proxy.prompt.control_text import MARK
 from proxy.runtime.offload import pacing
 from proxy.runtime.settings import Settings, limit_of
 from proxy.schema import Contract
@@ -41,7 +42,7 @@ class RawAttempt:
         client: BackendClient,
         turn: Turn,
         prompt: Prompt,
-        sent: str | Spelled,
+        sent: Encoded,
         contract: Contract,
         settings: Settings,
     ) -> None:
@@ -55,7 +56,7 @@ class RawAttempt:
         self._turn = turn
         self._prompt = replace(prompt, text="")
         self._unreported: list[Event] = list(map(Repaired, prompt.repairs))
-        if isinstance(sent, list):
+        if MARK in prompt.text:
             self._unreported.append(Repaired(Repair.CONTROL_TEXT))
         self._steering = contract if settings.grammar and may_steer(turn) else None
         tools = {tool.name: tool.parameters for tool in turn.tools}
@@ -68,7 +69,7 @@ class RawAttempt:
 
         budget = -1 if turn.thinking.budget is None else turn.thinking.budget
         # A second request would restart a grammar of the client's.
-        self._budget = None if turn.sampling.get("grammar") else limit_of(budget)
+        self._budget = None if turn.decoding.grammar else limit_of(budget)
         self._thought_from: int | None = 0 if self.starts_in_reasoning else None  # in tokens written
         self._watch: StallWatch | None = None
         if settings.recover_turns and may_recover(turn, prompt):
@@ -83,16 +84,14 @@ class RawAttempt:
         self._latest = Piece()
         self._earlier: Usage | None = None  # of the requests before this one
         self._spent = 0  # their tokens of completion
-        self._cached = 0
         self._reasoned = 0  # the tokens up to the last of the reasoning
 
     @property
     def usage(self) -> Usage:
         piece = self._latest
         if earlier := self._earlier:
-            return earlier + Usage(completion=piece.tokens_predicted)
-        cached = (piece.timings or {}).get("cache_n", self._cached)
-        return Usage(piece.tokens_evaluated, cached, piece.tokens_predicted)
+            return earlier + Usage(completion=piece.completion)
+        return Usage(piece.prompt, piece.cached, piece.completion)
 
     async def run(self, sink: Sink) -> None:
         self._sink = sink
@@ -114,7 +113,7 @@ class RawAttempt:
         prompt = await self._text.as_prompt(self._route, self._client)
         return await pacing.paced(partial(self._body, prompt))
 
-    def _body(self, prompt: str | Spelled) -> Json:
+    def _body(self, prompt: Encoded) -> Json:
         turn, start = self._turn, self._text.start
         steering, dialect, in_words = self._steering, self._prompt.dialect, self._prompt.describes_tools
         request = RawRequest(
@@ -132,15 +131,15 @@ class RawAttempt:
     def _handle(self, pieces: list[Piece]) -> Pending | None:
         """Send the events of `_events_of`, by a shorter way for one token of an answer that needs only parsing."""
         piece = pieces[0]
-        if not (self._is_plain and len(pieces) == 1 and piece.content) or piece.stop or self._unreported:
+        if not (self._is_plain and len(pieces) == 1 and piece.text) or piece.end or self._unreported:
             return self._send(self._events_of(pieces))
-        text = piece.content
+        text = piece.text
         self._latest = piece
         self.written += len(text)
         events = self._parser.feed(text)
         kind = type(events[0]) if events else None
         if kind is Reasoning:
-            self._reasoned = self._spent + piece.tokens_predicted
+            self._reasoned = self._spent + piece.completion
         if watch := self._watch:
             self._text.write(text)
             if kind is not Reasoning or len(events) > 1:
@@ -160,14 +159,12 @@ class RawAttempt:
         events, self._unreported = self._unreported, []
         for piece in pieces:
             self._latest = piece
-            if piece.prompt_progress:
-                self._cached = piece.prompt_progress.get("cache", 0)
-            if text := piece.content:
+            if text := piece.text:
                 events += self._parse(piece)
-            if self._reports and not piece.stop:
-                fields = progress_fields(self._turn, piece.prompt_progress, piece.timings)
+            if self._reports and not piece.end:
+                fields = progress_fields(self._turn, piece.progress, piece.timings)
                 events += [Progress(fields)] if fields else []
-            if piece.stop or self.answer.is_over:
+            if piece.end or self.answer.is_over:
                 return events + self._ending(piece)
             if self._budget is not None and text and self._has_thought_for(self._budget):
                 self._end_request()
@@ -177,21 +174,21 @@ class RawAttempt:
         return events
 
     def _parse(self, piece: Piece) -> list[Event]:
-        text, offset = piece.content, self.written - self._parsed_from
+        text, offset = piece.text, self.written - self._parsed_from
         self.written += len(text)
-        if piece.completion_probabilities and (logprobs := self.answer.logprobs):
-            logprobs.note(piece.completion_probabilities, offset, offset + len(text))
+        if piece.logprobs and (logprobs := self.answer.logprobs):
+            logprobs.note(piece.logprobs, offset, offset + len(text))
         if self._watch or self._budget is not None:
             self._text.write(text)
         events = self._parser.feed(text)
         if events and type(events[0]) is Reasoning:
-            self._reasoned = self._spent + piece.tokens_predicted
+            self._reasoned = self._spent + piece.completion
         if self._watch:
             self._note(events)
         return self.answer.feed(events)
 
     def _ending(self, piece: Piece) -> list[Event]:
-        cut, was_thinking = piece.stop_type == "limit", self._parser.thinking
+        cut, was_thinking = piece.end == "length", self._parser.thinking
         self._note(events := self._parser.finish(cut))
         watch, is_thinking = self._watch, was_thinking or self._parser.thinking
         if watch and not cut and self._may_go_on() and watch.continues(piece, is_thinking):
@@ -200,7 +197,7 @@ class RawAttempt:
 
     def _finish(self, events: list[Event], end: Piece) -> list[Event]:
         self._is_finished = self._hangs_up = True
-        cut = end.stop_type == "limit"
+        cut = end.end == "length"
         events = self.answer.finish(events, cut)
         usage = replace(self.usage, reasoning=self._reasoned)
         return [*events, Finished(self.answer.reason(cut), usage, end.timings, self.answer.stopped)]

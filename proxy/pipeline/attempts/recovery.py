@@ -13,7 +13,7 @@ from proxy.prompt import Prompt
 def may_recover(turn: Turn, prompt: Prompt) -> bool:
     """Tell whether there may be reasoning before the answer, and whether the client leaves its end to the model."""
     may_reason = (prompt.dialect.reasoning or prompt.dialect.channels) and prompt.start is not Start.MID_ANSWER
-    return bool(may_reason) and not (turn.sampling.get("grammar") or turn.sampling.get("ignore_eos"))
+    return bool(may_reason) and not (turn.decoding.grammar or turn.decoding.ignores_end)
 
 
 class StallWatch:
@@ -59,7 +59,7 @@ class StallWatch:
             self._may_repeat_until = written + run if 2 * run > LEAST else 0
         is_loop = written > self._may_repeat_until
         if is_loop and not self.plain_end:
-            self.plain_end = Piece(stop_type="limit")
+            self.plain_end = Piece(end="length")
         return is_loop
 
     def continues(self, end: Piece, is_thinking: bool) -> bool:

@@ -89,8 +89,8 @@ def _with_messages(turn: Turn, *more: Message) -> Turn:
 
 def fitted_to_own_grammar(prompt: Prompt, turn: Turn) -> Prompt:
     """Lead the prompt up to the answer, unless the client's grammar provides for reasoning."""
-    dialect, grammar = prompt.dialect, turn.sampling.get("grammar")
-    if not grammar or turn.sampling.get("grammar_lazy") or prompt.start is Start.MID_ANSWER:
+    dialect, grammar = prompt.dialect, turn.decoding.grammar
+    if not grammar or turn.decoding.is_lazy or prompt.start is Start.MID_ANSWER:
         return prompt
     closer = dialect.channels.body if dialect.channels else dialect.reasoning.close if dialect.reasoning else None
     if not closer or closer.words[0] in grammar:
@@ -104,23 +104,18 @@ def may_steer(turn: Turn) -> bool:
 
     It cannot stand beside the client's, end a turn that may not end, or take over inside a JSON value.
     """
-    return not (turn.sampling.get("grammar") or turn.sampling.get("ignore_eos") or (turn.answer and turn.begun_answer))
+    return not (turn.decoding.grammar or turn.decoding.ignores_end or (turn.answer and turn.begun_answer))
 
 
 def wants_progress(turn: Turn) -> bool:
     """Tell whether the client has asked for llama.cpp's reports of progress."""
-    return bool(turn.sampling.get("return_progress") or turn.sampling.get("timings_per_token"))
+    return bool(turn.decoding.reports_progress or turn.decoding.reports_timings)
 
 
 def progress_fields(turn: Turn, prompt_progress: Json | None, timings: Json | None) -> Json:
     """Return those of llama.cpp's reports that the client itself asked for. Its web UI shows them."""
-    fields = {"prompt_progress": prompt_progress} if prompt_progress and turn.sampling.get("return_progress") else {}
-    return fields | ({"timings": timings} if timings and turn.sampling.get("timings_per_token") else {})
-
-
-def with_slot_among(turn: Turn, slots: int) -> Turn:
-    """Wrap `id_slot` around, as new builds do. Old ones wait for ever for a slot that they do not have."""
-    slot = turn.sampling.get("id_slot")
-    if not (isinstance(slot, int | float) and 0 < slots <= slot):
-        return turn
-    return replace(turn, sampling={**turn.sampling, "id_slot": int(slot) % slots})
+    reports = {
+        "prompt_progress": turn.decoding.reports_progress and prompt_progress,
+        "timings": turn.decoding.reports_timings and timings,
+    }
+    return {name: report for name, report in reports.items() if report}

@@ -2,8 +2,9 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
-from proxy.backends import RawRoute, Spelled
+from proxy.backends import Encoded, RawRoute
 from proxy.core.buffers import text_buffer
 from proxy.core.turn import Turn
 from proxy.parse.dialects import Start
@@ -18,21 +19,29 @@ _ENDING = 256  # characters that tell how the reasoning is to be closed
 _MOST_CLOSINGS = 2
 
 
-async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, str | Spelled]:
+async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, Encoded]:
     """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
+    prompt = await _marked_prompt(route, turn)
+    return prompt, await _encoded(route, client, prompt.text)
+
+
+async def _marked_prompt(route: RawRoute, turn: Turn) -> Prompt:
     marked = await pacing.paced(lambda: route.control_text.marked(with_tool_choice_in_words(turn), MARK))
-    prompt = fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
-    return prompt, await route.spell(client, prompt.text, MARK) if MARK in prompt.text else prompt.text
+    return fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
+
+
+async def _encoded(route: RawRoute, client: BackendClient, text: str) -> Encoded:
+    return await route.encode(client, await pacing.paced(partial(route.control_text.segments, text)))
 
 
 class TurnText:
     """The prompt and all that has been written after it. `prompt` and `sent` are those of `raw_prompt`.
 
     Few turns need a further request, so a prompt is rendered again for it and not kept, which would double the memory
-    of an open stream. One that the backend had to spell is kept.
+    of an open stream.
     """
 
-    def __init__(self, turn: Turn, prompt: Prompt, sent: str | Spelled) -> None:
+    def __init__(self, turn: Turn, prompt: Prompt, sent: Encoded) -> None:
         self._turn = turn
         self._prompt = replace(prompt, text=prompt.text[-_ENDING:])
         self._sent = sent
@@ -47,15 +56,14 @@ class TurnText:
         """Whether to close the reasoning again. A model that has opened it a third time is left alone."""
         return self.closings < _MOST_CLOSINGS
 
-    async def as_prompt(self, route: RawRoute, client: BackendClient) -> str | Spelled:
+    async def as_prompt(self, route: RawRoute, client: BackendClient) -> Encoded:
         """Return the prompt of the next request. Raises GatewayError."""
-        sent = self._sent or (await raw_prompt(route, client, self._turn))[1]
-        if isinstance(sent, str):
-            self._sent = ""
+        first, self._sent = self._sent, None
         if not self.closings:
-            return sent
-        text = await pacing.paced(lambda: self._marked(route.control_text))
-        return _joined(sent, await route.spell(client, text, MARK) if MARK in text else [text])
+            return first
+        pacing.weigh(self._text.tell())
+        written = await pacing.paced(partial(self._marked, route.control_text))
+        return await _encoded(route, client, (await _marked_prompt(route, self._turn)).text + written)
 
     def _marked(self, control_text: ControlText) -> str:
         """Return the text with a mark in each token that is not the dialect's: the model has only quoted those."""
@@ -86,14 +94,5 @@ class TurnText:
 
     def release(self) -> None:
         """Free the text, which no further request will need."""
-        self._sent = ""
         self._text.seek(0)
         self._text.truncate()
-
-
-def _joined(prompt: str | Spelled, more: Spelled) -> str | Spelled:
-    """Join the strings that meet, since SentencePiece puts a space before each new one."""
-    *parts, last = [prompt] if isinstance(prompt, str) else prompt
-    if isinstance(last, str) and isinstance(first := more[0], str):
-        return [*parts, last + first, *more[1:]] if parts or more[1:] else last + first
-    return [*parts, last, *more]

@@ -14,13 +14,11 @@ OUTCOMES = (
     *("ok", "cancelled", "bad_request", "unauthorized", "overloaded"),
     *("invalid_output", "backend_error", "internal_error"),
 )
-ROUTES = ("chat", "responses", "messages", "models", "other")
 _MOST_MODELS = 50
 
 Info("truestream_build", "The gateway's version.").info({"version": __version__})
 
 _requests = Counter("truestream_requests_total", "Requests that have ended.", ["route", "outcome"])
-requests = {(route, outcome): _requests.labels(route, outcome) for route in ROUTES for outcome in OUTCOMES}
 open_requests = Gauge("truestream_requests_in_flight", "Requests that are open, queued ones too.")
 queued = Gauge("truestream_requests_queued", "Requests that wait for room at a backend.")
 tasks = Gauge("truestream_tasks", "The event loop's tasks: a few, and some for each open connection.")
@@ -97,9 +95,15 @@ def export_health(health: Callable[[], Mapping[str, bool]]) -> None:
     REGISTRY.register(_BackendHealth(health))
 
 
+def declare_route(route: str) -> None:
+    """Begin the counts of a route at 0, so that the rate of its first failure can be seen."""
+    for outcome in OUTCOMES:
+        _requests.labels(route, outcome)
+
+
 def record(stats: RequestStats, route: str, outcome: str) -> None:
     """Count a request that has ended."""
-    requests[route, outcome].inc()
+    _requests.labels(route, outcome).inc()
     if key := stats.caller.name:
         _key_requests.labels(key, outcome).inc()
     for kind, times in stats.repairs.items():

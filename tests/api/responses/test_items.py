@@ -4,8 +4,9 @@ import json
 
 import pytest
 
-from proxy.api.responses.encrypted import encode_text
+from proxy.api.encoded import encode_text
 from proxy.api.responses.request import read_request
+from proxy.backends.chat.media import part_for
 from proxy.core.errors import RequestError
 from proxy.core.turn import Call, Message
 from tests.support.agents import IMAGE
@@ -98,7 +99,7 @@ def test_a_past_call_and_its_result(call, result, name, arguments, text):
     _, asked, answered = turn_of(call | {"call_id": "c1"}, result).messages
     assert asked.calls == (Call("c1", name, json.dumps(arguments)),)
     assert (answered.role, answered.call_id, answered.content) == ("tool", "c1", text)
-    assert [media.part["image_url"]["url"] for media in answered.media] == [IMAGE] * (IMAGE in str(result))
+    assert [media.source for media in answered.media] == [IMAGE] * (IMAGE in str(result))
 
 
 def test_a_result_without_a_call_keeps_its_name():
@@ -143,7 +144,7 @@ def test_words_for_the_model_reach_it():
 )
 def test_a_part_becomes_media(part, kind, data, obstacle):
     (media,) = turn_of({"role": "user", "content": [{"type": "input_text", "text": "See"}, part]}).messages[1].media
-    assert (media.position, media.part, bool(media.obstacle)) == (4, {"type": kind, kind: data}, bool(obstacle))
+    assert (media.position, part_for(media), bool(media.obstacle)) == (4, {"type": kind, kind: data}, bool(obstacle))
     assert obstacle in media.obstacle
 
 

@@ -45,7 +45,7 @@ def without_ids(items):
 def answered(events, types=STABLE, **fields):
     """The events of the stream. The last has the response, which a whole reply must equal."""
     asked = read_request({"input": [USER]} | fields)
-    reply = ResponsesReply(asked, "reasoning_content", "m")
+    reply = ResponsesReply(asked, "reasoning_content", "m", {})
     frames = b"".join(reply.frames(0, [event]) for event in events) + reply.end()
     found = [json.loads(frame.partition(b"data: ")[2]) for frame in frames.split(b"\n\n")[:-1]]
     for number, event in enumerate(found):
@@ -58,7 +58,7 @@ def answered(events, types=STABLE, **fields):
     assert [event["item"] for event in found if event["type"] == "response.output_item.done"] == output
     assert [event["item"]["id"] for event in found if event["type"].endswith("item.added")] == [i["id"] for i in output]
     assert reply.call_ids == [item["call_id"] for item in output if "call_id" in item]
-    whole = ResponsesReply(asked, "reasoning_content", "m").whole([(0, events)])
+    whole = ResponsesReply(asked, "reasoning_content", "m", {}).whole([(0, events)])
     assert without_ids(whole["output"]) == without_ids(output)
     return found
 
@@ -153,7 +153,7 @@ def test_a_compacted_conversation_keeps_what_was_said_to_the_model():
     assert (len(turn.tools), turn.offered_tools, turn.may_truncate) == (1, (), False)
     assert [message.role for message in turn.messages] == ["system", "user", "assistant", "tool", "user"]
 
-    body = CompactionReply(asked, "m").whole([(0, [Content("It was 7."), STOP])])
+    body = CompactionReply(asked, "none", "m", {}).whole([(0, [Content("It was 7."), STOP])])
     assert [item["type"] for item in body["output"]] == ["additional_tools", "message", "message", "compaction"]
     # The SDK's type for the list has no message but the assistant's, though it documents that the user's are there.
     CompactedResponse.model_validate(body | {"output": body["output"][::3]}, strict=True)
@@ -165,4 +165,4 @@ def test_a_compacted_conversation_keeps_what_was_said_to_the_model():
 @pytest.mark.parametrize("events", [[Content("It wa"), LENGTH], [Reasoning("Hm."), Content("\n"), STOP]])
 def test_a_summary_that_is_cut_off_or_empty_is_an_error(events):
     with pytest.raises(ModelOutputError, match="did not finish a summary"):
-        CompactionReply(read_compaction({"input": "Hi"}), "m").whole([(0, events)])
+        CompactionReply(read_compaction({"input": "Hi"}), "none", "m", {}).whole([(0, events)])

@@ -6,6 +6,7 @@ from os.path import commonprefix
 
 import pytest
 
+from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
 from tests.support import tools
 from tests.support.canned import CHAT, Reply
@@ -54,7 +55,7 @@ def prompts(canned):
 
 def alone(template, request):
     """llama-server's chat route shows every tool whatever the choice, and no schema."""
-    turn = read_request(json.dumps({"messages": request["messages"], "tools": request["tools"]}).encode()).turn
+    turn = read_request(decoded(json.dumps({"messages": request["messages"], "tools": request["tools"]}).encode())).turn
     return prompter_for(template).prompt(turn).text
 
 

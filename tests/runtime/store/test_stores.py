@@ -6,8 +6,8 @@ import random
 import pytest
 from msgspec import Raw, structs
 
-from proxy.api.stored.conversations import Conversation
-from proxy.api.stored.items import StoredItem
+from proxy.api.responses.stored.conversations import Conversation
+from proxy.api.responses.stored.items import StoredItem
 from proxy.api.stored.reasoning import CallReasoning
 from proxy.core.errors import TooLargeError
 from proxy.runtime.settings import Settings

@@ -51,5 +51,5 @@ def test_any_message_and_any_call_can_state_a_value_but_only_the_last_question_f
 
 
 def test_a_picture_may_state_any_number_and_leaves_a_label_to_the_model():
-    statements = said("What is this?", media=(Media(0, {"type": "image_url"}, "messages"),))
+    statements = said("What is this?", media=(Media("image", "messages"),))
     assert [statements.has(each) for each in (16, "831", "cat")] == [True, True, False]

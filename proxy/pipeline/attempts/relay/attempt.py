@@ -63,7 +63,7 @@ class RelayAttempt:
     async def run(self, sink: Sink) -> None:
         if self._needs_probe():
             await probe(self._route, self._expected, self._turn.thinking.enabled)
-        if self._turn.sampling.get("grammar"):  # it can make any model write anything
+        if self._turn.decoding.grammar:  # it can make any model write anything
             self._expected.learn_nothing()
         await self._request.prepare(self._contract)
         self._begin(sink)

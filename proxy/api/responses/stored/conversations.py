@@ -8,11 +8,11 @@ from typing import TypeVar
 from aiohttp import web
 from msgspec import Struct, structs
 
-from proxy.api.bodies import convert, decoded, read_request_body, read_with
+from proxy.api.bodies import convert, fields_in, read_request_body
 from proxy.api.replies import new_id
 from proxy.api.responses.request import read_request
+from proxy.api.responses.stored.items import forget_listed, identified, listing, page_of, resolved
 from proxy.api.stored.ids import missing, stored_id
-from proxy.api.stored.items import forget_listed, identified, listing, page_of, resolved
 from proxy.api.stored.state import rename, storable
 from proxy.api.traffic import context_of
 from proxy.core.errors import RequestError
@@ -128,9 +128,8 @@ async def _changed(entries: Entries, name: str, change: Callable[[Conversation],
 
 
 async def _read(request: web.Request, shape: type[T]) -> T:
-    return await read_with(
-        lambda body: convert(decoded(body), shape), await read_request_body(request) or b"{}", request
-    )
+    fields = await fields_in(await read_request_body(request) or b"{}", request)
+    return await pacing.paced(partial(convert, fields, shape))
 
 
 async def _checked(items: list[Json], request: web.Request, entries: Entries) -> list[Json]:

@@ -8,10 +8,10 @@ from msgspec import Raw, Struct
 
 from proxy.api.bodies import convert, invalid
 from proxy.api.replies import new_id
-from proxy.api.responses.reply import UNSTORED, ResponsesReply
-from proxy.api.stored.conversations import add_items, load_conversation
-from proxy.api.stored.ids import is_ours, missing, stored_id
-from proxy.api.stored.items import StoredItem, forget_listed_in, identified, page_of, resolved, store_items
+from proxy.api.responses.reply import ResponsesReply
+from proxy.api.responses.stored.conversations import add_items, load_conversation
+from proxy.api.responses.stored.items import StoredItem, forget_listed_in, identified, page_of, resolved, store_items
+from proxy.api.stored.ids import UNSTORED, foreign, is_ours, missing, stored_id
 from proxy.api.stored.reasoning import CallReasoning
 from proxy.api.stored.state import StoredState, as_raw, from_raw
 from proxy.core.errors import RequestError, TooLargeError
@@ -41,20 +41,14 @@ class _Body(Struct):
 class ResponseState(StoredState[ResponsesReply]):
     """The stored state of a Responses request."""
 
-    def __init__(self, entries: Entries, fields: Json) -> None:
-        super().__init__(entries, fields)
+    def __init__(self, entries: Entries, is_wanted: bool) -> None:
+        super().__init__(entries, is_wanted)
         self.own_fields = {"id": stored_id("resp") if self.may_store else new_id(UNSTORED), "store": self.may_store}
-        self.refusal: RequestError | None = None
-        """If the request names what only a backend can have, this is the error for when that has not got it."""
         self._before = Past()
         self._conversation = ""
         self._input: list[Raw] = []  # all that the chain `_before` lacks
 
     async def expand(self, fields: Json, max_bytes: int) -> Json:
-        """Return the fields with all that they name in our store written out, or the same object if that is nothing.
-
-        Raises RequestError or StoreError.
-        """
         set_fields = {name: value for name, value in fields.items() if value or name == "input"}
         asked = await pacing.paced(partial(convert, set_fields, _Body))
         previous, conversation = asked.previous_response_id, asked.conversation
@@ -76,6 +70,7 @@ class ResponseState(StoredState[ResponsesReply]):
             served = {_PREVIOUS, _CONVERSATION} & self.own_fields.keys()
             fields = {name: value for name, value in fields.items() if name not in served} | {"input": past + items}
         self.refusal = self._refusal(fields, unknown, previous or conversation)
+        self.needs_another_store = fields.get("store") is True and not self.entries.is_on
         if self.may_store:
             self._input = await as_raw(items if self._before.links else past + items)
         return fields
@@ -109,11 +104,6 @@ class ResponseState(StoredState[ResponsesReply]):
         if name := next(filter(fields.get, (_PREVIOUS, _CONVERSATION)), ""):
             return foreign(self.entries, named, name)
         return next((foreign(self.entries, name, f"input[{index}]") for index, name in references.items()), None)
-
-
-def foreign(entries: Entries, name: str, param: str | None = None) -> RequestError:
-    """Return the error for an id that the gateway has not made, where the backend stores nothing."""
-    return missing(entries, name, param, "the gateway did not make it, and its backend stores no responses")
 
 
 async def read(request: web.Request, entries: Entries) -> Json:

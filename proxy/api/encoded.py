@@ -1,4 +1,4 @@
-"""The field `encrypted_content`, which clients send back untouched. The gateway encodes it, and keeps no secret."""
+"""Text in a field that clients send back untouched, such as a signature. It is encoded, and no secret."""
 
 import base64
 import re
@@ -9,7 +9,7 @@ _CIPHERTEXT = re.compile(r"gAAAAA[\w=-]*|[\w+/=-]{100,}", re.ASCII)  # OpenAI's 
 
 
 def encode_text(text: str) -> str:
-    """Return text in the form that the gateway gives to `encrypted_content`."""
+    """Return text in the form that the gateway gives to such a field."""
     return _PREFIX + base64.b64encode(text.encode()).decode()
 
 

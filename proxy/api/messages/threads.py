@@ -4,15 +4,13 @@ from functools import partial
 from typing import Literal
 
 import msgspec
-from aiohttp import web
 from msgspec import Raw, Struct
 
 from proxy.api.bodies import convert, invalid
-from proxy.api.errors import anthropic_envelope, json_response
+from proxy.api.messages.errors import LostThreadError
 from proxy.api.messages.reply import MessagesReply
 from proxy.api.stored.ids import missing, stored_id
 from proxy.api.stored.state import StoredState, as_raw, from_raw
-from proxy.core.errors import NotFoundError
 from proxy.core.turn import Json
 from proxy.runtime.offload import pacing
 from proxy.runtime.store import Entries, StoreError
@@ -33,21 +31,11 @@ class _Body(Struct):
     messages: list[Json] = []
 
 
-class LostThreadError(NotFoundError):
-    """A thread cannot be continued, for whatever reason."""
-
-    def response(self) -> web.Response:
-        """Return the answer on which Anthropic's SDK sends the whole conversation again."""
-        body = anthropic_envelope(self)
-        body["error"]["details"] = {"error_code": self.code}
-        return json_response(body, self.status)
-
-
 class ThreadState(StoredState[MessagesReply]):
     """The stored state of a Messages request."""
 
-    def __init__(self, entries: Entries, fields: Json) -> None:
-        super().__init__(entries, fields)
+    def __init__(self, entries: Entries, is_wanted: bool) -> None:
+        super().__init__(entries, is_wanted)
         self._before = Past()
         self._link: Link | None = None
 

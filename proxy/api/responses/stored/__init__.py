@@ -1,0 +1,1 @@
+"""The responses and the conversations that the gateway stores, and their routes."""
