@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
 from proxy.backends.chat.delta import Delta
+from proxy.backends.chat.filter import AnswerFilter, Outlook
 from proxy.backends.config import ModelConfig
+from proxy.backends.memory import Findings, Memory
 from proxy.backends.quirks import Quirks
 from proxy.backends.raw import RawRoute
 from proxy.backends.survey import Survey
@@ -116,3 +118,15 @@ class Adapter(ABC):
     @abstractmethod
     def chat_decoder(cls) -> Decoder[Delta]:
         """Return a decoder for one reply of `chat_path`."""
+
+    def findings_in(self, memory: Memory, turn: Turn) -> Findings:
+        """Return what is known of the model's answers to requests like this one."""
+        return memory.findings(turn.thinking.enabled, tools=False)
+
+    async def probe(self, client: BackendClient, model: str, outlook: Outlook, needs_start: bool) -> None:
+        """Fill in the findings by a request of the gateway's own, where the server's faults make that worthwhile."""
+        return
+
+    def answer_filter(self, outlook: Outlook, note: Note) -> AnswerFilter:
+        """Return the filter that takes this server's own faults out of one answer."""
+        return AnswerFilter(outlook, note)

@@ -39,30 +39,6 @@ class Quirks:
     optional_fields: Mapping[str, str] = field(default_factory=dict)
     """The fields that a request can do without, each with a regular expression that finds its refusal."""
 
-    # Answers. docs/relay.md describes each fault and its repair.
+    # Answers. The faults in them are for the adapter's filter.
     splits_reasoning: bool = False
     """Whether it is known to put reasoning into a field of its own."""
-    may_double_first_token: bool = False
-    """Whether a stream's first token may come twice, so that the model is worth a probe."""
-    opens_with_empty_chunk: bool = False
-    """Whether a stream without tools has an empty chunk after the role, which that fault fills with the copy."""
-    doubles_only_beside_tools: bool = False
-    """Whether doubled content is hidden unless there are tools, so that each case has to be seen by itself."""
-    hides_token_limit: bool = False
-    """Whether it may report `stop` for an answer that the token limit has cut."""
-    restarts_answers: bool = False
-    """Whether it begins a stream again when the model has written only reasoning."""
-    resends_in_streams: bool = False
-    """Whether a stream may repeat its text so far, or a call, and take back the beginning of a tag."""
-    shares_call_ids: bool = False
-    """Whether all the calls of a whole reply have one id and one index, so that equal ones are no repeats."""
-    has_no_action_tool: bool = False
-    """Whether it offers the model a tool of its own for answering in words."""
-    may_mislabel_answers: bool = False
-    """Whether an answer may arrive as reasoning."""
-    mislabels_whole_answers: bool = False
-    """Whether a whole reply of reasoning alone is known to be that fault."""
-    loses_json_beside_tools: bool = False
-    """Whether a stream with tools may hold only the first characters of an answer in JSON."""
-    loses_answer_after_reasoning: bool = False
-    """Whether, beside tools, the answer of a model that has reasoned may never arrive."""

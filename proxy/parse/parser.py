@@ -12,7 +12,7 @@
 from collections.abc import Collection
 from contextlib import suppress
 
-from proxy.core.events import CallArguments, Content, Event, Reasoning
+from proxy.core.events import CallArguments, Event
 from proxy.parse.calls import Tools
 from proxy.parse.channels import ChannelParser
 from proxy.parse.dialects import Dialect, Start
@@ -57,10 +57,6 @@ class Parser:
     def thinking(self) -> bool:
         """Whether the model is in its reasoning, at a point where a closer could be put in."""
         return self._output.thinking and not self._reader.unread.strip()
-
-    def stops(self, kind: type[Content | Reasoning]) -> frozenset[str] | None:
-        """Return the characters without which any further text would come out at once as `kind`, or else None."""
-        return self._reader.stops_for(self._output.content if kind is Content else self._output.reasoning)
 
     def feed(self, text: str) -> list[Event]:
         """Parse the next piece of text, and return the events that it settles."""

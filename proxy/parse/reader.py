@@ -91,10 +91,6 @@ class Reader:
         """The characters with which a marker begins, while text is being passed on up to one."""
         return self._passing[2] if self._passing else None
 
-    def stops_for(self, sink: Sink) -> frozenset[str] | None:
-        """Return the characters without which any further text would go straight to `sink`, or None if it would not."""
-        return self.stops if self._passing and self._passing[1] == sink else None
-
     def end(self, cut: bool) -> None:
         """Mark the end of the text. `cut` says that it came from the token limit."""
         self.ended, self.cut = True, cut

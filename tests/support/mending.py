@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from proxy.backends.chat.delta import Delta
 from proxy.backends.config import read_model_config
-from proxy.backends.localai import LocalAI, quirks_of
+from proxy.backends.localai import LocalAI
 from proxy.backends.memory import Memory
 from proxy.backends.model import Model
 from proxy.backends.openai_compatible import OpenAICompatible
@@ -19,7 +19,7 @@ from tests.support.parsing import joined
 
 
 def localai(version):
-    return LocalAI(version=version, quirks=quirks_of(version))
+    return LocalAI(version=version)
 
 
 PLAIN, LOCALAI = OpenAICompatible(), localai("v4.1.3")
@@ -30,10 +30,10 @@ def config(**settings):
     return read_model_config(ModelSettings(**settings), dialects.shipped())
 
 
-def mender_for(adapter, hold=8, settings=None, build=Mender, **fields):
+def mender_for(adapter, hold=8, settings=None, **fields):
     model = Model("m", adapter, config(**settings or {}), Memory(splits=False))
     turn = Turn((Message("user", "Hi"),), **fields)
-    return build(Expectations(model, turn), turn, False, hold, turn.allows_any_call)
+    return Mender(Expectations(model, turn), turn, False, hold, turn.allows_any_call)
 
 
 def steps(adapter, deltas, finish="stop", **options):

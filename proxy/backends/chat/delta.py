@@ -43,6 +43,8 @@ class Delta(Struct, gc=False):
     tool_was_run: str = ""
     """The name of a tool that the backend has run itself, through MCP."""
     is_whole: bool = False
+    starts_over: bool = False
+    """Whether the backend has begun another attempt at the answer with it."""
 
     @property
     def has_text(self) -> bool:

@@ -13,9 +13,9 @@ from proxy.commands.terminal import quoted
 from proxy.core.errors import BackendError, ContextOverflowError
 from proxy.core.events import CallEnded
 from proxy.parse import Parser
+from proxy.parse.bare_json import may_be_json
 from proxy.parse.dialects import Start, shipped
 from proxy.parse.dialects.markup import is_markup
-from proxy.pipeline.attempts.relay.first_token import may_be_json
 from proxy.pipeline.attempts.relay.sniffer import signatures_of
 from proxy.schema.validation import faults_in
 

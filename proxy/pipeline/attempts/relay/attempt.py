@@ -19,7 +19,6 @@ from proxy.pipeline.attempts.relay import forcing
 from proxy.pipeline.attempts.relay.asking import Form, FormError, RequestBuilder
 from proxy.pipeline.attempts.relay.expectations import Expectations
 from proxy.pipeline.attempts.relay.mender import Mender
-from proxy.pipeline.attempts.relay.probe import probe
 from proxy.pipeline.attempts.steering import progress_fields, wants_progress
 from proxy.prompt.control_text import WORD_JOINER
 from proxy.runtime.offload import pacing
@@ -61,8 +60,8 @@ class RelayAttempt:
         return shipped()["plain"]
 
     async def run(self, sink: Sink) -> None:
-        if self._needs_probe():
-            await probe(self._route, self._expected, self._turn.thinking.enabled)
+        route, outlook = self._route, self._expected.outlook(self._form.is_whole)
+        await route.model.adapter.probe(route.client, route.name, outlook, self._request.wants_constraint)
         if self._turn.decoding.grammar:  # it can make any model write anything
             self._expected.learn_nothing()
         await self._request.prepare(self._contract)
@@ -117,19 +116,6 @@ class RelayAttempt:
             events.append(Repaired(Repair.FINISH_REASON))
         await deliver(self._sink, [*events, Finished(reason, self.usage, counter.timings, answer.stopped)])
 
-    def _needs_probe(self) -> bool:
-        expected, config = self._expected, self._route.model.config.settings
-        may_double = not self._form.is_whole and config.doubled_first_token != "no"
-        if may_double and config.doubled_first_token == "yes":
-            may_double = expected.has_tools and expected.start is None
-        may_need_start = self._request.wants_constraint and expected.start is None
-        return (
-            expected.quirks.may_double_first_token
-            and config.probe
-            and not expected.findings.probed
-            and (may_double or may_need_start)
-        )
-
     def _handle(self, deltas: list[Delta]) -> Pending | None:
         if self._is_plain and self.written and len(deltas) == 1:  # the same, by a shorter way
             self.written += deltas[0].size
@@ -141,7 +127,7 @@ class RelayAttempt:
             self.written += delta.size
             if self._request.is_marked:
                 _unmark(delta)
-        # LocalAI sends the role before it has loaded the model, and an error then should keep its status.
+        # A server may send the role before it has loaded the model, and an error then should keep its status.
         if not self.written and all(delta == _ROLE for delta in deltas):
             return None
         if self._gathered is None:

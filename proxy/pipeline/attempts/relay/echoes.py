@@ -1,4 +1,4 @@
-"""The JSON of a call that a backend reports, and leaves in the text as well (LocalAI #10000, #10052).
+"""The JSON of a call that a backend reports, and leaves in the text as well.
 
 Text is an *echo* only if it has the name and the arguments of a call that was made, and either nothing but other
 calls follows it in its field, or it opens the field on lines of its own. Anywhere else it is a quotation. Since the
@@ -7,18 +7,17 @@ calls come last, text in those places is a *suspect*, and is held until the turn
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+from proxy.backends.chat.arguments import fingerprint, value_of
 from proxy.core.events import Content, Event, Note, Reasoning, Repair
 from proxy.parse import Quotations
+from proxy.parse.bare_json import NAME_KEYS, calls_in, is_truncated
 from proxy.parse.json_text import encode, read_container
 from proxy.parse.reader import Malformed, Reader, Step
-from proxy.pipeline.attempts.relay.arguments import fingerprint, value_of
-from proxy.pipeline.attempts.relay.first_token import is_truncated
-from proxy.pipeline.attempts.relay.shortcut import Stops, TextEventType
 
 
 def _or_begun(*parts: str) -> str:
@@ -26,22 +25,18 @@ def _or_begun(*parts: str) -> str:
     return "".join(rf"(?:{part}|\Z)" for part in parts)
 
 
-_NAME_KEYS = ("name", "function")
 _GAP = r"[ \t\r\n]{0,64}+"
 _KEY = rf"(?:\[{_GAP})?" + _or_begun(r"\{", _GAP, '"')
-_NAMED = f"(?:{'|'.join(_or_begun(*key) for key in _NAME_KEYS)})" + _or_begun('"', _GAP, ":", _GAP, '"')
+_NAMED = f"(?:{'|'.join(_or_begun(*key) for key in NAME_KEYS)})" + _or_begun('"', _GAP, ":", _GAP, '"')
 _UNNAMED = _or_begun(*'arguments"', _GAP, "(?P<colon>:)")
 _OPENING = re.compile(
     rf'(?P<gap>[ \t\r\n,;]{{0,256}}+){_KEY}(?:{_NAMED}(?P<name>[^"\n]{{0,256}}+)(?:(?P<quote>")|\Z)|{_UNNAMED})'
 )
 _LONGEST_OPENING = 1024
 _PROSE = re.compile(rf"(?:[^\[{{]+|(?!{_KEY}(?:{_NAMED}|{_or_begun(*'arguments')})).)++", re.DOTALL)
-_BRACKETS = frozenset("[{")
 _ENDS_LINE = re.compile(r"[ \t\r]{0,64}\n")
-_SPACE = re.compile(r"\s*")
 _WORD = re.compile(r"\w+")
 _SEPARATORS = " \t\r\n,;"
-_DECODER = json.JSONDecoder(strict=False)
 
 
 class _FieldScanner:
@@ -133,11 +128,6 @@ class EchoFilter:
                 passed.append(Reasoning(text))
         return passed
 
-    def stops(self, kind: TextEventType) -> Stops:
-        """Return the characters without which further text of `kind` would pass at once, or else None."""
-        field = self._content if kind is Content else self._reasoning
-        return _BRACKETS if field.is_idle and field.has_prose and self._reasoning.is_idle else None
-
     def end(self) -> bool:
         """Take no more text. Return whether any is held."""
         holds = not (self._reasoning.is_idle and self._content.is_idle)
@@ -166,7 +156,7 @@ class EchoFilter:
         calls = _MadeCalls(made)
         return self._rest_of(self._reasoning, Reasoning, calls) + self._rest_of(self._content, Content, calls)
 
-    def _rest_of(self, field: _FieldScanner, kind: TextEventType, made: "_MadeCalls") -> list[Event]:
+    def _rest_of(self, field: _FieldScanner, kind: type[Content | Reasoning], made: "_MadeCalls") -> list[Event]:
         first, prose = self._without_echoes(field.first, made), "".join(field.prose)
         if field.first and not first:
             prose = prose.lstrip()
@@ -203,15 +193,15 @@ class _MadeCalls:
     def has_one_beginning(self, text: str) -> bool:
         """Return whether `text` is the unfinished JSON of a call that was made.
 
-        LocalAI stops sending the text once its parser has seen the name. It reorders the keys of the call that it
-        reports, so words are compared.
+        A server may stop sending the text once its parser has seen the name. It may reorder the keys of the call
+        that it reports, so words are compared.
         """
         if not (self._calls and '"' in text and is_truncated(text)):
             return False
         *words, last = _WORD.findall(text) or [""]
         for name, arguments in self._calls:
             spellings = (name, arguments, encode(value_of(arguments)), json.dumps(value_of(arguments)))
-            known = {*_NAME_KEYS, "arguments", "parameters", *_WORD.findall(" ".join(spellings))}
+            known = {*NAME_KEYS, "arguments", "parameters", *_WORD.findall(" ".join(spellings))}
             if known.issuperset(words) and any(each.startswith(last) for each in known):
                 return True
         return False
@@ -223,22 +213,3 @@ def _fingerprint_of(arguments: Any) -> str:
 
 def _ignore(_: str) -> None:
     pass
-
-
-def calls_in(text: str, start: int = 0) -> Iterator[tuple[str, Any, int]]:
-    """Yield the name, the arguments and the end of each call with which `text` goes on at `start`, as bare JSON."""
-    end = start
-    with suppress(ValueError, RecursionError):
-        while (gap := _SPACE.match(text, end)) and gap.end() < len(text):
-            value, end = _DECODER.raw_decode(text, gap.end())
-            calls = value if isinstance(value, list) else [value]
-            names = list(map(_name_of, calls))
-            if not all(names):
-                return
-            for name, call in zip(names, calls, strict=True):
-                yield name, call.get("arguments", call.get("parameters")), end
-
-
-def _name_of(call: Any) -> str:
-    name = next((call[key] for key in _NAME_KEYS if key in call), None) if isinstance(call, dict) else None
-    return name if isinstance(name, str) else ""

@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from proxy.backends import Model
-from proxy.backends.chat.wire import Field
+from proxy.backends.chat.filter import Outlook
 from proxy.core.errors import RequestError
 from proxy.core.turn import Turn
 from proxy.parse import Quotations
@@ -28,11 +28,10 @@ class Expectations:
         self.model = model
         self.quirks = model.quirks
         self.quotations = Quotations.of(turn)
-        self.has_tools = bool(turn.offered_tools)
-        self.tools_differ = self.has_tools and self.quirks.doubles_only_beside_tools
-        self.findings = model.memory.findings(turn.thinking.enabled, self.tools_differ)
+        self.findings = model.adapter.findings_in(model.memory, turn)
         self.dialect = model.config.dialect
         """The model's own dialect, where it is known."""
+        self._turn = turn
         self._thinking = turn.thinking.enabled
         self._stated = by_template
         if model.templates:
@@ -61,10 +60,17 @@ class Expectations:
         """The state in which the prompt leaves the model, if that is known."""
         return self._stated or self.findings.start or (Start.CONTENT if self._thinking is False else None)
 
-    @property
-    def is_closed(self) -> bool:
-        """Whether there should be no reasoning. Some models have no switch, so there may be."""
-        return self._stated is Start.CONTENT if self._stated else self._thinking is False
+    def outlook(self, is_whole: bool) -> Outlook:
+        """Return what the adapter needs to know of all this."""
+        return Outlook(
+            turn=self._turn,
+            is_whole=is_whole,
+            settings=self.model.config.settings,
+            memory=self.model.memory,
+            findings=self.findings,
+            start=self.start,
+            is_closed=self._stated is Start.CONTENT if self._stated else self._thinking is False,
+        )
 
     @property
     def reasoning_dialect(self) -> Dialect:
@@ -92,18 +98,3 @@ class Expectations:
     def doubts_start(self) -> bool:
         """Whether just the last answer has begun as reasoning, so that the next cannot be read before its end."""
         return self.may_leak and bool(self.findings.last_leaked) and not self.leaks
-
-    def is_doubled(self, field: Field, is_same: bool) -> bool:
-        """Tell whether a stream's second text is a copy of its first, and remember what that shows."""
-        findings, setting = self.findings, self.model.config.settings.doubled_first_token
-        shows_slot = self.quirks.opens_with_empty_chunk and not self.has_tools
-        if setting == "auto" and shows_slot:
-            findings.has_slot = findings.has_slot and is_same  # vLLM behind LocalAI, for one, has no slot
-            findings.doubles = findings.has_slot
-            if findings.doubles and field == "reasoning":
-                findings.start = Start.REASONING
-            return findings.doubles
-        shown = self.model.memory.has_doubled if findings.doubles is None else findings.doubles
-        is_faulty = shown if setting == "auto" else setting == "yes"
-        # A model that opens its reasoning itself spent its first token on that.
-        return is_same and is_faulty and (field == "content" or shows_slot or self.start is Start.REASONING)

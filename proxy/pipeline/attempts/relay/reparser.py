@@ -10,7 +10,6 @@ from proxy.parse import Parser
 from proxy.parse.dialects import Dialect, Start
 from proxy.pipeline.attempts.relay.expectations import Expectations
 from proxy.pipeline.attempts.relay.repeats import ReasoningDeduplicator
-from proxy.pipeline.attempts.relay.shortcut import Stops, TextEventType, union
 from proxy.pipeline.attempts.relay.sniffer import Sniffer
 from proxy.pipeline.attempts.relay.thoughts import ReasoningScanner
 
@@ -59,16 +58,6 @@ class Reparser:
         if is_prose and not (self._was_split or any(word in content for word in self._expected.signatures.closers)):
             self._expected.findings.last_leaked = False
         return events
-
-    def stops(self, field: Field, kind: TextEventType) -> Stops:
-        """Return the stops for text of one field that comes out as one kind of event: see `shortcut`."""
-        if kind is Content:
-            return self._parser.stops(kind) if self._parser and field == "content" and not self._thoughts else None
-        if not (self._thoughts and self._once.passes(field)):
-            return None
-        if field == "reasoning":
-            return self._thoughts.stops()
-        return union(self._parser.stops(kind), self._thoughts.stops()) if self._parser else None
 
     def _parser_for(self, first: Delta) -> Parser | Sniffer:
         expected = self._expected

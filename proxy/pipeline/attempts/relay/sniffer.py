@@ -15,7 +15,6 @@ from proxy.parse.calls import Tools
 from proxy.parse.dialects import Dialect, Start
 from proxy.parse.dialects.markup import Marker, is_markup
 from proxy.parse.reader import Reader, Step
-from proxy.pipeline.attempts.relay.shortcut import NO_STOPS, Stops, TextEventType, union
 
 NewParser = Callable[[Dialect, Start, Tools], Parser]
 
@@ -109,12 +108,6 @@ class Sniffer:
         if self._parser:
             events += self._with_calls(self._parser.finish(cut))
         return events + (self._calls.finish(cut) if self._calls else [])
-
-    def stops(self, kind: TextEventType) -> Stops:
-        if self._opening is not None or not (self._parser or kind is Content):
-            return None
-        own = self._parser.stops(kind) if self._parser else NO_STOPS
-        return union(own, self._calls.stops()) if self._calls and kind is Content else own
 
     def _may_become_markup(self, text: str) -> bool:
         head, words = text.lstrip(), (*self._signatures.openers, *self._signatures.closers)
@@ -218,9 +211,6 @@ class _CallSniffer:
     def finish(self, cut: bool) -> list[Event]:
         self._state = _TextState.CUT if cut else _TextState.ENDED
         return self._go_on()
-
-    def stops(self) -> Stops:
-        return self._reader.stops_for(self._send) if self._is_watching else None
 
     def _go_on(self) -> list[Event]:
         if self._is_watching:

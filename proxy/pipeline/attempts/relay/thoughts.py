@@ -7,7 +7,6 @@ from proxy.parse.dialects import Start
 from proxy.parse.mentions import Mentions
 from proxy.parse.prose import ProseTracker
 from proxy.parse.reader import Reader, Step
-from proxy.pipeline.attempts.relay.shortcut import Stops
 from proxy.pipeline.attempts.relay.sniffer import DialectSignatures
 
 
@@ -54,10 +53,6 @@ class ReasoningScanner:
         if readings and any(isinstance(event, Content) for event in readings[0]):
             return [*events, Repaired(Repair.ANSWER_IN_REASONING), *readings[0]]
         return [*events, Reasoning(text)]
-
-    def stops(self) -> Stops:
-        """Return the characters without which further reasoning would pass at once, or else None."""
-        return self._reader.stops_for(self._send)
 
     def _send(self, text: str) -> None:
         self._written.note(text)

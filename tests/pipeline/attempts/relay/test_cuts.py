@@ -1,4 +1,4 @@
-"""What the client gets depends neither on where the backend cuts its text, nor on the shortcut."""
+"""What the client gets does not depend on where the backend cuts its text."""
 
 import json
 import random
@@ -16,14 +16,12 @@ from proxy.core.events import (
     Reasoning,
     Repair,
     Repaired,
-    Usage,
 )
-from proxy.core.turn import AnswerSchema, Thinking, Tool
+from proxy.core.turn import Thinking, Tool
 from proxy.parse.dialects import shipped
-from proxy.pipeline.attempts.relay.mender import Mender
 from tests.support.families import spelled
 from tests.support.faults import HERMES, OSLO, ROME
-from tests.support.mending import LOCALAI, PLAIN, localai, mended, steps, texts
+from tests.support.mending import LOCALAI, PLAIN, mended, steps, texts
 from tests.support.parsing import TOOLS as SCHEMAS
 from tests.support.parsing import joined
 
@@ -117,38 +115,6 @@ def test_arguments_give_the_same_calls_however_they_are_cut():
             assert all(CallBroken("get", sent=True) in events for events in found), (seed, calls)
         else:
             assert found[1:] == [found[0]] * 2, (seed, calls, name, options["finish"], options["hold"])
-
-
-class Thorough(Mender):
-    def _shortcut_like(self, delta, event):
-        return None
-
-
-def test_each_delta_gives_the_same_events_without_the_shortcut():
-    for seed in SEEDS:
-        rng = random.Random(seed)
-        cut, deltas = cuts(rng)[2], []
-        for _ in range(rng.randint(1, 4)):
-            text = f"{rng.choice(['', 'Let me see. '])}{some_text(rng)} and so on and on"
-            deltas += rng.choice([texts(cut(text), []), texts([], cut(text))])
-            deltas += rng.choice([[], [], [Delta("Hm", "So")], [Delta(usage=Usage(9, 0, 3))], reported([OSLO], cut)])
-        options = some_options(rng) | {"settings": rng.choice([{}, some_options(rng)["settings"]])}
-        options |= rng.choice([{}, {}, {"answer": AnswerSchema(True, False, "")}, {"max_tokens": 20}])
-        adapter = rng.choice([PLAIN, localai("v4.9.0")])
-        assert steps(adapter, deltas, **options) == steps(adapter, deltas, build=Thorough, **options), seed
-
-
-@pytest.mark.parametrize(
-    ("deltas", "options"),
-    [
-        (texts([], ['"', '"', "a", '"']), {"answer": AnswerSchema(True, False, "")}),
-        ([*texts("ab", []), Delta(usage=Usage(9, 0, 2)), *texts("cd", "A")], {"thinking": Thinking(False)}),
-    ],
-    ids=["copies in JSON", "held reasoning that starts over"],
-)
-def test_the_shortcut_waits_for_steps_that_have_passed_text_and_may_yet_hold_some(deltas, options):
-    deltas = [Delta(), *deltas]
-    assert steps(LOCALAI, deltas, **options) == steps(LOCALAI, deltas, build=Thorough, **options)
 
 
 GET = [CallStarted("get"), CallArguments(OSLO), CallEnded()]

@@ -1,45 +1,28 @@
-"""LocalAI. Numbers are those of its issues, and versions those of its core: its backends are upgraded separately."""
+"""How LocalAI is recognised and asked."""
 
 import json
-import re
 from dataclasses import dataclass
 from typing import Any, Self
 
+from proxy.backends.chat.filter import Outlook
+from proxy.backends.localai import probe
+from proxy.backends.localai.filter import LocalAIFilter, LocalAIStreamFilter
+from proxy.backends.localai.release import Release
+from proxy.backends.memory import Findings, Memory
 from proxy.backends.openai_compatible import OpenAICompatible, named_choice, without_budget
 from proxy.backends.quirks import Quirks
 from proxy.backends.survey import Survey, Version
+from proxy.core.events import Note
 from proxy.core.turn import Json, Tool, Turn
 from proxy.prompt.spelling import for_template
 from proxy.transport.server import BackendClient
 
 _ABOUT = "/.well-known/localai.json"  # from v4.1.1
-_RELEASE = re.compile(r"v?(\d+)\.(\d+)\.(\d+)")
-
-
-def quirks_of(version: str) -> Quirks:
-    """Return the quirks of one release. A build that names none is taken for a new one."""
-    found = _RELEASE.match(version)
-
-    def before(*release: int) -> bool:
-        return found is not None and tuple(map(int, found.groups())) < release
-
-    return Quirks(
-        stores_responses="yes",
-        takes_grammar=True,
-        ignores_tool_choice=True,  # before v4.2.4 (9508), and since then `required` on a model with a Go template
-        may_double_first_token=True,
-        opens_with_empty_chunk=not before(4, 1, 2),
-        doubles_only_beside_tools=not before(4, 3, 2),
-        hides_token_limit=True,
-        restarts_answers=True,  # 9716
-        resends_in_streams=True,  # 9292, 9470
-        shares_call_ids=True,
-        has_no_action_tool=True,
-        may_mislabel_answers=True,  # 10225, 11135
-        mislabels_whole_answers=before(4, 4, 0),
-        loses_json_beside_tools=True,  # 9988
-        loses_answer_after_reasoning=before(4, 2, 0),
-    )
+_QUIRKS = Quirks(
+    stores_responses="yes",
+    takes_grammar=True,
+    ignores_tool_choice=True,  # before v4.2.4 (9508), and since then `required` on a model with a Go template
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,12 +32,13 @@ class LocalAI(OpenAICompatible):
     kind = "LocalAI"
     provider = "localai"
     health_paths = ("/readyz",)
+    quirks: Quirks = _QUIRKS
 
     @classmethod
     async def detect(cls, survey: Survey) -> Self | None:
         if not (version := await _version(survey)):
             return None
-        return cls(version=version, names=(await survey.listing()).names, quirks=quirks_of(version))
+        return cls(version=version, names=(await survey.listing()).names)
 
     async def is_unchanged(self, client: BackendClient) -> bool:
         """Ask only for the version, since the list of models may differ from key to key."""
@@ -62,6 +46,20 @@ class LocalAI(OpenAICompatible):
 
     def lookups(self, model: str) -> dict[str, Json]:
         return super().lookups(model) | {_ABOUT: {"version": self.version}}
+
+    def findings_in(self, memory: Memory, turn: Turn) -> Findings:
+        return memory.findings(turn.thinking.enabled, self._tools_differ(turn))
+
+    async def probe(self, client: BackendClient, model: str, outlook: Outlook, needs_start: bool) -> None:
+        if probe.is_worthwhile(outlook, needs_start):
+            await probe.run(self, client, model, outlook, self._tools_differ(outlook.turn))
+
+    def answer_filter(self, outlook: Outlook, note: Note) -> LocalAIFilter:
+        kind = LocalAIFilter if outlook.is_whole else LocalAIStreamFilter
+        return kind(Release.of(self.version), outlook, note)
+
+    def _tools_differ(self, turn: Turn) -> bool:
+        return bool(turn.offered_tools) and Release.of(self.version).doubles_only_beside_tools
 
     def _tool(self, tool: Tool) -> Json:
         """Leave `strict` out. It would force a call on every turn, and hide the tools from a Jinja template."""

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from proxy.backends.chat.arguments import ObjectScanner, fingerprint, value_of
 from proxy.backends.chat.delta import Fragment
-from proxy.pipeline.attempts.relay.arguments import ObjectScanner, fingerprint, value_of
 
 
 @dataclass(eq=False)
