@@ -8,6 +8,7 @@ FROM base AS build
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md ./
 COPY proxy proxy
+COPY truestream truestream
 RUN python -m venv /opt/truestream \
     && /opt/truestream/bin/pip install --no-cache-dir --constraint requirements.lock ".[otel,redis]"
 
@@ -50,6 +51,7 @@ FROM cuda-base AS cuda-build
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md ./
 COPY proxy proxy
+COPY truestream truestream
 RUN python3 -m venv /opt/truestream \
     && /opt/truestream/bin/pip install --no-cache-dir --constraint requirements.lock ".[models,otel,redis]"
 

@@ -7,7 +7,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test test-quick test-images coverage bench bench-weights lint lock clean
+.PHONY: run test test-quick test-images test-windows coverage bench bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -25,6 +25,12 @@ test-quick: .venv/.dev .tools/templates
 test-images: .venv/.dev .tools/templates
 	scripts/build-images
 	$(BIN)/pytest tests/project/built_images.py $(ARGS)
+
+# Needs Wine and MinGW.
+test-windows: .venv/.dev
+	scripts/get-test-tools
+	scripts/get-windows-tools
+	$(BIN)/pytest tests/project/under_wine.py $(ARGS)
 
 # The quick tests must take every branch of the core. The rest is reported.
 CORE := proxy/parse/*,proxy/pipeline/attempts/relay/mender.py,proxy/pipeline/tries.py

@@ -1,7 +1,4 @@
-"""truestream: what the model wrote is what the client gets.
-
-Only the names exported here are public. Every module of this package is internal.
-"""
+"""The gateway. Every module here is internal, and what programs may import is in the package `truestream`."""
 
 __version__ = "0.1.0"
 __all__ = ["__version__"]

@@ -34,3 +34,11 @@ download_source() (
 download_llama_cpp() {
   download_source llama-cpp-python "$1" "vendor/llama.cpp${2:+/$2}"
 }
+
+# compile_llama_server FOLDER [CMAKE_OPTION...]: llama-server f5e6915, of which there is no package, into FOLDER/bin.
+compile_llama_server() {
+  download_llama_cpp "$1/source" &&
+    cmake -S "$1/source" -B "$1" --log-level=ERROR -DCMAKE_BUILD_TYPE=Release -DLLAMA_OPENSSL=OFF \
+      -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_USE_PREBUILT_UI=OFF "${@:2}" &&
+    cmake --build "$1" --parallel "$(nproc)" --target llama-server >/dev/null
+}

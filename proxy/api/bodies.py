@@ -11,8 +11,8 @@ from aiohttp import web
 from proxy.api.traffic import TRAFFIC, context_of
 from proxy.api.uploads import whole_body
 from proxy.core.errors import RequestError
-from proxy.core.events import Repair
 from proxy.core.reading import DEEPEST_BODY, explain, is_deeper_than, without_lone_surrogates
+from proxy.core.repairs import Repair
 from proxy.core.turn import Json, Media, Tool, ToolChoice
 from proxy.runtime.offload import pacing
 

@@ -174,7 +174,7 @@ def _summary(request: web.Request, context: RequestContext, status: int) -> Summ
         finish=context.finish,
         queued=context.queue_time and round(context.queue_time, 3),
         first_token=context.first_token and round(context.first_token, 3),
-        repairs={kind.value: times for kind, times in context.repairs.items()},
+        repairs={kind.label: times for kind, times in context.repairs.items()},
         recording=context.recording,
         trace=context.trace.id,
     )

@@ -12,7 +12,7 @@ from proxy.backends.memory import Findings, Memory
 from proxy.backends.quirks import Quirks
 from proxy.backends.raw import RawRoute
 from proxy.backends.survey import Survey
-from proxy.core.events import Note
+from proxy.core.repairs import Note
 from proxy.core.turn import Json, Turn
 from proxy.runtime.settings import ModelSettings
 from proxy.transport.feed import Decoder

@@ -9,7 +9,7 @@ from proxy.backends.chat.media import part_for
 from proxy.backends.chat.wire import DeltaDecoder
 from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.backends.survey import Survey
-from proxy.core.events import Note
+from proxy.core.repairs import Note
 from proxy.core.turn import AnswerSchema, Call, Json, Message, Thinking, Tool, Turn, parts_of
 from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template

@@ -1,6 +1,7 @@
 """The `truestream` command. Each subcommand imports what only it needs."""
 
 import asyncio
+import io
 import logging
 import os
 import shutil
@@ -35,6 +36,9 @@ class _Undecided(click.ClickException):
 @click.version_option(__version__, prog_name="truestream")
 def main() -> None:
     """Run the subcommand that the command line names."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # into a pipe or a file, Windows would write its own code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _options() -> list[click.Parameter]:

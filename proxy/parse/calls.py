@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from proxy.core.events import CallBroken, Repair
+from proxy.core.events import CallBroken
+from proxy.core.repairs import Repair
 from proxy.core.turn import Json
 from proxy.parse.arguments import Signature
 from proxy.parse.closers import CloserMatcher

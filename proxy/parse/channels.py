@@ -4,7 +4,8 @@ import re
 from contextlib import suppress
 from functools import lru_cache
 
-from proxy.core.events import Repair, Repaired
+from proxy.core.events import Repaired
+from proxy.core.repairs import Repair
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.dialects import Dialect, Start
 from proxy.parse.dialects.blocks import Channels

@@ -6,7 +6,7 @@ If the tags have a prefix that text does not have, it also ends at the opener of
 
 from functools import lru_cache
 
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.parse.arguments import Signature
 from proxy.parse.closers import CloserMatcher
 from proxy.parse.dialects import Calls

@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.parse.dialects import Calls, Dialect
 from proxy.parse.dialects.markup import Field, is_markup
 from proxy.parse.reader import PatternMatch, Reader, Step

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from proxy.core.buffers import text_buffer
-from proxy.core.events import Content, Event, Repair, Repaired
+from proxy.core.events import Content, Event, Repaired
+from proxy.core.repairs import Repair
 from proxy.parse.dialects.markup import squeezed
 from proxy.parse.json_text import decode, read_container, read_string
 from proxy.parse.quotations import Quotations

@@ -5,8 +5,8 @@ import re
 from collections.abc import Collection
 from typing import Any, NoReturn
 
-from proxy.core.events import Repair
 from proxy.core.reading import refuse_constant
+from proxy.core.repairs import Repair
 from proxy.parse.dialects.blocks import Members
 from proxy.parse.headers import qualifiers
 from proxy.parse.output import CallDraft

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.parse.dialects.blocks import Literals
 from proxy.parse.dialects.markup import Marker
 from proxy.parse.json_text import decode, escape, move_past, move_to, ran_out

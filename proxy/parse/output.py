@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 
 from proxy.core.buffers import text_buffer
-from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repaired
+from proxy.core.repairs import Repair
 from proxy.parse.prose import ProseTracker
 from proxy.parse.reader import Reader
 

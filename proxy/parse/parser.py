@@ -6,7 +6,7 @@
   where that markup was due: an opener where its region begins, and anything inside a call.
 - What the model has copied from its `quotations`, or has spelt in place of one of its control `tokens`, stays text.
   Only for those tokens does it matter where the text is cut: one counts as such if it arrives in one piece.
-- Nothing here does I/O or raises. What the parser does not understand is content.
+- Nothing here does I/O, and no text makes it raise. What the parser does not understand is content.
 """
 
 from collections.abc import Collection
@@ -38,7 +38,7 @@ class Parser:
         dialect: Dialect,
         start: Start,
         tools: Tools,
-        hold: int | None = 0,
+        hold: int | None = None,
         quotations: Quotations | None = None,
         tokens: Collection[str] = (),
     ) -> None:
@@ -59,7 +59,9 @@ class Parser:
         return self._output.thinking and not self._reader.unread.strip()
 
     def feed(self, text: str) -> list[Event]:
-        """Parse the next piece of text, and return the events that it settles."""
+        """Parse the next piece of text, and return the events that it settles. Raises ValueError after `finish`."""
+        if self._reader.ended:
+            raise ValueError("the parser has finished: each answer needs a new one")
         if self._ends_string is not None:
             if text and len(self._bypassed) < _MOST_BYPASSED and self._ends_string.isdisjoint(text):
                 self._bypassed.append(text)
@@ -73,7 +75,7 @@ class Parser:
             self._ends_string = self._reader.stops
         return self._output.drain()
 
-    def finish(self, cut: bool = False) -> list[Event]:
+    def finish(self, cut: bool) -> list[Event]:
         """End the text, and return the last events. `cut` says that the token limit ended it, not the model."""
         self._catch_up()
         self._reader.end(cut)

@@ -12,7 +12,8 @@ A call or a marker that the model has copied from its prompt is text.
 import re
 from contextlib import suppress
 
-from proxy.core.events import Repair, Repaired
+from proxy.core.events import Repaired
+from proxy.core.repairs import Repair
 from proxy.parse.calls import CallReader, Tools
 from proxy.parse.dialects import Dialect, Start
 from proxy.parse.dialects.blocks import Region

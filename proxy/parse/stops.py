@@ -7,7 +7,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from proxy.core.events import CallEnded, Content, Event, Progress, Repair, Repaired
+from proxy.core.events import CallEnded, Content, Event, Progress, Repaired
+from proxy.core.repairs import Repair
 
 
 class StopFilter:

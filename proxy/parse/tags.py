@@ -8,7 +8,7 @@ of an argument that the tool declares and the call has not given.
 from functools import lru_cache
 from typing import NamedTuple
 
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.parse.arguments import Signature
 from proxy.parse.closers import CloserMatcher
 from proxy.parse.dialects import Calls

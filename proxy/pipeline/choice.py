@@ -7,7 +7,7 @@ from functools import partial
 
 from proxy.backends import Backend, Encoded, RawRoute, Route
 from proxy.core.errors import ContextOverflowError, GatewayError, RefusedCall, Violation
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.core.sinks import ReplySink
 from proxy.core.turn import Turn
 from proxy.parse.dialects import Dialect

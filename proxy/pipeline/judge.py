@@ -14,9 +14,9 @@ from proxy.core.events import (
     Finished,
     Progress,
     Reasoning,
-    Repair,
     Repaired,
 )
+from proxy.core.repairs import Repair
 from proxy.core.sinks import Pending, Sink, deliver
 from proxy.core.turn import Turn
 from proxy.schema import Contract

@@ -11,7 +11,7 @@ from dataclasses import replace
 from urllib.parse import unquote_to_bytes
 
 from proxy.core.errors import BackendError, GatewayError, RequestError
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.core.turn import Media, Message, Turn, parts_of, text_and_media
 
 _KINDS = ("file", "video", "audio", "image")  # those that the fewest models take come first

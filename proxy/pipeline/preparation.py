@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 from proxy.core.errors import ContextOverflowError, GatewayError, RequestError
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.core.turn import Message, Turn
 from proxy.pipeline.attempts import steering
 from proxy.pipeline.parts import with_parts_read, without_refused_parts

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import NoReturn
 
 from proxy.core.errors import RefusedCall, UnfitValueError, Violation
-from proxy.core.events import Event, Repair, Repaired
+from proxy.core.events import Event, Repaired
+from proxy.core.repairs import Repair
 from proxy.core.turn import Call
 from proxy.pipeline.drafts import JsonDraft
 from proxy.pipeline.gaps import GapFiller

@@ -12,8 +12,8 @@ from itertools import count, takewhile
 
 import msgspec
 
-from proxy.core.events import Repair
 from proxy.core.reading import is_deeper_than
+from proxy.core.repairs import Repair
 from proxy.core.turn import Call, Json, Message, Role
 from proxy.parse.dialects import Dialect
 from proxy.parse.dialects.markup import fill

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from proxy.core.errors import RequestError
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.core.turn import Json, Message, Thinking, Tool, Turn
 from proxy.parse import dialects
 from proxy.parse.dialects import Dialect, Start

@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Iterable
 
-from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repair, Repaired
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning, Repaired
+from proxy.core.repairs import Repair
 from proxy.core.turn import Call, Message, Thinking, Tool
 from proxy.parse import Parser
 from proxy.parse.dialects import Dialect, Start
@@ -139,7 +140,7 @@ class RoundTrip:
 
     def _parsed(self, start: Start, text: str) -> list[Event]:
         parser = Parser(self._dialect, start, {_TOOL.name: _TOOL.parameters}, hold=None)
-        return parser.feed(text) + parser.finish()
+        return parser.feed(text) + parser.finish(cut=False)
 
 
 def _text(events: Iterable[Event], kind: type[Content | Reasoning]) -> str:

@@ -47,6 +47,11 @@ exec "$@" 3<&-
         """Have the running loop call `handler` for a signal."""
         asyncio.get_running_loop().add_signal_handler(number, handler)
 
+    def cpu_seconds(process: psutil.Process) -> float:
+        """Return the CPU time that a process has taken. Raises psutil.Error."""
+        times = process.cpu_times()
+        return times.user + times.system
+
     def is_crash(status: int) -> bool:
         """Tell whether a process has ended as native code does when it has used up its memory or its stack."""
         return -status in (signal.SIGABRT, signal.SIGSEGV, signal.SIGBUS)
@@ -88,6 +93,10 @@ else:
         """Have the running loop call `handler` for a signal."""
         loop = asyncio.get_running_loop()
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(handler))
+
+    def cpu_seconds(process: psutil.Process) -> float:
+        """Return the CPU time of a process's threads, which Wine knows too. Raises psutil.Error."""
+        return sum(thread.user_time + thread.system_time for thread in process.threads())
 
     def is_crash(status: int) -> bool:
         """Tell whether a process has ended with one of the system's own error codes."""

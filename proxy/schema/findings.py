@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.core.turn import JsonPath
 from proxy.parse.dialects.blocks import Calls
 from proxy.parse.shapes import types_of

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.core.turn import Json, JsonPath
 from proxy.parse.shapes import Shape, types_of
 from proxy.parse.shapes.ecma import compile_pattern

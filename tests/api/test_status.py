@@ -2,8 +2,7 @@
 
 import pytest
 
-from proxy.api.status.repairs import MEANINGS
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.runtime.telemetry import activity
 from proxy.runtime.telemetry.summary import Summary
 from tests.api.test_rights import key
@@ -43,7 +42,7 @@ async def test_it_tells_what_happened_and_holds_no_text(client):
     sums = {"requests": 3, "failed": 1, "repaired": 1, "prompt_tokens": 12, "completion_tokens": 5}
     assert found["hour"].items() >= sums.items()
     assert sum(minute["requests"] for minute in found["minutes"]) == 3
-    assert found["repairs"] == [{"kind": "leaked_reasoning", "count": 1, "meaning": MEANINGS[Repair.LEAKED_REASONING]}]
+    assert found["repairs"] == [{"kind": "leaked_reasoning", "count": 1, "meaning": Repair.LEAKED_REASONING.value}]
     assert [(each["key"], each["outcome"]) for each in found["requests"]] == [
         *(("builds", "bad_request"), ("builds", "ok"), ("docs", "ok"))
     ]
@@ -97,10 +96,6 @@ async def test_the_page_is_public_and_its_data_is_not(client):
     page = await client.get("/truestream")
     assert (page.url.path, "default-src 'none'" in page.headers["Content-Security-Policy"]) == ("/truestream/", True)
     assert (await client.get("/truestream/status")).status == 401
-
-
-def test_every_repair_has_a_sentence():
-    assert MEANINGS.keys() == set(Repair)
 
 
 def summary(name="r", outcome="ok", seconds=1.0):

@@ -38,15 +38,20 @@ def test_how_reasoning_goes_out(qwen, setting, message):
     assert reply["choices"][0]["message"] == folded | {"refusal": None}
 
 
-@pytest.mark.parametrize("steering", ["--grammar", "--no-grammar"])
-def test_the_budget_setting_applies_unless_the_request_has_its_own(steering, tmp_path):
+@pytest.mark.parametrize(
+    ("steering", "expected"),
+    [
+        ("--grammar", Answer("", "On", [("f", {})], "tool_calls")),
+        ("--no-grammar", Answer("<|channel|>analysis<|message|>One two three.Hi", "On")),
+    ],
+)
+def test_the_budget_setting_applies_unless_the_request_has_its_own(steering, expected, tmp_path):
+    """After each closing, the scripted model begins its script again, as far as a grammar lets it."""
     script = "<|channel|>analysis<|message|>One two three.<|end|><|start|>assistant<|channel|>final<|message|>Hi"
     cue = scripted(tmp_path / "m.gguf", tools.template(tools.GPT_OSS), {"it": script})["it"]
     with gateway_for(tmp_path / "m.gguf", tools.NEWEST, "--reasoning-budget", "1", steering) as server:
         assert ask(server, cue, reasoning_budget_tokens=-1) == Answer("Hi", "One two three.")
-        answer = ask(server, cue, tools=[tool("f")], max_tokens=60)
-    assert answer.reasoning == "On"  # unsteered, the model opens its reasoning again, which is closed at once
-    assert answer.content or answer.calls
+        assert ask(server, cue, tools=[tool("f")], max_tokens=60) == expected
 
 
 @pytest.mark.parametrize(

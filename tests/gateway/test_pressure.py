@@ -8,9 +8,10 @@ import zlib
 import brotli
 import pytest
 from aiohttp import web
+from aiohttp.client_proto import ResponseHandler
 
 from proxy.backends import backend
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.core.turn import Call, Message, Tool, Turn
 from proxy.pipeline.attempts.rendering import render
 from proxy.runtime.offload import workers
@@ -132,11 +133,11 @@ class TestKeptConnections:
 
     async def test_one_serves_many_streams_and_is_wrapped_only_once(self, client, monkeypatch):
         inner, attach = [], Feed._attach
-        monkeypatch.setattr(Feed, "_attach", lambda feed: attach(feed) or inner.append(getattr(feed, "_inner", None)))
+        monkeypatch.setattr(Feed, "_attach", lambda feed: attach(feed) or inner.append(feed._inner))
         for _ in range(5):
             assert (await outcome(client))[0].content == "Hi"
         assert len(set(client.connections)) == 1
-        assert not any(isinstance(each, Feed) for each in inner)
+        assert list(map(type, inner)) == [ResponseHandler] * 5
 
     async def test_one_that_is_closed_under_a_request_costs_no_answer(self, client):
         client.drops.append(True)

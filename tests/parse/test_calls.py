@@ -2,7 +2,8 @@
 
 import pytest
 
-from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Reasoning, Repair, Repaired
+from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Reasoning, Repaired
+from proxy.core.repairs import Repair
 from proxy.parse.dialects import Start
 from tests.support.parsing import call, calls_in, parse, parser_for, play
 

@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from proxy.core.events import CallArguments, CallEnded, Content, Repair, Repaired
+from proxy.core.events import CallArguments, CallEnded, Content, Finished, Progress, Repaired, Usage
+from proxy.core.repairs import Repair
 from proxy.core.turn import Call
 from proxy.parse import EndAfterCalls, Quotations
 from proxy.parse.arguments import Signature
@@ -150,3 +151,14 @@ def test_text_after_calls_ends_the_turn_unless_it_is_the_prose_of_a_model_that_k
 def test_an_opener_without_its_bracket_counts_at_the_end_of_a_line():
     text = spelled("qwen3-coder", GET).replace("city>", "city")
     assert calls_in(parse("qwen3-coder", text)) == [GET]
+
+
+def test_every_event_can_be_hashed():
+    def events():
+        return {
+            Content("a", logprobs=({"token": "a"},)),
+            Progress({"timings": {}}),
+            Finished("stop", Usage(), {"n": 1}),
+        }
+
+    assert events() == events()

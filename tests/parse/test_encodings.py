@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from proxy.core.events import CallArguments, CallBroken, Content, Repair, Repaired
+from proxy.core.events import CallArguments, CallBroken, Content, Repaired
+from proxy.core.repairs import Repair
 from proxy.parse.dialects import Start, shipped
 from tests.support.families import WITH_CALLS, spelled
 from tests.support.parsing import NUMBER, TEXT, calls_in, parse, parse_pieces, parser_for

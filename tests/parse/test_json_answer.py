@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.core.events import Content, Repair, Repaired
+from proxy.core.events import Content, Repaired
+from proxy.core.repairs import Repair
 from proxy.parse import JsonAnswer, Quotations
 from tests.support.parsing import joined
 

@@ -12,7 +12,7 @@ from proxy.parse import StopFilter
 from proxy.parse.dialects import Start, shipped
 from tests.parse.test_calls import TWO
 from tests.support.families import IN_REGIONS, spelled
-from tests.support.parsing import calls_in, cut_up, joined, parse_pieces
+from tests.support.parsing import TOOLS, calls_in, cut_up, joined, parse_pieces
 
 FRAGMENTS = [
     *'\n <>"\\{}[],:/é`',
@@ -65,14 +65,15 @@ def test_every_way_of_cutting_gives_the_same_events(dialect, data, start, cut, h
 @pytest.mark.parametrize("dialect", [name for name, dialect in shipped().items() if not dialect.channels])
 @settings(max_examples=15)
 @given(st.data())
-def test_an_answer_with_no_call_in_it_is_unchanged(dialect, data):
+def test_an_answer_that_calls_no_declared_tool_is_unchanged(dialect, data):
     text = "A" + data.draw(damaged_output(dialect)) + "A"
+    text = re.sub("|".join(TOOLS), "other", text)  # so that it names no declared tool
     events = parse_pieces(dialect, data.draw(cut_up(text)))
     said = joined(event for event in events if not isinstance(event, CallBroken))
     # A trailer before the header of a call is markup, even if that call turns out to be malformed.
     trailers = re.compile("|".join(rf"\s*{re.escape(each)}\s*" for each in shipped()[dialect].trailers) or "(?!)")
     kept = [(type(each), trailers.sub("", getattr(each, "text", ""))) for each in said]
-    assert kept == [(Content, trailers.sub("", text))] or CallEnded() in events
+    assert kept == [(Content, trailers.sub("", text))]
 
 
 TRICKY = st.text('ab \n\t"\\<>/&{}é晴', max_size=20)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from proxy.core.events import Content, Reasoning, Repair, Repaired
+from proxy.core.events import Content, Reasoning, Repaired
+from proxy.core.repairs import Repair
 from proxy.parse.dialects import Start
 from tests.support.parsing import call, parse, parser_for, play
 

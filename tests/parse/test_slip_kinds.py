@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from proxy.core.events import CallBroken, Content, Reasoning, Repair
+from proxy.core.events import CallBroken, Content, Reasoning
+from proxy.core.repairs import Repair
 from proxy.parse.dialects import Start, shipped
 from tests.parse.test_slips import BARE, MID, OSLO, TOOLS, read
 from tests.support.families import IN_REGIONS, WITH_CALLS, spelled

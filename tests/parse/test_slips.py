@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from proxy.core.events import Content, Reasoning, Repair, Repaired
+from proxy.core.events import Content, Reasoning, Repaired
+from proxy.core.repairs import Repair
 from proxy.parse.dialects import Start, shipped
 from tests.support.families import IN_REGIONS, WITH_CALLS, spelled
 from tests.support.parsing import NUMBER, TEXT, call, calls_in, parse

@@ -7,7 +7,8 @@ import pytest
 from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
-from proxy.core.events import Content, Reasoning, Repair
+from proxy.core.events import Content, Reasoning
+from proxy.core.repairs import Repair
 from proxy.parse.dialects import Start
 from tests.prompt.test_prompter import WEATHER, assert_in_order, calling, result, system
 from tests.support.chat import user

@@ -9,7 +9,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.parse.dialects import Start
 from proxy.prompt import ChatTemplate, Prompter, TemplateError
 from tests.support import tools

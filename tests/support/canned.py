@@ -96,7 +96,7 @@ def counts(prompt, completion):
 
 
 def repairs_so_far():
-    return Counter({kind.value: int(counter._value.get()) for kind, counter in metrics.repairs.items()})
+    return Counter({kind.label: int(counter._value.get()) for kind, counter in metrics.repairs.items()})
 
 
 async def outcome(client, messages="Hi", streamed=True, **fields):

@@ -52,7 +52,7 @@ def parse(dialect, text, **options):
 def play(parser, *steps):
     """Each step is a piece of text and the events that it must bring out at once. None ends the turn."""
     for piece, expected in steps:
-        assert joined(parser.finish() if piece is None else parser.feed(piece)) == expected, piece
+        assert joined(parser.finish(cut=False) if piece is None else parser.feed(piece)) == expected, piece
 
 
 def call(name, arguments, *repairs):

@@ -17,8 +17,8 @@ from proxy.api.recording.capture import Capture
 from proxy.api.recording.format import SETTINGS, VERSION, Failure, Outcome, Recording, as_text, encoded, load
 from proxy.core.credentials import before_credentials, without_credentials
 from proxy.core.errors import SetupError
-from proxy.core.events import Repair
 from proxy.core.reading import DEEPEST_BODY, is_deeper_than
+from proxy.core.repairs import Repair
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
 from proxy.runtime.settings import Settings
@@ -139,7 +139,7 @@ def recording_of(context: RequestContext, capture: Capture, time: datetime) -> R
             capture.choices(bool(context.error) or context.was_abandoned),
             Failure(error.status, error.code, str(error)) if error else None,
         ),
-        repairs={kind.value: times for kind, times in context.repairs.items()},
+        repairs={kind.label: times for kind, times in context.repairs.items()},
         rejections=context.rejections,
         was_abandoned=context.was_abandoned,
         is_partial=capture.is_partial or is_cut,

@@ -16,11 +16,10 @@ from proxy.api.models import may_use
 from proxy.api.recording import Recorder
 from proxy.api.recording.format import as_bytes
 from proxy.api.recording.sides import sides_of
-from proxy.api.status.repairs import MEANINGS
 from proxy.api.traffic import TRAFFIC, context_of
 from proxy.backends import Backend, Model
 from proxy.core.errors import ForbiddenError, NotFoundError
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
 from proxy.routing import Pool, Service
@@ -85,7 +84,7 @@ class StatusRoutes:
                 "hour": hour.figures(),
                 "minutes": [{"time": start} | period.figures() for start, period in minutes.items()],
                 "repairs": [
-                    {"kind": kind, "count": times, "meaning": MEANINGS[Repair(kind)]}
+                    {"kind": kind, "count": times, "meaning": Repair[kind.upper()].value}
                     for kind, times in hour.repairs.most_common()
                 ],
                 "models": sorted({ended.summary.model for ended in visible} - {""}),

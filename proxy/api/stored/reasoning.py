@@ -10,7 +10,8 @@ from functools import partial
 
 from proxy.api.stored.ids import is_our_item
 from proxy.core.buffers import text_buffer
-from proxy.core.events import CallStarted, Event, Reasoning, Repair
+from proxy.core.events import CallStarted, Event, Reasoning
+from proxy.core.repairs import Repair
 from proxy.core.turn import Message, Turn
 from proxy.pipeline.context import RequestContext
 from proxy.runtime.offload import pacing

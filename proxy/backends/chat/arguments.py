@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from proxy.core.events import Repair
 from proxy.core.reading import without_lone_surrogates
+from proxy.core.repairs import Repair
 from proxy.parse.dialects.markup import squeezed
 from proxy.parse.json_text import encode, read_container, with_surrogates_escaped
 from proxy.parse.reader import Malformed, Reader, Step

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from proxy.backends.chat.arguments import objects_in, value_of
 from proxy.backends.chat.call import ReportedCall
 from proxy.backends.chat.delta import Fragment
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.parse.bare_json import calls_in, may_be_json
 from proxy.parse.json_text import encode
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 
 from proxy.backends.chat.delta import Delta, Field
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 
 CopyTest = Callable[[Field, bool], bool]
 """A function that says whether the second delta is a copy, given the first one's field and whether both are equal."""

@@ -7,7 +7,7 @@ from proxy.backends.chat.copies import FirstTokenFilter
 from proxy.backends.chat.delta import Delta, Field
 from proxy.backends.chat.resends import ResendFilter
 from proxy.backends.memory import Findings, Memory
-from proxy.core.events import Note
+from proxy.core.repairs import Note
 from proxy.core.turn import Turn
 from proxy.parse.dialects import Start
 from proxy.runtime.settings import ModelSettings

@@ -1,7 +1,7 @@
 """Content that a server sends once more, beside a call."""
 
 from proxy.backends.chat.delta import Delta, Field
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.parse.dialects.markup import squeezed
 
 

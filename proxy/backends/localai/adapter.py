@@ -12,7 +12,7 @@ from proxy.backends.memory import Findings, Memory
 from proxy.backends.openai_compatible import OpenAICompatible, named_choice, without_budget
 from proxy.backends.quirks import Quirks
 from proxy.backends.survey import Survey, Version
-from proxy.core.events import Note
+from proxy.core.repairs import Note
 from proxy.core.turn import Json, Tool, Turn
 from proxy.prompt.spelling import for_template
 from proxy.transport.server import BackendClient

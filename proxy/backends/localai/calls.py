@@ -7,7 +7,7 @@ from proxy.backends.chat.call import ReportedCall
 from proxy.backends.chat.collector import CallCollector
 from proxy.backends.chat.delta import Delta, Fragment
 from proxy.backends.chat.duplicates import CallIndex
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 
 
 class HeldCalls:

@@ -10,7 +10,7 @@ from proxy.backends.localai.limit import LimitWatch
 from proxy.backends.localai.release import Release
 from proxy.backends.localai.retractions import RetractionFilter
 from proxy.core.errors import ModelOutputError
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.parse.dialects import Start
 from proxy.parse.dialects.markup import squeezed
 

@@ -8,7 +8,7 @@ import re
 
 from proxy.backends.chat.delta import Delta, Field
 from proxy.backends.chat.resends import ResendFilter
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 
 _BEGUN_TAG = re.compile(r"</?[a-z_:]{0,16}\Z")
 _REST_OF_TAG = re.compile(r"[a-z_:]{0,16}>")

@@ -10,7 +10,7 @@ from proxy.backends.adapter import RelayedRequest
 from proxy.backends.openai_compatible import without_budget
 from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.core.errors import RequestError
-from proxy.core.events import Note
+from proxy.core.repairs import Note
 from proxy.core.turn import Call, Json, Media, Message, Thinking, parts_of
 from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template

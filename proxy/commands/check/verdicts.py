@@ -186,7 +186,9 @@ def _server_errors(transcript: Transcript) -> Observations:
 
 def _holds_a_call(text: str) -> bool:
     parsers = (Parser(dialect, Start.UNPROMPTED, TOOLS, None) for dialect in shipped().values() if dialect.has_calls)
-    return any(map(text.__contains__, TOOLS)) and any(CallEnded() in p.feed(text) + p.finish() for p in parsers)
+    return any(map(text.__contains__, TOOLS)) and any(
+        CallEnded() in p.feed(text) + p.finish(cut=False) for p in parsers
+    )
 
 
 def _difference(pair: Pair, field: str) -> str:

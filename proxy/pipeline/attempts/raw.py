@@ -6,7 +6,8 @@ from functools import partial
 
 from proxy.backends import Encoded, Piece, RawRequest, RawRoute
 from proxy.core.errors import BackendError, BusyError, RequestError
-from proxy.core.events import CallEnded, Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.core.events import CallEnded, Event, Finished, Progress, Reasoning, Repaired, Usage
+from proxy.core.repairs import Repair
 from proxy.core.sinks import Pending, Sink, deliver, follow, nothing
 from proxy.core.turn import Json, Turn
 from proxy.parse import EndAfterCalls, Parser, Quotations

@@ -108,7 +108,7 @@ def _shown(reply: Message, text: str) -> tuple[str, str, str]:
 
 def _read(parser: Parser, text: str) -> tuple[str, str, str] | None:
     """Return the reasoning, the content and the calls in `text`, or None if they needed a repair."""
-    events = parser.feed(text) + parser.finish()
+    events = parser.feed(text) + parser.finish(cut=False)
     calls: list[list[str]] = []
     for event in events:
         if isinstance(event, Repaired):

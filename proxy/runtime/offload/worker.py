@@ -45,8 +45,7 @@ class Worker:
 
     def usage(self) -> tuple[float, int]:
         """Return its seconds of CPU time so far, and its bytes of memory. Raises psutil.Error."""
-        times = self._process.cpu_times()
-        return times.user + times.system, self._process.memory_info().rss
+        return system.cpu_seconds(self._process), self._process.memory_info().rss
 
     def run(self, call: Callable[[], Any], limit: float) -> Outcome | None:
         """Return the outcome of a call, or None if the process has not lived to give it."""

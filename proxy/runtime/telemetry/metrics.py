@@ -7,7 +7,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from proxy import __version__
-from proxy.core.events import Repair
+from proxy.core.repairs import Repair
 from proxy.runtime.telemetry.stats import RequestStats
 
 OUTCOMES = (
@@ -24,7 +24,7 @@ queued = Gauge("truestream_requests_queued", "Requests that wait for room at a b
 tasks = Gauge("truestream_tasks", "The event loop's tasks: a few, and some for each open connection.")
 
 _repairs = Counter("truestream_repairs_total", "Repairs made to a request or an answer.", ["kind"])
-repairs = {kind: _repairs.labels(kind.value) for kind in Repair}
+repairs = {kind: _repairs.labels(kind.label) for kind in Repair}
 _validations = Counter("truestream_schema_validations_total", "Answers and calls checked against a schema.", ["result"])
 validations = {result: _validations.labels(result) for result in ("valid", "rejected", "tolerated")}
 retries = Counter("truestream_retries_total", "Further attempts after an answer was rejected.")

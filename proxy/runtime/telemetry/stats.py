@@ -5,7 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from proxy.core.errors import GatewayError
-from proxy.core.events import Event, Finished, Progress, Repair, Repaired, Usage
+from proxy.core.events import Event, Finished, Progress, Repaired, Usage
+from proxy.core.repairs import Repair
 from proxy.runtime.settings import ANYONE, Caller
 from proxy.runtime.telemetry.traces import NO_TRACE, Trace
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from proxy.backends import RelayedRequest, Route
 from proxy.core.errors import GatewayError
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.core.turn import Json, Thinking, Turn
 from proxy.parse.dialects import Start
 from proxy.pipeline.attempts.relay import forcing

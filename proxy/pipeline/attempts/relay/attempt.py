@@ -10,7 +10,8 @@ import msgspec
 from proxy.backends import Route
 from proxy.backends.chat.delta import Delta
 from proxy.core.errors import GatewayError
-from proxy.core.events import CallEnded, Event, Finished, Progress, Reasoning, Repair, Repaired, Usage
+from proxy.core.events import CallEnded, Event, Finished, Progress, Reasoning, Repaired, Usage
+from proxy.core.repairs import Repair
 from proxy.core.sinks import Pending, Sink, deliver, follow, nothing
 from proxy.core.turn import Turn
 from proxy.parse.dialects import Dialect, shipped

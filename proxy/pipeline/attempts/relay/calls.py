@@ -11,7 +11,8 @@ from proxy.backends.chat.call import ReportedCall
 from proxy.backends.chat.collector import CallCollector, is_cumulative
 from proxy.backends.chat.delta import Fragment
 from proxy.backends.chat.duplicates import CallIndex, FoundInText, mere_names
-from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Event, Note, Repair
+from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Event
+from proxy.core.repairs import Note, Repair
 from proxy.parse.json_text import encode
 
 _NAME = re.compile(r"[\w.:/-]{1,128}")

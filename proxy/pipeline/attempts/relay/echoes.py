@@ -13,7 +13,8 @@ from itertools import pairwise
 from typing import Any
 
 from proxy.backends.chat.arguments import fingerprint, value_of
-from proxy.core.events import Content, Event, Note, Reasoning, Repair
+from proxy.core.events import Content, Event, Reasoning
+from proxy.core.repairs import Note, Repair
 from proxy.parse import Quotations
 from proxy.parse.bare_json import NAME_KEYS, calls_in, is_truncated
 from proxy.parse.json_text import encode, read_container

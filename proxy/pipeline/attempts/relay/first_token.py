@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.parse.bare_json import may_be_json
 
 _EARLY = 256  # characters within which most JSON shows how many copies it can have

@@ -6,7 +6,7 @@ from itertools import dropwhile
 
 from proxy.backends import Model
 from proxy.core.errors import GatewayError
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.core.turn import Message, Turn
 from proxy.prompt.history import with_roles_placed
 

@@ -5,7 +5,8 @@ A server may take the answer for reasoning. So do we, when a model that has alwa
 
 from proxy.backends.chat.filter import AnswerFilter, Trust
 from proxy.backends.memory import Findings
-from proxy.core.events import CallStarted, Content, Event, Reasoning, Repair, Repaired
+from proxy.core.events import CallStarted, Content, Event, Reasoning, Repaired
+from proxy.core.repairs import Repair
 
 
 class Relabeller:

@@ -11,7 +11,8 @@ Any other is mended, in this order:
 """
 
 from proxy.backends.chat.delta import Delta, Fragment
-from proxy.core.events import Content, Event, Repair, Repaired
+from proxy.core.events import Content, Event, Repaired
+from proxy.core.repairs import Repair
 from proxy.core.turn import Turn
 from proxy.pipeline.attempts.relay.calls import CallAssembler
 from proxy.pipeline.attempts.relay.counter import OutputCounter

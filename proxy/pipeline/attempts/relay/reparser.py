@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from functools import partial
 
 from proxy.backends.chat.delta import Delta, Field
-from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Note, Reasoning, Repair
+from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Event, Reasoning
+from proxy.core.repairs import Note, Repair
 from proxy.core.turn import Turn
 from proxy.parse import Parser
 from proxy.parse.dialects import Dialect, Start

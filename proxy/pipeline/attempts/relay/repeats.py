@@ -1,7 +1,7 @@
 """Reasoning that a backend sends in both fields."""
 
 from proxy.backends.chat.delta import Field
-from proxy.core.events import Note, Repair
+from proxy.core.repairs import Note, Repair
 from proxy.parse.dialects.markup import squeezed
 
 

@@ -1,6 +1,7 @@
 """Text that the backend calls reasoning. It is believed, unless the turn ends there on a call or on an answer."""
 
-from proxy.core.events import CallEnded, Content, Event, Reasoning, Repair, Repaired
+from proxy.core.events import CallEnded, Content, Event, Reasoning, Repaired
+from proxy.core.repairs import Repair
 from proxy.parse import Parser, Quotations
 from proxy.parse.calls import Tools
 from proxy.parse.dialects import Start

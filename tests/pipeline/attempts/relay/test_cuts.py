@@ -7,16 +7,8 @@ import pytest
 
 from proxy.backends.chat.delta import Delta, Fragment
 from proxy.core.errors import ModelOutputError
-from proxy.core.events import (
-    CallArguments,
-    CallBroken,
-    CallEnded,
-    CallStarted,
-    Content,
-    Reasoning,
-    Repair,
-    Repaired,
-)
+from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Reasoning, Repaired
+from proxy.core.repairs import Repair
 from proxy.core.turn import Thinking, Tool
 from proxy.parse.dialects import shipped
 from tests.support.families import spelled
