@@ -33,7 +33,7 @@ test-windows: .venv/.dev
 	$(BIN)/pytest tests/project/under_wine.py $(ARGS)
 
 # The quick tests must take every branch of the core. The rest is reported.
-CORE := proxy/parse/*,proxy/pipeline/attempts/relay/mender.py,proxy/pipeline/tries.py
+CORE := proxy/parse/*.py,proxy/pipeline/attempts/relay/mender.py,proxy/backends/*/filter.py,proxy/pipeline/tries.py
 coverage: .venv/.dev .tools/templates
 	$(BIN)/pytest --quick --numprocesses $(JOBS) --dist worksteal --quiet --cov $(ARGS)
 	$(BIN)/coverage report --include '$(CORE)' --fail-under 100

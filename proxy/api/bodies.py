@@ -122,6 +122,7 @@ def unknown_part(part_type: str, path: str) -> Media:
 
 def warn_left_out(tool_type: str) -> None:
     """Warn that tools of this type are left out: once only, as agents send the same tools with each request."""
-    if (name := tool_type[:64]) not in _left_out and len(_left_out) < _MOST_WARNINGS:
+    name = tool_type[:64]
+    if name not in _left_out and len(_left_out) < _MOST_WARNINGS:
         _left_out.add(name)
         log.warning("tools of the type %r are left out, since no local model can run them", name)

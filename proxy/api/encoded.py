@@ -26,6 +26,7 @@ def readable_text(encrypted: str) -> str:
 
     Codex puts into this field whatever the model wrote, which from a local model is plain text.
     """
-    if (text := decode_text(encrypted)) is not None:
+    text = decode_text(encrypted)
+    if text is not None:
         return text
     return "[Another service encrypted this, so it cannot be read.]" if _CIPHERTEXT.fullmatch(encrypted) else encrypted

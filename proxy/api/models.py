@@ -71,7 +71,8 @@ async def describe_model(request: web.Request) -> web.StreamResponse:
 
 async def _is_known_to_backend(context: RequestContext, name: str) -> bool:
     """Return whether the backend for all other names was seen to list `name`, which spares asking for its list."""
-    if not (other := context.services.other) or other.name:
+    other = context.services.other
+    if not other or other.name:
         return False
     backend, adapter = await _detected(other, context)
     return name in adapter.names or any(model.name == name and model.is_listed for model in backend.models)

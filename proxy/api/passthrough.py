@@ -67,7 +67,8 @@ async def pass_through(
             if if_missing and upstream.status in (404, 405, 501):
                 raise if_missing
             response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers))
-            if (location := upstream.headers.get("Location")) is not None:
+            location = upstream.headers.get("Location")
+            if location is not None:
                 response.headers["Location"] = _as_seen_by_client(location, str(await server.url("/")))
             content = _without_tunnel(upstream, response) if is_props else upstream.content.iter_any()
             await _copy(request, content, response)

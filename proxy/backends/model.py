@@ -41,6 +41,11 @@ class Model:
         return self.adapter.quirks
 
     @property
+    def path(self) -> str:
+        """The path that its requests for text take."""
+        return "raw" if self.raw_route else "relay"
+
+    @property
     def is_listed(self) -> bool:
         """Whether the backend vouches for the name. Any other is only what a client has said."""
         return self.quirks.serves_one_model or self.name in self.adapter.names
@@ -52,7 +57,8 @@ class Model:
 
     def raw_route_for(self, turn: Turn) -> RawRoute | None:
         """Return the raw route, or None if `turn` is to be relayed. Raises RequestError if it can take neither path."""
-        if not (media := turn.first_media):
+        media = turn.first_media
+        if not media:
             return self.raw_route
         if self.is_never_relayed:
             raise RequestError(f"{media.path}: Only text can be sent to this model", param=media.path)
@@ -84,9 +90,9 @@ async def describe(
 
     memory = Memory(adapter.quirks.splits_reasoning, await adapter.parameters(client))
     model = Model(name, adapter, config, memory, raw_route, relay == "never", templates, control_text)
-    path, known = "raw" if raw_route else "relay", model.dialect.name if model.dialect else "unknown"
+    known = model.dialect.name if model.dialect else "unknown"
     level = logging.INFO if model.is_listed else logging.DEBUG  # or a client could fill the log with names
-    log.log(level, "model %r on %s: %s path, dialect %s", name, adapter, path, known)
+    log.log(level, "model %r on %s: %s path, dialect %s", name, adapter, model.path, known)
     if templates and templates.tool_use.inferred_file:
         log.log(level, "model %r: its dialect was inferred from its template; `truestream dialect` prints it", name)
     return model

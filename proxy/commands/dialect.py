@@ -83,6 +83,7 @@ def _in_gguf(path: Path) -> TemplateSources:
         number = text(f"tokenizer.ggml.{kind}_token_id")
         return str(fields["tokenizer.ggml.tokens"].contents(int(number))) if number else ""
 
-    if not (template := text("tokenizer.chat_template")):
+    template = text("tokenizer.chat_template")
+    if not template:
         raise ValueError("it has no chat template")
     return TemplateSources(template, text("tokenizer.chat_template.tool_use"), token("bos"), token("eos"))

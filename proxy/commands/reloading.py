@@ -28,7 +28,8 @@ async def follow_settings(gateway: Gateway, sources: Sources, is_asked: asyncio.
 
 
 async def _has_changed(sources: Sources) -> bool:
-    if not (changes := await asyncio.to_thread(sources.changes)):
+    changes = await asyncio.to_thread(sources.changes)
+    if not changes:
         return False
     await asyncio.sleep(_TO_SETTLE)
     return changes == await asyncio.to_thread(sources.changes)

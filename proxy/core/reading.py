@@ -43,6 +43,7 @@ def is_deeper_than(levels: int, value: Any) -> bool:
     """Return whether a JSON value has more than `levels` levels of objects and arrays. It does not recurse."""
     level = [value]
     for _ in range(levels):
-        if not (level := gc.get_referents(*level)):  # the members of all its objects and arrays, found in C
+        level = gc.get_referents(*level)
+        if not level:  # the members of all its objects and arrays, found in C
             return False
     return any(isinstance(each, dict | list) for each in level)

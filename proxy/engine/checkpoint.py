@@ -132,11 +132,13 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     if config.attention_bias or config.mlp_bias or config.rope_interleaved:
         raise refusal("config.json asks for biases or interleaved rotary positions")
     tokenizer = _read(folder / "tokenizer.json", Tokenizer)
-    if not (pre_tokenizer := _pre_tokenizer_of(tokenizer)):
+    pre_tokenizer = _pre_tokenizer_of(tokenizer)
+    if not pre_tokenizer:
         raise refusal("its tokenizer is not configured as SmolLM's or Granite 4.0's, the kinds whose ids are tested")
     chat = _read(folder / "tokenizer_config.json", _Chat)
     template_file = folder / "chat_template.jinja"
-    if not (template := template_file.read_text("utf-8") if template_file.exists() else chat.chat_template):
+    template = template_file.read_text("utf-8") if template_file.exists() else chat.chat_template
+    if not template:
         raise refusal("it has no chat template")
     return Checkpoint(config, tokenizer, pre_tokenizer, template, _text(chat.bos_token or ""), _text(chat.eos_token))
 

@@ -80,7 +80,8 @@ def _named_tensors(weights: Sequence[Path], config: LlamaConfig) -> dict[str, Lo
         for name, tensor in _as_in_a_llama(SafetensorsLocal(file).tensors):
             if name.endswith("rotary_emb.inv_freq"):  # derived from rope_theta
                 continue
-            if not (renamed := names.get_name(name, try_suffixes=(".weight",))) or tensor.dtype not in _FLOATS:
+            renamed = names.get_name(name, try_suffixes=(".weight",))
+            if not renamed or tensor.dtype not in _FLOATS:
                 raise refusal(f"{file.name} has an unexpected tensor, {name} of type {tensor.dtype}")
             tensors[renamed] = tensor
     return tensors

@@ -33,7 +33,8 @@ def download(repository: str, quant: str | None, revision: str | None, wants_pro
             projector = choose_projector(files, ggufs[0]) if wants_projector else None
             folder = fetch([*ggufs, projector] if projector else ggufs)
             return ModelFiles(folder / ggufs[0], folder / projector if projector else None)
-        if not (weights := [name for name in files if name.endswith(".safetensors") and "/" not in name]):
+        weights = [name for name in files if name.endswith(".safetensors") and "/" not in name]
+        if not weights:
             raise SetupError("the repository has neither a GGUF model nor safetensors files")
         read_checkpoint(fetch([name for name in files if name in DESCRIPTION_FILES]))  # before the large download
         return ModelFiles(fetch(weights))
@@ -72,7 +73,8 @@ def choose_projector(files: Sequence[str], model: str) -> str | None:
 
 
 def _bits(name: str) -> int:
-    return int(found[1]) if (found := _BITS.search(_SHARD.sub("", name))) else 0
+    found = _BITS.search(_SHARD.sub("", name))
+    return int(found[1]) if found else 0
 
 
 def _list(repository: str, revision: str | None) -> tuple[list[str], bool]:

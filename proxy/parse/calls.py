@@ -109,7 +109,8 @@ class CallReader:
             closers = CloserMatcher(reader, self._headers, header.syntax, self._in_section)
             yield from self._call(header, closers)
             syntax, section = header.syntax, header.syntax.section
-            if (header := (yield from self._headers.next_in(syntax))) and (section.open or _is_unambiguous(header)):
+            header = yield from self._headers.next_in(syntax)
+            if header and (section.open or _is_unambiguous(header)):
                 header = header._replace(is_marked=header.is_marked or (self._is_marked and bool(section.open)))
                 continue
             if section.close:
@@ -122,7 +123,8 @@ class CallReader:
                 self._output.repaired(Repair.STRAY_CLOSER)
                 self.is_closed |= any(is_markup(stray.text) for stray in strays)
             self.settled = reader.offset
-            if (header := (yield from self._headers.first())) and not _is_unambiguous(header):
+            header = yield from self._headers.first()
+            if header and not _is_unambiguous(header):
                 return
 
     def _call(self, header: Header, closers: CloserMatcher) -> Step[None]:

@@ -101,7 +101,8 @@ class ChannelParser:
 
     def _token_end(self, at: int) -> Step[int]:
         """Return the end of a control token at `at` that may stand in a header, or 0."""
-        if not (opening := (yield from self._reader.look(("<|",), at))):
+        opening = yield from self._reader.look(("<|",), at)
+        if not opening:
             return 0
         start = opening.end - len(opening.text)
         token = _TOKEN.match((yield from self._reader.look_over(_WORD, start)).text)
@@ -136,7 +137,8 @@ class ChannelParser:
     def _header(self, at: int) -> Step[Found | None]:
         """Peek at a header with its delimiter. A call's header that has none ends where the arguments begin."""
         reader, delimiters = self._reader, self._syntax.body.words
-        if not (header := (yield from reader.expect_line((*delimiters, "{", *self._syntax.end.words), at))):
+        header = yield from reader.expect_line((*delimiters, "{", *self._syntax.end.words), at)
+        if not header:
             return None
         if delimiter := (yield from reader.look(delimiters, header.end)):
             return Found(header.text + delimiter.text, delimiter.end)

@@ -31,7 +31,8 @@ class CloserMatcher:
 
     def tag(self, at: int = 0) -> Step[Found | None]:
         """Return the closing tag at `at`, whatever its name and even without its `>`, or None."""
-        if not (opening := (yield from self._reader.look(("</",), at))):
+        opening = yield from self._reader.look(("</",), at)
+        if not opening:
             return None
         name = yield from self._reader.look_over(_TAG_NAME, opening.end)
         bracket = ">" if (yield from self._reader.character(name.end)) == ">" else ""
@@ -42,7 +43,8 @@ class CloserMatcher:
         reader, reasoning, run = self._reader, self._dialect.reasoning, list[Found]()
         others = (*self._dialect.trailers, *(reasoning.close.words if reasoning else ()))
         while len(run) < LONGEST_RUN and not (yield from reader.look(others, at)):
-            if not (found := (yield from reader.look(self._known, at)) or (yield from self.tag(at))):
+            found = (yield from reader.look(self._known, at)) or (yield from self.tag(at))
+            if not found:
                 break
             run.append(found)
             at = found.end

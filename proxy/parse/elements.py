@@ -61,8 +61,10 @@ class ElementReader:
         draft.arguments("[" if is_array else "{")
         while opener := (yield from self._opener()):
             self._reader.consume(opener.end)
-            keys.add(key := opener.fields["key"])
-            draft.arguments((", " if count else "") + ("" if is_array else f'"{escape(key)}": '))
+            key = opener.fields["key"]
+            keys.add(key)
+            separator = ", " if count else ""
+            draft.arguments(separator if is_array else f'{separator}"{escape(key)}": ')
             yield from self._element((*path, count if is_array else key), key)
             count += 1
         draft.arguments("]" if is_array else "}")
@@ -83,7 +85,8 @@ class ElementReader:
             yield from self._children(path, is_item and not (types and "array" not in types))
         else:
             yield from self._text(path, types or STRING)
-        if (end := (yield from self._end(path))) is None:
+        end = yield from self._end(path)
+        if end is None:
             raise Malformed
         if not end:
             self._draft.repairs.add(Repair.MISSING_CLOSER)
@@ -110,12 +113,14 @@ class ElementReader:
 
     def _end(self, path: Path) -> Step[int | None]:
         """Return the end of the innermost element's closer, or 0 where the markup goes on without it, or else None."""
-        if (closer := (yield from self._closer())) and closer.fields["key"] == self._open[-1]:
+        closer = yield from self._closer()
+        if closer and closer.fields["key"] == self._open[-1]:
             return closer.end
         if self._is_prefixed:
             if closer and closer.fields["key"] in self._open[-2:]:
                 return 0
-            if (opener := (yield from self._opener())) and self._is_member(path, opener.fields["key"]):
+            opener = yield from self._opener()
+            if opener and self._is_member(path, opener.fields["key"]):
                 return 0
         if not (self._syntax.close and (of_call := (yield from self._reader.expect_parts(self._syntax.close.parts)))):
             return None

@@ -50,7 +50,8 @@ class HeaderMatcher:
         for syntax in self.dialect.syntaxes:
             found.append((yield from self._match(syntax, (*syntax.section.open.parts, *syntax.open.parts), at)))
         best = _best(found)
-        if (own := self.dialect.calls) and (not best or best.repairs):
+        own = self.dialect.calls
+        if own and (not best or best.repairs):
             for parts in (yield from self._near_headers(own, at)):
                 found.append((yield from self._match(own, parts, at, is_misspelt=True)))
         return _best(found)

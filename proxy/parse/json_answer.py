@@ -135,7 +135,8 @@ class JsonAnswer:
             return
         if len(texts) > 1 or not own:
             several = "it holds several JSON values, and must hold one"
-            self.doubt = (several if own else "its only JSON is a quotation, among other text") if may_doubt else ""
+            doubt = several if own else "its only JSON is a quotation, among other text"
+            self.doubt = doubt if may_doubt else ""
         elif not self._has_value:
             chosen = (likely or own)[0]
             self._repairs |= chosen.repairs

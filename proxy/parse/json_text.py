@@ -86,7 +86,8 @@ def read_members(
 def _name(draft: CallDraft, written: str, names: Collection[str], strictly: bool) -> None:
     """Name the call after the declared tool that was `written`, which may be qualified unless `strictly`."""
     readings = (written[size:] for size in (0, *(() if strictly else qualifiers(written))))
-    if not (name := next((each for each in readings if each in names), "")):
+    name = next((each for each in readings if each in names), "")
+    if not name:
         raise Malformed
     draft.repairs |= set() if name == written else {Repair.QUALIFIED_NAME}
     draft.named(name)
@@ -107,7 +108,8 @@ def _given_arguments(reader: Reader, draft: CallDraft) -> Step[None]:
 
 def move_to(reader: Reader, words: Collection[str]) -> Step[str]:
     """Move up to one of `words` and return it. Raises `Malformed` or `CutOff` if none comes next."""
-    if not (found := (yield from reader.expect(words))):
+    found = yield from reader.expect(words)
+    if not found:
         raise Malformed
     reader.consume(found.end - len(found.text))
     return found.text

@@ -46,7 +46,8 @@ def has_leaked(syntax: Calls, signature: Signature, arguments: Json, is_repaired
 
 def _spans_two_calls(text: str, signs: _Signs) -> bool:
     """Return whether a text closes a value that it has not opened, leaves the call, and opens another value."""
-    if not (closer := signs.closer.search(text)) or signs.opener.search(text, 0, closer.start()):
+    closer = signs.closer.search(text)
+    if not closer or signs.opener.search(text, 0, closer.start()):
         return False
     border = signs.around_calls.search(text, closer.end())
     return bool(border and signs.opener.search(text, border.end()))
@@ -61,7 +62,8 @@ def _assigns(text: str, keys: set[str], syntax: Calls) -> bool:
 def _strings_in(value: Any) -> Iterator[str]:
     waiting = [value]
     while waiting:
-        if isinstance(value := waiting.pop(), str):
+        value = waiting.pop()
+        if isinstance(value, str):
             yield value
         elif isinstance(value, dict | list):
             waiting += value.values() if isinstance(value, dict) else value

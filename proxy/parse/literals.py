@@ -85,7 +85,8 @@ class LiteralReader:
         if len(path) > _DEEPEST:
             raise Malformed
         yield from reader.run(_SPACE, _drop)
-        if not (found := (yield from reader.expect((*self._quotes, "{", *_BRACKETS)))):
+        found = yield from reader.expect((*self._quotes, "{", *_BRACKETS))
+        if not found:
             yield from self._unquoted(path, container)
             return
         reader.consume(found.end)
@@ -136,7 +137,9 @@ class LiteralReader:
         """Pass a string to `sink` as JSON. Its opening quote has been read."""
         reader, is_raw, start = self._reader, quote in self._raw_quotes, self._reader.offset
         opening = _marker(self._syntax.assign.strip() + quote)
-        markers = (_marker(quote), opening, *(() if is_raw else (_BACKSLASH,)), *((_COMMA,) if container.keys else ()))
+        escapes = () if is_raw else (_BACKSLASH,)
+        commas = (_COMMA,) if container.keys else ()
+        markers = (_marker(quote), opening, *escapes, *commas)
         opens_at, is_left_open = -1, False
         sink('"')
         while found := (yield from reader.until(markers, lambda text: sink(escape(text)))):
@@ -179,7 +182,8 @@ class LiteralReader:
         yield from self._string(quote, self._followers, container, pieces.append)
         spelled = "".join(pieces)
         with suppress(Malformed):
-            if type_of(decode(inner := as_json(decode(spelled)))) in types:
+            inner = as_json(decode(spelled))
+            if type_of(decode(inner)) in types:
                 self._repairs.add(Repair.REQUOTED_VALUE)
                 spelled = inner
         self._sink(spelled)

@@ -122,7 +122,8 @@ class Parameters:
     def _matches(self, pattern: str, key: str) -> bool | None:
         """Return whether a pattern matches a key, or None if that cannot be told quickly."""
         self._budget.spend(5 + min(len(pattern), 200))
-        if (steps := ecma.most_steps(pattern, key)) is None:
+        steps = ecma.most_steps(pattern, key)
+        if steps is None:
             return None
         self._budget.spend(steps // 200)
         return ecma.matches(pattern, key)
@@ -136,7 +137,8 @@ class Parameters:
                 self._pay_for(Shape((negated,) if isinstance(negated, dict) else ()), "type", "enum")
             sizes = [sum(map(_weight, values)) for values in shape.listings()] or [0]
             self._budget.spend(sizes[0] * sum(sizes[1:]) // 50)  # each of the first values is sought among the others
-            if (values := shape.values()) is not None:
+            values = shape.values()
+            if values is not None:
                 names = [*map(type_of, values), *(f"={value}" for value in values if isinstance(value, str))]
             else:
                 names = shape.types() if shape.is_typed or "string" not in shape.types() else []

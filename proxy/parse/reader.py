@@ -200,7 +200,8 @@ class Reader:
     def look_past(self, words: Collection[str], at: int = 0) -> Step[int]:
         """Return the end of a run of `words`, which may be empty."""
         for _ in range(LONGEST_RUN):
-            if not (found := (yield from self.look(words, at))):
+            found = yield from self.look(words, at)
+            if not found:
                 break
             at = found.end
         return at

@@ -259,13 +259,15 @@ class RegionParser:
     def _fenced_calls(self) -> Step[None]:
         """Read an answer that is nothing but calls in a code fence. Any other is left unread."""
         reader, start, held = self._reader, self._reader.offset, Output(self._reader)
-        if not (fence := (yield from reader.look(_FENCES))):
+        fence = yield from reader.look(_FENCES)
+        if not fence:
             return
         reader.record()
         with suppress(CutOff):
             reader.consume(fence.end)
             calls = self._call_reader(held, hold=None)
-            if (header := (yield from self._headers.first())) and (yield from calls.run(header)):
+            header = yield from self._headers.first()
+            if header and (yield from calls.run(header)):
                 yield from reader.accept(_END_OF_FENCE)
                 is_fenced = reader.recorded(start).endswith(_END_OF_FENCE.text)
                 if is_fenced and calls.has_required_arguments and (yield from self._turn_ends()):

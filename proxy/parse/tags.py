@@ -196,7 +196,8 @@ class TagReader:
         if (yield from self._reader.look(self._tags.close.words)):
             return None
         if marker is self._boundaries.other_closer and not (yield from self._reader.look(self._closers.own)):
-            if not ((tag := (yield from self._closers.tag())) and self._resembles_closer(tag.text, key)):
+            tag = yield from self._closers.tag()
+            if not (tag and self._resembles_closer(tag.text, key)):
                 return None
             at = tag.end
         if opener := (yield from self._opener(at)):
@@ -238,8 +239,10 @@ class TagReader:
                 continue
             if marker is not self._tags.close:
                 break
-            if not (following := (yield from self._opener(size))):
-                if not (is_own := (yield from self._closers.call_ends(size, strictly=False))):
+            following = yield from self._opener(size)
+            if not following:
+                is_own = yield from self._closers.call_ends(size, strictly=False)
+                if not is_own:
                     self._quoted_to = reader.offset + size
                 break
             if following.key == key or (key is None and self._is_due(following.key)):

@@ -69,7 +69,8 @@ def without_refused_parts(turn: Turn, sent: Turn, refusal: GatewayError) -> Turn
 def _newest(turn: Turn) -> int | None:
     """Return the index of the user's newest message, unless the model has answered it."""
     for index in reversed(range(len(turn.messages) - turn.has_prefill)):
-        if (role := turn.messages[index].role) in ("user", "assistant"):
+        role = turn.messages[index].role
+        if role in ("user", "assistant"):
             return index if role == "user" else None
     return None
 

@@ -23,7 +23,8 @@ class Truncation:
         """Return a truncation that drops more of `turn`, up to half of what is left, or None if no more can go."""
         borders = [0, *accumulate(sum(_size(turn.messages[index]) for index in each) for each in _exchanges(turn))]
         gone = next(border for border in borders if border >= self.dropped)
-        if not (left := borders[-1] - gone):
+        left = borders[-1] - gone
+        if not left:
             return None
         step = 1 << max(left.bit_length() - 2, 0)
         return Truncation((gone // step + 1) * step)

@@ -21,7 +21,8 @@ class ReasoningCloser:
     def learned(cls, dialect: Dialect, reply: str, prompt_without_thinking: str) -> "ReasoningCloser":
         """Take the spelling from a rendered `reply` that has reasoning, and from the prompt with thinking off."""
         usual = dialect.end_of_reasoning()
-        if not (region := dialect.reasoning):
+        region = dialect.reasoning
+        if not region:
             return cls(usual, usual)
         closer = rf"\s*{_any_word(region.close)}(\s*)"
         if empty := re.search(rf"{_any_word(region.open)}({closer})\Z", prompt_without_thinking):

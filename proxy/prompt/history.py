@@ -149,7 +149,8 @@ class History:
     def _mended(self, call: Call) -> Call:
         arguments = as_object(call.arguments, self.repairs.append)
         call_id, number = call.id, next(self._call_numbers)
-        if (syntax := self._dialect.calls) and syntax.history_id:
+        syntax = self._dialect.calls
+        if syntax and syntax.history_id:
             call_id = fill(syntax.history_id, name=call.name, index=str(number))
         elif not (call_id and (self._capabilities.any_id or _SHORT_ID.fullmatch(call_id))):
             self.repairs.append(Repair.HISTORY_ID)
@@ -219,7 +220,8 @@ def as_object(arguments: str, note: Callable[[Repair], None]) -> str:
 
     One cut-off call, sent back with every later turn, must not end the conversation.
     """
-    if _is_object(arguments := arguments.strip() or "{}"):
+    arguments = arguments.strip() or "{}"
+    if _is_object(arguments):
         return arguments
     note(Repair.HISTORY_ARGUMENTS)
     return json.dumps({"arguments": arguments}, ensure_ascii=False)

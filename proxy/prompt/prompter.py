@@ -158,7 +158,8 @@ class Prompter:
 
     def _continued(self, text: str, start: Start, begun: Message) -> tuple[str, Start]:
         """Extend the prompt so that the model goes on from `begun`: in its content, or else in its reasoning."""
-        if (channels := self.dialect.channels) and text.endswith(channels.end.words):
+        channels = self.dialect.channels
+        if channels and text.endswith(channels.end.words):
             text += channels.start.text
         if begun.reasoning and (way := self.dialect.reasoning_prefix(start)) is not None:
             text, start = text + way + begun.reasoning, Start.REASONING

@@ -32,7 +32,8 @@ def spell_turn(calls: Sequence[Call], dialect: Dialect) -> str:
     def bare(calls: Sequence[Call]) -> str:
         return spell_calls(calls, dialect.calls) if dialect.calls else calls[0].arguments
 
-    if not (channels := dialect.channels):
+    channels = dialect.channels
+    if not channels:
         return bare(calls)
     header = channels.calls[0] if channels.calls else channels.recipient + "{name}"
     messages = (channels.before_text(fill(header, name=call.name)) + bare([call]) for call in calls)
@@ -81,8 +82,10 @@ def _pair(key: str, value: Any, tags: Tags) -> str:
     if tags.quote and "<" in text:
         text = tags.quote.open.text + text + tags.quote.close.text
     kind = type_of(value)
-    if tags.is_typed:
-        kind = tags.string_type if kind == "string" else kind if kind in tags.other_types else tags.other_types[0]
+    if tags.is_typed and kind == "string":
+        kind = tags.string_type
+    elif tags.is_typed and kind not in tags.other_types:
+        kind = tags.other_types[0]
     return fill(tags.open.text, key=tags.spell_key(key), type=kind) + text + tags.close.text
 
 

@@ -37,7 +37,8 @@ def common_start(one: str, other: str) -> str:
 def shared_size(prompt: str, whole: str) -> int:
     """Return how much of `whole` has the words with which `prompt` begins, whatever white space is between them."""
     ones, others = ([each for each in _WORD.finditer(text) if not each[0].isspace()] for text in (prompt, whole))
-    if not (count := len(_shared([each[0] for each in ones], [each[0] for each in others]))):
+    count = len(_shared([each[0] for each in ones], [each[0] for each in others]))
+    if not count:
         return 0
     gaps = leading_space(prompt[ones[count - 1].end() :]), leading_space(whole[others[count - 1].end() :])
     return others[count - 1].end() + len(commonprefix(gaps))

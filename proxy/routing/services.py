@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
 from proxy.backends.backend import Backend
@@ -92,13 +91,16 @@ class Services:
 
     def named(self, name: str) -> Service:
         """Return the service for a name, which may be empty. Raises NotFoundError."""
-        if service := self.listed.get(name) or (self.other if name else self.main):
-            return service
-        raise unknown_model(list(self.listed))
+        service = self.listed.get(name, self.other) if name else self.main
+        if not service:
+            raise unknown_model(list(self.listed))
+        return service
 
     def _list(self, name: str, entry: ModelEntry, usual: Source | None) -> None:
         sources = tuple(dict.fromkeys(self._source(url, entry.backend_api_key) for url in entry.backends))
-        if not (sources := sources or ((usual,) if usual else ())):
+        if usual and not sources:
+            sources = (usual,)
+        if not sources:
             raise SetupError("it has no backends, and neither backend nor model is set")
         config, defaults = self._config(name, entry), self._defaults(entry.defaults)
         service = Service(sources, config, name, name, entry.backend_model or name, defaults)
@@ -117,20 +119,20 @@ class Services:
 
     def _source(self, url: str, key: str | None) -> Source:
         if (url, key) not in self.sources:
-            backend_at = partial(_backend_at, key, self.settings.silence_timeout, self.sessions)
-            is_name = url.startswith(DNS_PREFIX)
-            self.sources[url, key] = self._known.get((url, key)) or (
-                DnsSource(url.removeprefix(DNS_PREFIX), backend_at)
-                if is_name
-                else Source(label_of(url), backend_at(url))
-            )
+            self.sources[url, key] = self._known.get((url, key)) or self._new_source(url, key)
         return self.sources[url, key]
+
+    def _new_source(self, url: str, key: str | None) -> Source:
+        def backend_at(url: str) -> Backend:
+            server = Server(fixed_address(url), key, silence, sessions=sessions)
+            return Backend(label_of(url), server)
+
+        silence, sessions = self.settings.silence_timeout, self.sessions  # the source outlives these settings
+        if url.startswith(DNS_PREFIX):
+            return DnsSource(url.removeprefix(DNS_PREFIX), backend_at)
+        return Source(label_of(url), backend_at(url))
 
 
 def unknown_model(names: list[str]) -> NotFoundError:
     """Return the error for a model that is none of `names`."""
     return NotFoundError(f"model: expected one of {', '.join(names)}", param="model", code="model_not_found")
-
-
-def _backend_at(key: str | None, silence: float, sessions: Sessions, url: str) -> Backend:
-    return Backend(label_of(url), Server(fixed_address(url), key, silence, sessions=sessions))

@@ -101,7 +101,8 @@ class Automaton(Generic[S]):
         edges: dict[S, dict[S, list[tuple[int, int]]]] = {}
         waiting = [self.start]
         while waiting:
-            if (state := waiting.pop()) in edges:
+            state = waiting.pop()
+            if state in edges:
                 continue
             if len(edges) == _MOST_STATES:
                 raise Inexpressible
@@ -119,7 +120,8 @@ def _leading_to(goals: Iterable[S], edges: Mapping[S, Collection[S]]) -> set[S]:
             sources.setdefault(target, []).append(state)
     found, waiting = set[S](), list(goals)
     while waiting:
-        if (state := waiting.pop()) not in found:
+        state = waiting.pop()
+        if state not in found:
             found.add(state)
             waiting += sources.get(state, ())
     return found

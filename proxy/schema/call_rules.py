@@ -34,7 +34,8 @@ def calls(rules: Rules, syntax: Calls, tools: Tools, one_call: bool, prompted: s
         first[0] = str(first[0]).removeprefix(prompted)
     expression = f"{markup(first)} {apart} {rest}" if first else rest
     if not one_call:
-        further = f"gap {markup(words)} {apart}" if (words := (*section.separator.parts, *head)) else "gap"
+        words = (*section.separator.parts, *head)
+        further = f"gap {markup(words)} {apart}" if words else "gap"
         expression += " " + rules.repeat(f"{further} {rest}")
     return rules.choice(f"{expression} gap {markup(section.close.parts)}" if section.close else expression)
 
@@ -74,6 +75,7 @@ def beginnings(syntax: Calls, names: Sequence[str]) -> list[str]:
         else:
             bracket = syntax.literals.open if syntax.bare and syntax.literals else ""  # `[name` may begin a link
             spelled.append(fill(syntax.section.open.text + syntax.open.text, name=name).lstrip() + bracket)
-        if (size := size + len(name) + 6) > _MOST_SPELLED:
+        size = size + len(name) + 6
+        if size > _MOST_SPELLED:
             return spelled[:-1]
     return spelled

@@ -97,7 +97,9 @@ def check_sizes(turn: Turn) -> None:
     for path, schema in [*schemas, *([(turn.answer.path, turn.answer.schema)] if turn.answer else [])]:
         if is_deeper_than(DEEPEST_SCHEMA, schema):
             raise RequestError(f"{path}: the schema is nested more than {DEEPEST_SCHEMA} levels deep", param=path)
-        if (size := len(msgspec.json.encode(schema))) > LARGEST_SCHEMA:
+        size = len(msgspec.json.encode(schema))
+        if size > LARGEST_SCHEMA:
             raise RequestError(f"{path}: the schema has {size} bytes, and {LARGEST_SCHEMA} are allowed", param=path)
-        if (total := total + size) > LARGEST_TOOLS:
+        total = total + size
+        if total > LARGEST_TOOLS:
             raise RequestError(f"tools: their schemas have more than the {LARGEST_TOOLS} bytes allowed", param="tools")

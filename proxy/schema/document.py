@@ -34,7 +34,8 @@ class Document:
             paths[id(schema)], applied = path, same_value.setdefault(id(schema), [])
             _check_patterns(schema, path)
             if "$ref" in schema:
-                if (target := self.references.target_of(schema)) is None:
+                target = self.references.target_of(schema)
+                if target is None:
                     reason = f"{schema['$ref']!r} is not in this schema, and references are never fetched"
                     raise SchemaError(f"{path}.$ref", shortened(reason))
                 if not isinstance(target, dict | bool):
@@ -43,13 +44,18 @@ class Document:
                 waiting.append((target, f"{path}.$ref"))
             for keyword, place, part in subschemas(schema, (*SAME_VALUE, *PARTS)):
                 applied += [id(part)] if keyword in SAME_VALUE else []
-                step = "" if place is None else f"[{place}]" if isinstance(place, int) else f".{place}"
-                waiting.append((part, f"{path}.{keyword}{step}"))
+                waiting.append((part, f"{path}.{keyword}{_step(place)}"))
         try:
             TopologicalSorter(same_value).prepare()
         except CycleError as cycle:
             path = max((paths[node] for node in cycle.args[1]), key=len)
             raise SchemaError(path, "it refers to itself without descending into the value") from None
+
+
+def _step(place: str | int | None) -> str:
+    if place is None:
+        return ""
+    return f"[{place}]" if isinstance(place, int) else f".{place}"
 
 
 def _check_patterns(schema: Json, path: str) -> None:

@@ -113,4 +113,6 @@ def character_class(ranges: Ranges) -> str:
 
 
 def _escaped(point: int) -> str:
-    return f"\\x{point:02X}" if point < 0x100 else f"\\u{point:04X}" if point < 0x10000 else f"\\U{point:08X}"
+    if point < 0x100:
+        return f"\\x{point:02X}"
+    return f"\\u{point:04X}" if point < 0x10000 else f"\\U{point:08X}"

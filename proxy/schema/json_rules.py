@@ -144,7 +144,8 @@ class JsonRules:
 
     def _of_shape(self, shape: Shape, width: int, wanted: tuple[str, ...]) -> Iterator[str]:
         affordable = self.is_affordable
-        if (values := shape.values()) is not None and len(values) <= MOST_VALUES and affordable:
+        values = shape.values()
+        if values is not None and len(values) <= MOST_VALUES and affordable:
             yield from (self._spelled(value) for value in values if not set(wanted).isdisjoint(types_of(value)))
             return
         types = [name for name in shape.types() if name in wanted]
@@ -161,7 +162,8 @@ class JsonRules:
             return self._array(shape, width)
         if name == "string":
             return self._string(shape)
-        if any(bounds := shape.bounds()):
+        bounds = shape.bounds()
+        if any(bounds):
             with suppress(Inexpressible):
                 return self._between(*bounds, name == "integer")
         return name

@@ -62,7 +62,8 @@ class LiteralRules(JsonRules):
 
     def _string(self, shape: Shape) -> str:
         """Return the rule for a string. Its least length is left to validation, and so is a pattern with quotes."""
-        if not (text := self.text(shape, _as_in_any_quotes)):
+        text = self.text(shape, _as_in_any_quotes)
+        if not text:
             longest = shape.counts("Length")[1]
             return self._any("string") if longest is None else self._any_string(longest)
         return self._rules.choice(*(f"{literal(q)} {text} {literal(q)}" for q in ('"', "'", *self._raw_quotes)))

@@ -48,9 +48,12 @@ class _Pairs:
         """Return the expression for an object's members. `pair` writes each, and is given None to mean any key."""
         shape = relaxed_if_large(shape)
         extras = self._json.extras(shape, outermost)
-        extra = pair(None, extras[0].schemas if len(extras) == 1 else []) if extras else None
+        of_extras = extras[0].schemas if len(extras) == 1 else []
+        extra = pair(None, of_extras) if extras else None
         pairs = members.in_any_order(self._rules, self._json.listed(shape, pair), extra, separator="")
-        return NOTHING if not pairs else pairs if shape.required() else self._rules.optional(pairs)
+        if not pairs:
+            return NOTHING
+        return pairs if shape.required() else self._rules.optional(pairs)
 
     def _short_text(self, shapes: list[Shape], closer: str) -> str | None:
         """Return the expression for any text that is short enough, or None if the shapes allow a long one."""
@@ -64,10 +67,12 @@ class _Pairs:
         """Return the expressions for the strings that fit, or None where nearly any text will do."""
         texts = []
         for shape in shapes:
-            if (values := shape.values()) is not None and len(values) <= MOST_VALUES:
+            values = shape.values()
+            if values is not None and len(values) <= MOST_VALUES:
                 texts += [literal(value) for value in values if "string" in types_of(value)]
             elif "string" in shape.types():
-                if not (text := self._json.text(shape, _without_markup)):
+                text = self._json.text(shape, _without_markup)
+                if not text:
                     return None
                 texts.append(text)
         return texts
@@ -119,7 +124,8 @@ class TagRules(_Pairs):
     def _other(self, shapes: list[Shape]) -> str | None:
         if not self._tags.is_typed and self._strings(shapes) is None:
             return None  # any text will do
-        if not (ways := self._json.alternatives(shapes, types=_NOT_STRINGS)):
+        ways = self._json.alternatives(shapes, types=_NOT_STRINGS)
+        if not ways:
             return None
         return f"gap {self._rules.choice(*ways, *filter(None, map(_IN_PYTHON.get, ways)))} gap {self._closer}"
 

@@ -88,7 +88,8 @@ class _Outliner:
         if identity in self._open:
             return _Words(f"{_any_of(shape.types())} of the same form as {self._open[identity]}", "", [])
         self._open |= {identity: label} if identity else {}
-        if (values := shape.values()) is not None:
+        values = shape.values()
+        if values is not None:
             forms = [_Words(_listing(self._without_null(values, None)), "", [])]
         elif len(types := shape.types()) == len(TYPES):
             forms = [_Words("value of any type", "", [])]
@@ -108,7 +109,8 @@ class _Outliner:
             return _Words(name, "", [])
         lines, required = [], set(shape.required())
         for key, schemas in shape.members().items():
-            if not (options := self._shapes.of(schemas)):
+            options = self._shapes.of(schemas)
+            if not options:
                 continue
             words = self.value(schemas, encode(key))
             if key not in required and self._says_null:
@@ -116,7 +118,8 @@ class _Outliner:
             if self._says_null and any(option.each("type") and "null" in option.possible_types() for option in options):
                 self.advice = _USE_NULL
             lines += _entry(encode(key), words)
-        if not (others := [each for each in shape.each("additionalProperties") if isinstance(each, dict) and each]):
+        others = [each for each in shape.each("additionalProperties") if isinstance(each, dict) and each]
+        if not others:
             return _Words(name, "", lines)
         words = self.value(others, label)
         if lines:
@@ -163,7 +166,8 @@ def _quoted(shape: Shape) -> Iterator[str]:
                 continue
             if value in (None, _SAFE_INTEGER, -_SAFE_INTEGER) or (keyword == "pattern" and has_format):
                 continue
-            if '"$ref"' in (text := value if isinstance(value, str) else encode(value)):
+            text = value if isinstance(value, str) else encode(value)
+            if '"$ref"' in text:
                 raise _NoOutline
             # After "pattern:", a small model gives the pattern itself as the value.
             yield f"checked later by the regex pattern {text}" if keyword == "pattern" else f"{keyword}: {text}"

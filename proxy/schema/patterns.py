@@ -77,7 +77,8 @@ class _Graph:
     def closure(self, nodes: Iterable[int], anchor: str = "") -> frozenset[int]:
         reached, waiting = set[int](), list(nodes)
         while waiting:
-            if (node := waiting.pop()) not in reached:
+            node = waiting.pop()
+            if node not in reached:
                 reached.add(node)
                 waiting += (target for label, target in self._edges[node] if label in ("", anchor))
         return frozenset([self.found] if self.found in reached else reached)

@@ -23,7 +23,8 @@ def escape_uris(root: Any) -> None:
     """Percent-encode references and ids. Generators write ones such as `#/$defs/Page[User]`, which are no URIs."""
     for schema in _schemas_in(root):
         for keyword in ("$ref", "$id", "id"):
-            if isinstance(uri := schema.get(keyword), str):
+            uri = schema.get(keyword)
+            if isinstance(uri, str):
                 schema[keyword] = quote(uri, safe="#%/:?@!$&'()*+,;=")
 
 
@@ -34,11 +35,13 @@ def take_over_patterns(root: Any, keys: Collection[str]) -> None:
     would go on matching by themselves.
     """
     for schema in list(_schemas_in(root)):
-        if isinstance(uri := schema.get("$ref"), str):
+        uri = schema.get("$ref")
+        if isinstance(uri, str):
             schema["$ref"] = _INTO_PATTERNS.sub(f"/{_MOVED}/", uri)
         if isinstance(schema.get("pattern"), str):
             schema[OWN_PATTERN] = schema.pop("pattern")
-        if isinstance(patterns := schema.get("patternProperties"), dict):
+        patterns = schema.get("patternProperties")
+        if isinstance(patterns, dict):
             schema[_MOVED] = patterns
             schema["patternProperties"] = {
                 _listing(pattern, keys, number): part for number, (pattern, part) in enumerate(patterns.items())
@@ -75,7 +78,8 @@ def _schemas_in(root: Any) -> Iterator[Json]:
     """Yield each object that may be a schema. A reference can lead under any keyword, even an unknown one."""
     waiting = [root]
     while waiting:
-        if isinstance(value := waiting.pop(), list):
+        value = waiting.pop()
+        if isinstance(value, list):
             waiting += value
         elif isinstance(value, dict):
             yield value

@@ -41,7 +41,8 @@ def _groups(text: str, shapes: list[Shape]) -> Iterator[list[Any]]:
     yield [value for value in listed if is_same_text(value, text)]
     if text.lower() in _CONSTANTS:
         yield [_CONSTANTS[text.lower()]]
-    if (number := number_of(text)) is not None:
+    number = number_of(text)
+    if number is not None:
         yield from _of_number(number, text)
     moments = moments_of(text)
     for groups in zip(*map(spellings_of_moment, moments), strict=False):

@@ -49,7 +49,8 @@ def draft_of(schema: Json | bool) -> str:
     drafts = [name for name, draft in DRAFTS.items() if draft.uri == named] or ["2020-12", "2019-09", "7", "4"]
     errors = []
     for name in drafts:
-        if not (error := next(_metaschema(name).iter_errors(schema), None)):
+        error = next(_metaschema(name).iter_errors(schema), None)
+        if not error:
             return name
         errors.append(error)
     raise _schema_error(errors[0])
@@ -77,7 +78,8 @@ def faults_in(text: str, schema: bytes, draft: str) -> list[Fault]:
 def _keys_in(instance: Any) -> Iterator[str]:
     waiting = [instance]
     while waiting:
-        if isinstance(value := waiting.pop(), dict):
+        value = waiting.pop()
+        if isinstance(value, dict):
             yield from value
             waiting += value.values()
         elif isinstance(value, list):

@@ -63,7 +63,9 @@ def error_from(reported: Any, status: int | None = None) -> GatewayError:
         return ContextOverflowError(sizes=(prompt, context))
     if is_overflow or any(words in message for words in _OVERFLOWS):
         return ContextOverflowError(message)
-    if refusal := _REFUSALS.get(400 if any(words in message for words in _LASTING) else status):
+    is_lasting = any(words in message for words in _LASTING)
+    refusal = _REFUSALS.get(400 if is_lasting else status)
+    if refusal:
         return refusal(f"the backend refused the request: {message}", code=code if isinstance(code, str) else None)
     if status == 503:
         return BackendUnavailableError(f"the backend is not ready: {message}")

@@ -76,7 +76,8 @@ class Feed(asyncio.Protocol, Generic[T, R]):
         self._attach()
         try:
             while not decoder.is_over:
-                if (result := await self._next()) is not None:
+                result = await self._next()
+                if result is not None:
                     yield result
         finally:
             self._waiter = None
@@ -107,7 +108,8 @@ class Feed(asyncio.Protocol, Generic[T, R]):
             await asyncio.sleep(0)
         is_cut_short = decoder.is_complete and isinstance(content.exception(), aiohttp.ClientPayloadError)
         if is_cut_short or content.at_eof():
-            return self._handle(items) if (items := decoder.finish()) else None
+            items = decoder.finish()
+            return self._handle(items) if items else None
         data = content.read_nowait(_LARGEST_AT_ONCE)
         self._is_flooded = len(data) == _LARGEST_AT_ONCE
         if data:

@@ -162,3 +162,8 @@ def test_every_event_can_be_hashed():
         }
 
     assert events() == events()
+
+
+def test_a_quoted_literal_that_spells_another_wrong_type_stays_a_string():
+    text = "<|tool_call_start|>[get(days='true')]<|tool_call_end|>"
+    assert parse("lfm2", text) == call("get", '{"days": "true"}')

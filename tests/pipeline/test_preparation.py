@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from proxy.api.chat.request import read_request
 from proxy.core.errors import RequestError
+from proxy.core.repairs import Repair
 from proxy.core.turn import Call, Media, Message, Turn
 from proxy.pipeline.parts import with_parts_read
 from proxy.pipeline.truncation import Truncation
@@ -176,7 +177,7 @@ def test_a_part_with_an_obstacle_is_a_note_once_it_has_been_answered():
     assert (later.first_media, "cannot be shown" in later.messages[0].content, notes) == (
         None,
         True,
-        ["unreadable_part"],
+        [Repair.UNREADABLE_PART],
     )
 
 

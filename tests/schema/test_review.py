@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.core.repairs import Repair
 from proxy.schema.loosening import loosened
 from proxy.schema.review import guide_for, review
 from proxy.schema.validation import DRAFTS, faults_in
@@ -63,7 +64,7 @@ def reviewed(schema, value):
 )
 def test_a_value_that_fits_in_another_spelling(schema, written, respelt):
     result = reviewed(schema, written)
-    assert (list(result.faults), result.repairs) == ([], {"respelt_value"})
+    assert (list(result.faults), result.repairs) == ([], {Repair.RESPELT_VALUE})
     assert repr(json.loads(result.text)["v"]) == repr(respelt)
     assert not reviewed(schema, respelt).repairs
 

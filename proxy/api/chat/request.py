@@ -132,7 +132,8 @@ def _message(message: ChatMessage, given: Json, index: int) -> Message:
 
 
 def _part(part: Part, given: Json, path: str) -> str | Media | None:
-    if (kind := PART_TYPES.get(part.type)) is None:
+    kind = PART_TYPES.get(part.type)
+    if kind is None:
         return unknown_part(part.type, f"{path}.type")
     if kind == "reasoning":
         return None
@@ -208,7 +209,8 @@ def _tool_choice(request: Body, tools: tuple[Tool, ...]) -> ToolChoice:
 
 
 def _name_in(tool: AllowedTool, index: int) -> str:
-    if not (named := tool.function or tool.custom):
+    named = tool.function or tool.custom
+    if not named:
         raise invalid(f"tool_choice.allowed_tools.tools[{index}].function", "Required, but missing")
     return named.name
 

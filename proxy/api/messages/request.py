@@ -106,7 +106,8 @@ def _thinking(request: MessagesBody, by_template_variable: Thinking) -> Thinking
         *(option(each.output_config, OutputConfig, OutputConfig()) for each in request.messages if each.output_config),
     )
     effort = next((config.effort for config in reversed(configs) if config.effort), None)
-    return Thinking(enabled, None if enabled is False else effort, asked.budget_tokens if asked else None)
+    budget = asked.budget_tokens if asked else None
+    return Thinking(enabled, None if enabled is False else effort, budget)
 
 
 def _asking_for_summary(turn: Turn, instructions: str) -> Turn:

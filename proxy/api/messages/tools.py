@@ -122,7 +122,8 @@ class ToolCatalog:
         elif kind in TOOLSETS:
             self._declare_toolset(given, path, taken)
         elif kind == "custom" or kind in CLIENT_TOOLS:
-            if (tool := _described(given, path)).name not in taken:
+            tool = _described(given, path)
+            if tool.name not in taken:
                 self._add(tool, given.defer_loading)
         elif (name := given.name or option(given.mcp_server_name, str, "") or kind) not in taken:
             if kind not in HOSTED_TOOLS:

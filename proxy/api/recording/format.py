@@ -153,7 +153,7 @@ class Recording(_Part, kw_only=True):
     was_abandoned: bool = False
     is_partial: bool = False
     """Whether the backend sent more than there was room for."""
-    path: Annotated[str, Meta(pattern=r"^(/v1)?/(chat/completions|messages|responses)/?\Z")]
+    path: Annotated[str, Meta(pattern=r"^(/\w+)+/?\Z")]
     request: Json | str
     """The body, which is text where it is no JSON object."""
     exchanges: list[Exchange] = []

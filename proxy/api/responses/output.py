@@ -147,7 +147,8 @@ class _ClientCall(OutputItem):
         yield from ()
 
     def end(self, block: OutputBlock) -> Iterator[NamedEvent]:
-        if (arguments := _arguments(block)) is not None:
+        arguments = _arguments(block)
+        if arguments is not None:
             self.fields |= self._tool.fields_for(arguments)
             yield from super().end(block)
             return

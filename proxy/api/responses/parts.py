@@ -41,7 +41,8 @@ def read_content(content: str | list[ContentPart] | None, path: str) -> tuple[st
 
 
 def _text(part: ContentPart, path: str) -> str:
-    if (text := part.refusal if part.type == "refusal" else part.text) is None:
+    text = part.refusal if part.type == "refusal" else part.text
+    if text is None:
         raise invalid(f"{path}.text", "Required, but missing")
     return text
 

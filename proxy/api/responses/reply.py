@@ -132,7 +132,8 @@ class ResponsesReply:
 
     def _compaction(self) -> Iterator[NamedEvent]:
         """Yield the events of the one item that holds the summary, once that is complete."""
-        if not (finished := self._blocks.finished) or finished.reason in _INCOMPLETE:
+        finished = self._blocks.finished
+        if not finished or finished.reason in _INCOMPLETE:
             return
         if summary := "".join(block.text for block in self._blocks.all if block.kind == "text").strip():
             item = {"id": new_id("cmp_"), "type": "compaction", "encrypted_content": encode_text(summary)}

@@ -81,7 +81,8 @@ def read_request(fields: Json) -> ResponsesRequest:
     toolbox = Toolbox(request.tools)
     items = InputItems(given, toolbox)
     messages = [Message("system", request.instructions)] if request.instructions else []
-    if not (messages := messages + items.messages):
+    messages = messages + items.messages
+    if not messages:
         raise invalid("input", "Required, but missing")
     choice = _tool_choice(request, toolbox)
     declared = toolbox.offered()
@@ -122,7 +123,8 @@ def _tool_choice(request: _Body, toolbox: Toolbox) -> ToolChoice:
     if asked.type == "allowed_tools":
         names = toolbox.chosen([] if asked.mode == "none" else asked.tools)
         return ToolChoice(asked.mode == "required", names, parallel)
-    if not (names := toolbox.chosen([asked])):
+    names = toolbox.chosen([asked])
+    if not names:
         raise invalid("tool_choice.type", "Expected a tool that is declared, and that the client runs")
     return ToolChoice(True, names, parallel=False)
 

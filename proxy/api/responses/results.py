@@ -11,7 +11,9 @@ _Content = str | list[Json]  # text, or content parts as a request has them
 
 def as_text(value: Any) -> str:
     """Return text as it is, nothing for null, and any other value as JSON."""
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _plain(item: Json) -> _Content:
@@ -51,10 +53,12 @@ def _screenshot(item: Json) -> _Content:
 
 
 def _video(item: Json) -> _Content:
-    if not isinstance(output := item.get("output"), dict):
+    output = item.get("output")
+    if not isinstance(output, dict):
         return as_text(output)
     parts: list[Json] = []
-    for piece in [*(frames if isinstance(frames := output.get("frames"), list) else ()), output.get("audio")]:
+    frames = output["frames"] if isinstance(output.get("frames"), list) else []
+    for piece in [*frames, output.get("audio")]:
         match piece:
             case {"timestamp_seconds": time, "image_url": str(url)}:
                 parts += {"type": "text", "text": f"At {time} s:"}, {"type": "input_image", "image_url": url}

@@ -134,7 +134,7 @@ class StatusRoutes:
         busy, queued = self._pool.admission.load_of(capacity)
         learned = (findings.dialect for findings in model.memory.by_way.values())
         dialect = next(filter(None, (model.dialect, *learned)), None)
-        way = {"path": "raw" if model.raw_route else "relay", "dialect": dialect.name if dialect else None}
+        way = {"path": model.path, "dialect": dialect.name if dialect else None}
         return way | {"slots": capacity.size, "busy": busy, "queued": queued}
 
 
@@ -147,7 +147,8 @@ def _filtered(requests: list[Ended], request: web.Request) -> Iterator[Ended]:
 
 
 def _shown(recorder: Recorder, name: str) -> Json | None:
-    if not (recording := recorder.open(name)):
+    recording = recorder.open(name)
+    if not recording:
         return None
     sides = [{"heading": heading, "text": _readable(text)} for heading, text in sides_of(recording)]
     rejections = list(map(_readable, recording.rejections))

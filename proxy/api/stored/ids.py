@@ -47,7 +47,8 @@ def _reason(entries: Entries, name: str) -> str:
     if name.startswith(UNSTORED):
         return "it was not stored, so send the whole conversation"
     lifetime = f"an entry lasts {entries.ttl:g} seconds from its last use"
-    if not (made := _STORED.fullmatch(name)):
+    made = _STORED.fullmatch(name)
+    if not made:
         return f"it has expired, was deleted or never stored, or belongs to another key; {lifetime}"
     if time.time() - int(made["time"], 16) > entries.ttl:
         return f"it has expired; {lifetime}"

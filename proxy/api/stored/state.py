@@ -80,7 +80,8 @@ async def as_raw(items: Sequence[Json]) -> list[Raw]:
 
 async def from_raw(items: Sequence[Raw], max_bytes: int) -> list[Json]:
     """Return each item decoded. Raises TooLargeError, since a short request can name much that is stored."""
-    if (size := sum(map(len, items))) > max_bytes:
+    size = sum(map(len, items))
+    if size > max_bytes:
         message = f"the body may have {max_bytes} bytes, and with what it names in the store it has {size}"
         raise TooLargeError(message, code="body_too_large")
     return await pacing.paced(lambda: [msgspec.json.decode(item) for item in items])

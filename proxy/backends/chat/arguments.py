@@ -95,7 +95,8 @@ def loose_fingerprint(value: dict[str, Any] | None) -> str:
 
 
 def _number(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 _canonical = json.JSONEncoder(sort_keys=True).encode

@@ -30,7 +30,8 @@ class FirstTokenFilter:
         """Take note of the stream's next delta, and return whether it is a copy to be dropped."""
         if self.is_over or (delta.has_role and not delta.has_text):
             return False
-        if not (first := self._first):
+        first = self._first
+        if not first:
             self._first = msgspec.structs.replace(delta, has_role=False)
             self.is_over = not delta.has_text
             self.slot_was_empty = self.is_over and not (delta.calls or delta.finish)

@@ -73,7 +73,8 @@ class FoundInText:
 
     def claim(self, call: ReportedCall) -> bool:
         """Return whether `call` is one of them, and use that one up. An incomplete call matches any with its name."""
-        if not (found := self._calls.get(call.name)):
+        found = self._calls.get(call.name)
+        if not found:
             return False
         if call.is_complete:
             key = loose_fingerprint(call.value)

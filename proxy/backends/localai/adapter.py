@@ -36,7 +36,8 @@ class LocalAI(OpenAICompatible):
 
     @classmethod
     async def detect(cls, survey: Survey) -> Self | None:
-        if not (version := await _version(survey)):
+        version = await _version(survey)
+        if not version:
             return None
         return cls(version=version, names=(await survey.listing()).names)
 
@@ -84,7 +85,8 @@ class LocalAI(OpenAICompatible):
 
 async def _version(survey: Survey) -> str:
     for path, beginning in ((_ABOUT, ""), ("/version", "v")):  # vLLM has the second route too, and writes no "v"
-        if (about := await survey.try_to_ask(path, Version)) and about.version.startswith(beginning):
+        about = await survey.try_to_ask(path, Version)
+        if about and about.version.startswith(beginning):
             return about.version or "unknown"
     return ""
 

@@ -40,7 +40,8 @@ class LimitWatch:
             if not self.is_cut:
                 self._tokens, self._texts = None, 0
             return True
-        if (limit := self._limit) is not None:
+        limit = self._limit
+        if limit is not None:
             eaten = min(limit // 16, 2)
             is_first_again = self._texts >= limit - eaten and delta.reasoning == self._first
             self._overran = is_first_again or self._texts > limit + _SURPLUS

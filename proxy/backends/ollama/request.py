@@ -48,14 +48,16 @@ def chat_body(request: RelayedRequest, model: ModelFacts, version: str) -> Json:
     It always asks for a stream, since only a stream shows that Ollama has given up on an answer.
     """
     turn, truncates = request.turn, request.settings.ollama_truncate
-    if (media := turn.first_media) and model.lacks("vision") and model.lacks("audio"):  # Ollama would drop it
+    media = turn.first_media
+    if media and model.lacks("vision") and model.lacks("audio"):  # Ollama would drop it
         raise RequestError(f"{media.path}: This model takes only text, and files in UTF-8", param=media.path)
     tool_names = {call.id: call.name for message in turn.messages for call in message.calls}
     messages = [each for message in turn.messages for each in _messages(message, tool_names, request.note)]
     body: Json = {"model": model.name, "messages": messages, "stream": True, "truncate": truncates}
     if _SHIFTS_BY_REQUEST.match(version):
         body["shift"] = truncates
-    if (think := _think(turn.thinking, model)) is not None:
+    think = _think(turn.thinking, model)
+    if think is not None:
         body["think"] = think
     if tools := turn.offered_tools:
         body["tools"] = list(map(for_template, tools))
@@ -82,7 +84,8 @@ def _options(request: RelayedRequest, model: ModelFacts, has_format: bool) -> Js
     options = sampling_fields(asked, None, has_format)
     if size := request.settings.ollama_context_size:
         options["num_ctx"] = size
-    if isinstance(own := turn.options.get("options"), dict):
+    own = turn.options.get("options")
+    if isinstance(own, dict):
         options |= own
     if turn.max_tokens is not None:
         options["num_predict"] = turn.max_tokens

@@ -160,7 +160,8 @@ def _finite(fields: Json) -> Json:
 def _within_grammar(fields: Json) -> Json:
     """Return fields that mean the same, and under which a token that the grammar allows always stays possible."""
     safe = _finite(fields)
-    if isinstance(bias := fields.get("logit_bias"), dict):
+    bias = fields.get("logit_bias")
+    if isinstance(bias, dict):
         safe["logit_bias"] = {token: _softened(value) for token, value in bias.items()}
     elif bias:
         safe["logit_bias"] = [(token, _softened(value)) for token, value in bias]

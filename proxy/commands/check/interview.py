@@ -130,11 +130,13 @@ class Interview:
             named_call=await self._pair("Wish me a good evening.", tools | named),
             beside_tools=await self._pair("Greet me, and use no tool.", tools),
             call=await self._pair("What time is it in Oslo? Use the tool.", tools),
-            overflow=await self._overflow(size) if (size := await context_size()) else None,
+            overflow=await self._overflow(await context_size()),
         )
 
-    async def _overflow(self, context_size: int) -> ServerReply:
+    async def _overflow(self, context_size: int) -> ServerReply | None:
         """Put the excess into an earlier turn, which a server that drops it need not read."""
+        if not context_size:
+            return None
         earlier = [{"role": "user", "content": "z " * 2 * context_size}, {"role": "assistant", "content": "Noted."}]
         return await self._ask("", {"messages": [*earlier, {"role": "user", "content": QUESTION}], "max_tokens": 1})
 

@@ -131,7 +131,8 @@ def _in_calls(reply: ServerReply) -> Iterator[str]:
 
 
 def _in_finish(reply: ServerReply) -> Iterator[str]:
-    if (times := sum(bool(delta.finish) for delta in reply.deltas)) != 1:
+    times = sum(bool(delta.finish) for delta in reply.deltas)
+    if times != 1:
         yield f"finish_reason comes {times} times"
     elif reply.is_cut:
         if reply.finish != "length":

@@ -167,7 +167,8 @@ def _wire_format(transcript: Transcript) -> Observations:
 
 
 def _silent_truncation(transcript: Transcript) -> Observations:
-    if not (reply := transcript.overflow):
+    reply = transcript.overflow
+    if not reply:
         return
     words = len(reply.request["messages"][0]["content"].split())
     if isinstance(reply.failure, ContextOverflowError):

@@ -33,7 +33,8 @@ def obstacle_to(recording: Recording) -> str | None:
         return "a part of the request or of the backend's reply was not kept"
     if recording.was_abandoned:
         return "the client left before the end"
-    if (error := recording.got.error) and (error.status > 502 or (error.status > 500 and not recording.backend)):
+    error = recording.got.error
+    if error and (error.status > 502 or (error.status > 500 and not recording.backend)):
         return "the backend was down or silent"
     return None
 

@@ -29,7 +29,8 @@ def list_devices() -> Iterator[tuple[str, str]]:
     libggml.ggml_backend_dev_name.restype = libggml.ggml_backend_dev_description.restype = ctypes.c_char_p
     for index in range(libggml.ggml_backend_dev_count()):
         device = ctypes.c_void_p(libggml.ggml_backend_dev_get(ctypes.c_size_t(index)))
-        if (name := libggml.ggml_backend_dev_name(device).decode()) != "CPU":
+        name = libggml.ggml_backend_dev_name(device).decode()
+        if name != "CPU":
             yield name, libggml.ggml_backend_dev_description(device).decode()
 
 

@@ -92,7 +92,8 @@ def _dialect(name: str, document: dict[str, Any], syntaxes: Mapping[str, Calls])
         return syntaxes[value] if isinstance(value, str) else value
 
     fields = document | {"name": name, "calls": resolved(document.get("calls"), "calls")}
-    if isinstance(siblings := document.get("siblings"), list):
+    siblings = document.get("siblings")
+    if isinstance(siblings, list):
         fields["siblings"] = [resolved(each, f"siblings[{index}]") for index, each in enumerate(siblings)]
     return msgspec.convert(fields, Dialect, strict=False, dec_hook=_markup)
 

@@ -27,7 +27,8 @@ _LONGEST_URI = 500  # characters, where the steps are limited
 def subschemas(schema: Json, keywords: tuple[str, ...]) -> Iterator[tuple[str, str | int | None, Any]]:
     """Yield what a schema holds under each of `keywords`: the keyword, any name or position, and the subschema."""
     for keyword in filter(schema.__contains__, keywords):
-        if isinstance(value := schema[keyword], list):
+        value = schema[keyword]
+        if isinstance(value, list):
             yield from ((keyword, position, part) for position, part in enumerate(value))
         elif keyword in _BY_NAME and isinstance(value, dict):
             yield from ((keyword, name, part) for name, part in value.items())
@@ -96,7 +97,8 @@ class References:
     def _declare(self, schema: Json, base: str) -> str:
         """Note the names by which a schema can be referred to, and return its base URI."""
         anchors = [schema.get("$anchor"), schema.get("$dynamicAnchor")]
-        if isinstance(own := schema.get(self._id), str) and not (self.ignores_siblings and "$ref" in schema):
+        own = schema.get(self._id)
+        if isinstance(own, str) and not (self.ignores_siblings and "$ref" in schema):
             self._steps -= _JOINING
             if len(base) + len(own) > _LONGEST_URI and self._steps < math.inf:
                 return base

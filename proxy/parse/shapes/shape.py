@@ -98,7 +98,8 @@ class Shape:
 
     @cached_property
     def _values(self) -> list[Any] | None:
-        if not (lists := self.listings()):
+        lists = self.listings()
+        if not lists:
             return None
         types = set(self.types() if self._stated or not self._implied else TYPES)
         return [v for v in lists[0] if types.intersection(types_of(v)) and all(v in other for other in lists[1:])]
@@ -122,7 +123,8 @@ class Shape:
     def _bounds(self, inclusive: str, exclusive: str) -> Iterator[Bound]:
         for part in self.parts:
             for keyword in (inclusive, exclusive):
-                if type(value := part.get(keyword)) is int or (type(value) is float and math.isfinite(value)):
+                value = part.get(keyword)
+                if type(value) is int or (type(value) is float and math.isfinite(value)):
                     yield Bound(Decimal(str(value)), keyword == exclusive or part.get(exclusive) is True)  # draft 4
 
     def items(self) -> tuple[list[Schemas], Schemas]:

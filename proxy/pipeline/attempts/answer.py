@@ -66,4 +66,6 @@ class Answer:
 
     def reason(self, cut: bool) -> FinishReason:
         """Return why the answer has ended."""
-        return "length" if cut and not self.is_over else "tool_calls" if self._called else "stop"
+        if cut and not self.is_over:
+            return "length"
+        return "tool_calls" if self._called else "stop"

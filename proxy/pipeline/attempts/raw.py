@@ -170,7 +170,8 @@ class RawAttempt:
             if self._budget is not None and text and self._has_thought_for(self._budget):
                 self._end_request()
                 return events + self._close_reasoning()
-            if (watch := self._watch) and self.written >= watch.due and self._loops(watch):
+            watch = self._watch
+            if watch and self.written >= watch.due and self._loops(watch):
                 return events + self._break_loop()
         return events
 

@@ -71,7 +71,8 @@ class StallWatch:
 
     def _reopens_last_message(self) -> bool:
         """Take back the end of the last message, and tell whether it has text, which can only be reasoning."""
-        if not (channels := self._dialect.channels):
+        channels = self._dialect.channels
+        if not channels:
             return False
         self._text.take_back((*self._dialect.trailers, *channels.start.words))
         ending = self._text.last().rstrip()

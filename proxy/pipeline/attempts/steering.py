@@ -92,7 +92,7 @@ def fitted_to_own_grammar(prompt: Prompt, turn: Turn) -> Prompt:
     dialect, grammar = prompt.dialect, turn.decoding.grammar
     if not grammar or turn.decoding.is_lazy or prompt.start is Start.MID_ANSWER:
         return prompt
-    closer = dialect.channels.body if dialect.channels else dialect.reasoning.close if dialect.reasoning else None
+    closer = (dialect.channels and dialect.channels.body) or (dialect.reasoning and dialect.reasoning.close)
     if not closer or closer.words[0] in grammar:
         return prompt
     way = dialect.answer_prefix(prompt.start)

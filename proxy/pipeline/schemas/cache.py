@@ -38,7 +38,8 @@ async def compile_each(sources: Sequence[SchemaSource]) -> tuple[list[Result], s
             _start(ours)
         for task in {_compiling[source] for source in batch if source not in known}:
             known |= await asyncio.shield(task)
-        if (overruns := overruns + sum(known.get(source) is _TOO_SLOW for source in batch)) >= _MOST_OVERRUNS:
+        overruns = overruns + sum(known.get(source) is _TOO_SLOW for source in batch)
+        if overruns >= _MOST_OVERRUNS:
             break
     return [known.get(source, _TOO_SLOW) for source in sources], new
 
@@ -91,6 +92,7 @@ def _kept(source: SchemaSource, result: Result) -> Result:
         result = replace(result, schema=source.text, shared=tuple(map(sys.intern, result.shared)))
         written = len(result.rules) + 2 * len(result.outline) + len(result.steering or b"")
         written += _PLACE_SIZE * len(result.places)
-    if (size := 1024 + len(source.text) + written) <= _cache.maxsize:
+    size = 1024 + len(source.text) + written
+    if size <= _cache.maxsize:
         _cache[source] = result, size
     return result

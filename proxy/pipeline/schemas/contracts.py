@@ -39,7 +39,8 @@ async def contract_for(
     error. Raises `RequestError` if the schema of a strict tool cannot be used.
     """
     syntax = dialect.calls if dialect.calls and not dialect.calls.has_json_arguments else None
-    if not (offered := turn.offered_tools):
+    offered = turn.offered_tools
+    if not offered:
         return Contract(turn, answer, {}, None, {})
     strictness = {tool.name: tool.strict or all_strict or turn.tool_choice.required for tool in offered}
     texts = await pacing.paced(lambda: [msgspec.json.encode(tool.parameters) for tool in offered])

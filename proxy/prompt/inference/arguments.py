@@ -117,6 +117,7 @@ def _stated_types(before_key: str, of_string: str, of_others: list[str]) -> Json
     for word in re.finditer(r"\w+", of_string):
         head, tail = of_string[: word.start()], of_string[word.end() :]
         stated = [re.match(rf"{re.escape(head)}(\w+){re.escape(tail)}", each) for each in of_others]
-        if (types := list(dict.fromkeys(each[1] for each in stated if each))) and word[0] not in types:
+        types = list(dict.fromkeys(each[1] for each in stated if each))
+        if types and word[0] not in types:
             return {"open": f"{before_key}{{key}}{head}{{type}}{tail}", "string_type": word[0], "other_types": types}
     return {}

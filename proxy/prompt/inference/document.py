@@ -22,7 +22,8 @@ class _Dumper(yaml.SafeDumper):
     """A dumper that writes markup as shipped files have it: on one line, with its white space in sight."""
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = None if data.isidentifier() else "'" if '"' in data and data.isprintable() else '"'
+        quote = "'" if '"' in data and data.isprintable() else '"'
+        style = None if data.isidentifier() else quote
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
     def represent_list(self, data: Any) -> yaml.SequenceNode:

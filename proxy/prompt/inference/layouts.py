@@ -92,7 +92,8 @@ def _as_channels(samples: Samples) -> Iterator[Candidate]:
     answer = header_before(ANSWER, samples.turn(ANSWER))
     bodies = ["".join(re.findall(rf"{TAG}\s*\Z", header)) for header in (answer, reasoning)]
     is_shared = bodies[0] == bodies[1]  # or else each kind of message has a delimiter of its own
-    delimiter = re.search(re.escape(bodies[0]) if is_shared else TAG, call := message(1, ARGUMENTS))
+    call = message(1, ARGUMENTS)
+    delimiter = re.search(re.escape(bodies[0]) if is_shared else TAG, call)
     if not delimiter:
         return
     header = call[: delimiter.end()].replace(NAMES[0], "{name}").replace(IDS[0], "{id}")

@@ -32,7 +32,8 @@ def reasoning_of(samples: Samples) -> Json:
 def content_of(samples: Samples, reasoning: Json, prompted: str) -> Json | None:
     """Return the `content` block, or None if the template has no markup before an answer."""
     before = samples.turn(ANSWER).partition(ANSWER)[0]
-    if not (opener := (prompted + without_reasoning(before, reasoning)).lstrip()):
+    opener = (prompted + without_reasoning(before, reasoning)).lstrip()
+    if not opener:
         return None
     closer = first_word(samples.after_answer)
     closing = {"close": leading_space(samples.after_answer) + closer} if closes(closer, opener) else {}

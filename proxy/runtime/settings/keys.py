@@ -44,7 +44,8 @@ def callers_of(keys: tuple[str, ...] | dict[str, ApiKey]) -> dict[bytes, Caller]
     for name, entry in keys.items():
         caller = Caller(digest_of(b"name\0" + name.encode()), name, entry)
         for key in entry.key:
-            if (other := callers.setdefault(digest_of(key.encode()), caller)) is not caller:
+            other = callers.setdefault(digest_of(key.encode()), caller)
+            if other is not caller:
                 raise ValueError(f"{other.name} and {name} have the same key")
     return callers
 

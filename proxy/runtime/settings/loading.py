@@ -85,7 +85,8 @@ def _refuse_forgotten_keys(layers: Sequence[Given]) -> None:
 
 def _model(name: str, values: dict[str, Any], environment: Mapping[str, str], reader: SettingsReader) -> ModelEntry:
     if variable := values.get("backend_api_key_variable"):
-        if not (key := environment.get(variable)):
+        key = environment.get(variable)
+        if not key:
             raise SetupError(f"models.{name}.backend_api_key_variable: the variable that it names is not set")
         values |= reader.values({"backend_api_key": (Location(variable), key)})
     return ModelEntry(**values)

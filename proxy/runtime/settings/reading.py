@@ -96,7 +96,8 @@ class SettingsReader:
     def _keys_in(self, text: str, where: Location) -> tuple[str, ...] | dict[str, ApiKey]:
         """Return the keys in a text, which has commas or line ends between them, or else is YAML."""
         if not _LOOKS_LIKE_YAML.search(text.strip()):
-            if not (keys := _keys_by_line(text, where, separator=",")):
+            keys = _keys_by_line(text, where, separator=",")
+            if not keys:
                 raise where.error("it has no value")
             return keys
         with _blaming(where):

@@ -34,7 +34,8 @@ def value_of(name: str, value: Any, hint: Any) -> Any:
             value = truth
         elif "yes" in choices_in(hint):
             value = "yes" if truth else "no"
-    if (choices := choices_in(hint)) and value not in choices:
+    choices = choices_in(hint)
+    if choices and value not in choices:
         raise ValueError(f"expected one of {', '.join(choices)}")
     if name == "engine_args" and isinstance(value, str):
         value = system.split_words(value)

@@ -144,7 +144,8 @@ async def _in_batches(ids: Iterable[str]) -> AsyncIterator[list[str]]:
 
 def _decoded(shape: type[E], value: bytes) -> E:
     with suppress(msgspec.DecodeError):
-        if (entry := msgspec.json.decode(value, type=shape)).version <= VERSION:
+        entry = msgspec.json.decode(value, type=shape)
+        if entry.version <= VERSION:
             return entry
     metrics.store_failures.inc()
     raise StoreError("a stored entry is damaged, or was written by a later release of the gateway", code="unreadable")

@@ -92,11 +92,13 @@ class Activity:
         """Take note of a request that has just ended."""
         self._count += 1
         ended = Ended(self._count, time.time(), summary)
-        if (minute := int(ended.time // 60)) not in self._minutes:
+        minute = int(ended.time // 60)
+        if minute not in self._minutes:
             self._minutes = {each: period for each, period in self._minutes.items() if 0 < minute - each < MINUTES}
             self._minutes[minute] = Period()
         self._minutes[minute].add(summary)
-        if not (latest := self._latest.get(caller)):
+        latest = self._latest.get(caller)
+        if not latest:
             latest = self._latest[caller] = _Latest()
         latest.all.append(ended)
         if ended.is_notable:
@@ -122,6 +124,7 @@ def _bucket(seconds: float) -> int:
 def _percentile(histogram: Counter[int], share: int) -> float | None:
     rest = histogram.total() * share / 100
     for bucket in sorted(histogram):
-        if (rest := rest - histogram[bucket]) <= 0:
+        rest = rest - histogram[bucket]
+        if rest <= 0:
             return round(_STEP**bucket, 3)
     return None

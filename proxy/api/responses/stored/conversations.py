@@ -43,7 +43,8 @@ class _Addition(Struct):
 
 async def load_conversation(entries: Entries, name: str, param: str | None = None) -> Conversation:
     """Return a conversation, and renew it. Raises NotFoundError."""
-    if not (found := await entries.get(Conversation, [name])):
+    found = await entries.get(Conversation, [name])
+    if not found:
         raise missing(entries, name, param)
     await entries.renew(Conversation, found)
     return found[name]

@@ -88,7 +88,8 @@ def identified(items: Iterable[Json], scope: str, taken: Container[str] = ()) ->
     """Return the items as the API lists them, each with an id of its own, which is always the same in one `scope`."""
     listed, seen = [], set()
     for index, item in enumerate(items):
-        if not isinstance(name := item.get("id"), str) or not name or name in seen or name in taken:
+        name = item.get("id")
+        if not isinstance(name, str) or not name or name in seen or name in taken:
             name = _given_id(scope, index)
         seen.add(name)
         listed.append(_in_full(item) | {"id": name})
@@ -103,7 +104,8 @@ def _in_full(item: Json) -> Json:
     """Return an item without the short forms that only a request may have."""
     if (item.get("type") or "message") != "message":
         return {"status": "completed"} | item
-    if isinstance(content := item.get("content"), str):
+    content = item.get("content")
+    if isinstance(content, str):
         part: Json = (
             {"type": "output_text", "annotations": []} if item.get("role") == "assistant" else {"type": "input_text"}
         )

@@ -52,7 +52,8 @@ class Matcher:
             for character in beginning:
                 if any(_terminal(stack) is TOKEN for stack in parses):
                     break
-                if not (matching := self._matching(parses, ord(character))):
+                matching = self._matching(parses, ord(character))
+                if not matching:
                     return True
                 parses = self._advance(matching)
         return False
@@ -99,10 +100,12 @@ class Matcher:
         found, seen, waiting = [], set(), [start]
         while waiting:
             self._spend(1)
-            if (stack := waiting.pop()) is None or stack in seen:
+            stack = waiting.pop()
+            if stack is None or stack in seen:
                 continue
             seen.add(stack)
-            if isinstance(rule := stack.top, Rule):
+            rule = stack.top
+            if isinstance(rule, Rule):
                 if stack.done >= rule.least:
                     waiting.append(stack.below)
                 if stack.done != rule.most:
@@ -120,7 +123,8 @@ class Matcher:
         return self._push(stack.top, stack.done + 1, stack.below) if stack.done + 1 < len(stack.top) else stack.below
 
     def _push(self, top: Rule | list[Rule | Terminal], done: int, below: _Stack | None) -> _Stack:
-        if (key := (id(top), done, below)) not in self._stacks:
+        key = (id(top), done, below)
+        if key not in self._stacks:
             self._stacks[key] = _Stack(top, done, below, below.depth + 1 if below else 1)
         return self._stacks[key]
 

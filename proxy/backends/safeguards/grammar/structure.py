@@ -156,7 +156,8 @@ def _depth_first(starts: Iterable[Rule], edges: Callable[[Rule], Iterator[Rule]]
     path: list[tuple[Rule | None, Iterator[Rule]]] = [(None, iter(starts))]
     while path:
         parent, children = path[-1]
-        if (rule := next(children, None)) is None:
+        rule = next(children, None)
+        if rule is None:
             path.pop()
             if parent:
                 is_open[parent] = False

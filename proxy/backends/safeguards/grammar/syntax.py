@@ -162,8 +162,13 @@ class _Parser:
             symbol = re.sub(r"\\.", lambda escape: r"\x2D" if escape[0] == r"\-" else escape[0], symbol)
             self._is_respelled |= symbol != found[0]
         self._symbols.append(symbol)
+        read = token
+        if found["literal"]:
+            read = literal
+        elif found["class"]:
+            read = character_class
         try:
-            terminals = (literal if found["literal"] else character_class if found["class"] else token)(symbol)
+            terminals = read(symbol)
         except ValueError as error:
             self._fail(str(error))
         return [*terminals], len(terminals) and max(len(symbol) - 2, 1)
@@ -174,7 +179,8 @@ class _Parser:
 
     def _repeat(self, group: _Group, found: re.Match[str]) -> None:
         least, most = _COUNTS.get(found[0]) or self._counts(found)
-        if not ((start := group.last) and group.width):
+        start = group.last
+        if not (start and group.width):
             self._fail("There is nothing to repeat")
         optional = 1 if most is None else most - least
         self._elements += group.width * least + (group.width + _ELEMENTS_PER_RULE) * optional

@@ -32,7 +32,9 @@ def character_class(written: str) -> list[Terminal]:
     is_negated = written.startswith("[^")
     members = _IN_CLASS.findall(written, 1 + is_negated, len(written) - 1)
     ranges = [(_code_point(low), _code_point(high or low)) for low, high in members]
-    return [_matchable(_complement(ranges) if is_negated else ranges)] if ranges else []
+    if not ranges:
+        return []
+    return [_matchable(_complement(ranges) if is_negated else ranges)]
 
 
 def token(written: str) -> list[Terminal]:

@@ -131,7 +131,8 @@ def _shape(parts: list[re.Match[str]]) -> _Shape:
 
 
 def _repeated(shape: _Shape, count: re.Match[str]) -> _Shape:
-    if not (counts := _COUNTS.get(count["count"])):
+    counts = _COUNTS.get(count["count"])
+    if not counts:
         limit = count["most"] if count["comma"] else count["least"]
         counts = int(count["least"]), int(limit) if limit else None
     least, most = counts

@@ -98,11 +98,14 @@ class Sniffer:
             if self._may_become_markup(text):
                 return []
             self._decide(text)
-        return self._with_calls(self._parser.feed(text) if self._parser else [Content(text)] if text else [])
+        if self._parser:
+            return self._with_calls(self._parser.feed(text))
+        return self._with_calls([Content(text)] if text else [])
 
     def finish(self, cut: bool = False) -> list[Event]:
         events = []
-        if (opening := self._opening) is not None:
+        opening = self._opening
+        if opening is not None:
             self._decide(opening)
             events = self.feed(opening)
         if self._parser:
@@ -123,7 +126,8 @@ class Sniffer:
             self._parser = self._new_parser(dialect, Start.UNPROMPTED, self._tools if dialect.channels else {})
 
     def _with_calls(self, events: list[Event]) -> list[Event]:
-        if not (calls := self._calls):
+        calls = self._calls
+        if not calls:
             return events
         return [out for event in events for out in (calls.feed(event.text) if isinstance(event, Content) else [event])]
 

@@ -37,7 +37,8 @@ class ReasoningScanner:
         """End the stretch, and return what is held: as reasoning or, if it `ends_turn`, as any call or answer in it."""
         self._reader.end(cut)
         events = self._go_on()
-        if not (text := "".join(self._held or ())):
+        text = "".join(self._held or ())
+        if not text:
             return events
         if text.strip() in self._signatures.closers:
             return [*events, Repaired(Repair.STRAY_CLOSER)]
