@@ -1,6 +1,6 @@
 # Every setting, with its default. Use a copy with `truestream serve -c FILE`.
 # A flag (--log-level) beats a variable (TRUESTREAM_LOG_LEVEL), which beats this file.
-# A running gateway takes up a change to this file, but for the settings that docs/team.md names.
+# A running gateway takes up a change to this file, but for the settings that docs/running.md names.
 
 ## What to serve: `backend` or `model`, not both. If no backend is named, ibm-granite/granite-4.0-350m is served.
 
@@ -58,7 +58,7 @@ record_dir: null
 record_unstored: false
 # Beyond this size, 64 MiB, the oldest of them are deleted.
 record_max_bytes: 67108864
-# With any, every route but the probes needs one. A list, or keys by name with their rights: see docs/team.md.
+# With any, every route but the probes needs one. A list, or keys by name with their rights: see docs/running.md.
 # TRUESTREAM_API_KEYS=one,two keeps them out of this file.
 api_keys: []
 # A file that holds the keys, with commas or line ends between them, or by name in YAML.
@@ -114,7 +114,7 @@ store_ttl: 86400
 # The size of the store in memory, and of one entry in Redis: 64 MiB.
 store_max_bytes: 67108864
 
-# End reasoning that loops, and continue a turn that ends inside its reasoning: see docs/recovery.md.
+# End reasoning that loops, and continue a turn that ends inside its reasoning: see docs/agents.md.
 recover_turns: true
 # A tool that the server would have to run, such as web search: omit tells the model so, and refuse is a 400.
 hosted_tools: omit

@@ -118,7 +118,7 @@ def test_a_bad_file_changes_nothing_and_what_needs_a_restart_is_named(llama, tmp
 
 
 def test_the_docs_name_each_setting_that_needs_a_restart():
-    told = (tools.ROOT / "docs" / "team.md").read_text().partition("need a restart")[2].partition("\n\n")[0]
+    told = (tools.ROOT / "docs" / "running.md").read_text().partition("need a restart")[2].partition("\n\n")[0]
     assert {name for name in Settings.__struct_fields__ if f"`{name}`" in told} == set(NEED_RESTART)
 
 

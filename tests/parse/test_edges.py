@@ -13,7 +13,7 @@ from proxy.parse.dialects.markup import Pattern
 from proxy.parse.output import Output
 from proxy.parse.reader import Malformed, Reader
 from tests.support.families import spelled
-from tests.support.parsing import NUMBER, TEXT, calls_in, parse
+from tests.support.parsing import NUMBER, TEXT, call, calls_in, parse
 
 GET = ("get", {"city": "Oslo"})
 PYTHON = {"python": {"properties": {"code": TEXT}}}

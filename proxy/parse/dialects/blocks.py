@@ -1,4 +1,4 @@
-"""The building blocks of a dialect file. docs/dialects.md describes each for authors."""
+"""The building blocks of a dialect file. docs/adding-a-family.md describes each for authors."""
 
 from functools import cached_property
 

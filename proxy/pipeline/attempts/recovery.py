@@ -1,4 +1,4 @@
-"""The evidence that a turn would stall an agent: its reasoning loops, or it has ended there. See docs/recovery.md."""
+"""The evidence that a turn would stall an agent: its reasoning loops, or it has ended there. See docs/agents.md."""
 
 from proxy.backends import Piece
 from proxy.core.events import CallStarted, Content, Event, Reasoning
