@@ -7,7 +7,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test test-quick test-images test-windows coverage bench bench-weights lint lock clean
+.PHONY: run test test-quick test-newest test-images test-windows coverage bench bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -20,6 +20,9 @@ test: .venv/.dev
 # What needs no program, process or weights: tests/conftest.py has the rule.
 test-quick: .venv/.dev .tools/templates
 	$(BIN)/pytest --quick --numprocesses $(JOBS) --dist worksteal $(ARGS)
+
+test-newest: .venv/.dev .tools/templates .tools/f5e6915/bin/llama-server
+	$(BIN)/pytest tests/gateway/test_conformance.py -k f5e6915 $(ARGS)
 
 # Needs root, buildah and debootstrap.
 test-images: .venv/.dev .tools/templates
@@ -38,7 +41,7 @@ coverage: .venv/.dev .tools/templates
 	$(BIN)/pytest --quick --numprocesses $(JOBS) --dist worksteal --quiet --cov $(ARGS)
 	$(BIN)/coverage report --include '$(CORE)' --fail-under 100
 
-bench: .venv/.dev
+bench: .venv/.dev .tools/f5e6915/bin/llama-server
 	scripts/get-test-tools
 	scripts/get-bench-tools
 	$(BIN)/python -m bench.speed $(ARGS)
@@ -64,6 +67,10 @@ clean:
 # Without them, the tests that read one skip, or fail if CI is set.
 .tools/templates: | .venv/.dev
 	-bash -c 'source scripts/engines.sh && download_llama_cpp $@ models/templates'
+
+.tools/f5e6915/bin/llama-server: | .venv/.dev
+	@echo "Compiling llama-server f5e6915, with CMake. This happens once, and takes about 20 CPU minutes." >&2
+	bash -c 'source scripts/engines.sh && compile_llama_server .tools/f5e6915'
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Python 3.11 or later is needed: make PYTHON=...")'

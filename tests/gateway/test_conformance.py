@@ -9,7 +9,7 @@ from tests.support.servers import gateway_for
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
-@pytest.mark.parametrize("engine", [*tools.BUILDS, "built-in"])
+@pytest.mark.parametrize("engine", [*tools.BUILDS, *tools.COMPILED, "built-in"])
 def test_the_client_gets_what_the_model_wrote(engine, template, tmp_path):
     cases = staged(template, tmp_path / "m.gguf")
     with gateway_for(tmp_path / "m.gguf", engine) as server:

@@ -14,6 +14,9 @@ ROOT = Path(__file__).parents[2]
 MODELS = ROOT / ".tools" / "cache"
 BUILDS = ("b6441", "b7880", "b8224", "b8646", "b9222")
 NEWEST = BUILDS[-1]
+"""The newest of which there is a package."""
+COMPILED = [build for build in ("f5e6915",) if (ROOT / ".tools" / build / "bin" / "llama-server").exists()]
+"""The newer one, once `make test-newest` or `make bench` has compiled it."""
 
 QWEN25 = "Qwen-Qwen2.5-7B-Instruct.jinja"
 QWEN3 = "Qwen-Qwen3-0.6B.jinja"

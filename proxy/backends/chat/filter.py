@@ -42,8 +42,8 @@ class Trust(Enum):
 class AnswerFilter:
     """The filter for one answer of any server. The adapter of a server with further faults gives a subclass."""
 
-    answer_tool = ""
-    """The name of a tool that the server adds, and whose `message` is the model's answer in words."""
+    own_tools: tuple[str, ...] = ()
+    """The names of the tools that the server adds to the client's."""
 
     def __init__(self, outlook: Outlook, note: Note) -> None:
         self.is_over = False

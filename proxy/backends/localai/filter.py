@@ -22,7 +22,7 @@ class LocalAIFilter(AnswerFilter):
     two kinds of evidence for that: that thinking is off, and that the last answer came as reasoning alone.
     """
 
-    answer_tool = "answer"
+    own_tools = ("answer",)
 
     def __init__(self, release: Release, outlook: Outlook, note: Note) -> None:
         super().__init__(outlook, note)

@@ -15,22 +15,20 @@ from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted,
 from proxy.core.repairs import Note, Repair
 from proxy.parse.json_text import encode
 
+_ANSWER = "answer"  # the tool that some servers add, whose `message` is the answer in words
 _NAME = re.compile(r"[\w.:/-]{1,128}")
 
 
 class CallAssembler:
     """The calls of one answer.
 
-    With `takes_any`, a call to a tool that is not declared stays a call, unless that is the server's `answer_tool`.
+    With `takes_any`, a call to a tool that is not declared stays a call, unless it is an answer in words.
     """
 
-    def __init__(
-        self, declared: Collection[str], hold: int | None, answer_tool: str, takes_any: bool, note: Note
-    ) -> None:
+    def __init__(self, declared: Collection[str], hold: int | None, takes_any: bool, note: Note) -> None:
         self.live: ReportedCall | None = None
         self._declared = frozenset(declared)
         self._hold = hold
-        self._answer_tool = answer_tool
         self._takes_any = takes_any
         self._note = note
         self._held = CallCollector(declared, note)  # from the call that went live last
@@ -98,11 +96,11 @@ class CallAssembler:
         if call.name in self._declared:
             return True
         is_well_formed = bool(_NAME.fullmatch(call.name)) and call.value is not None
-        return self._takes_any and is_well_formed and call.name != self._answer_tool
+        return self._takes_any and is_well_formed and call.name != _ANSWER
 
     def _as_text(self, call: ReportedCall, has_content: bool) -> list[Event]:
         message = (call.value or {}).get("message", "")
-        if self._answer_tool and call.name == self._answer_tool and isinstance(message, str):
+        if call.name == _ANSWER and isinstance(message, str):
             return [Content(message)] if message and not has_content else []
         return [Content("\n" * has_content + f'{{"name": {encode(call.name)}, "arguments": {call.text or "{}"}}}')]
 

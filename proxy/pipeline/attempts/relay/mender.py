@@ -43,11 +43,10 @@ class Mender:
 
         names = [tool.name for tool in turn.tools]
         self._faults = expected.model.adapter.answer_filter(expected.outlook(is_whole), self.note)
-        answer_tool = self._faults.answer_tool
         self._json_copies = JsonFirstTokenFilter(self.note) if turn.answer and not turn.begun_answer else None
         self._reparser = Reparser(expected, turn, hold, self.note)
-        self._echoes = EchoFilter({*names, answer_tool} - {""}, self.note) if names else None
-        self._calls = CallAssembler(names, hold, answer_tool, takes_any_call, self.note)
+        self._echoes = EchoFilter({*names, *self._faults.own_tools}, self.note) if names else None
+        self._calls = CallAssembler(names, hold, takes_any_call, self.note)
         self._labels = Relabeller(self._faults, expected.findings, is_whole, self._expects_json)
 
     @property
