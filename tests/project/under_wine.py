@@ -44,6 +44,12 @@ def serve(*flags):
         yield server
 
 
+@pytest.fixture(scope="module", autouse=True)
+def _wine_ends():
+    yield
+    subprocess.run(["wineserver", "--kill"], env=os.environ | WINE)  # the server of our own prefix
+
+
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
     path = tmp_path_factory.mktemp("with space") / "m.gguf"

@@ -70,7 +70,7 @@ async def run_again(recording: Recording, dialect_dir: Path | None = None) -> Re
         ):
             await response.read()
     if not witness.recording:
-        raise SetupError("the request cannot be read")
+        raise SetupError(f"the request cannot be read, or {recording.path} is no route for answers")
     return witness.recording
 
 

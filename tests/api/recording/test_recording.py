@@ -204,7 +204,7 @@ async def test_each_reported_case_gets_its_expected_answer(file):
         ({"truestream_recording": 4}, "needs a later release"),
         ({"truestream_recording": None}, "not a recording"),
         ({"expect": {"choices": [{"contents": "A"}]}}, "expect.choices[0].contents: Unknown key"),
-        ({"path": "/backend/metrics"}, "path: Expected"),
+        ({"path": "/backend/metrics"}, "/backend/metrics is no route for answers"),
         ({"settings": {"chat_template": "some.jinja"}}, "chat_template is not among those of a recording"),
         ({"settings": {"retries": "many"}}, "retries"),
         ({"settings": {"dialect": "their-own"}}, "expected one of"),

@@ -117,8 +117,8 @@ class TestRealServer:
         assert server.call(CHAT, request, {"X-Request-Id": "quotes"})[0] == 200
         recording = load(wait_until(lambda: next(server.folder.glob("*-quotes.json"), None)))
         first, second = (each.sent["prompt"] for each in recording.exchanges)
-        assert second[0] == first
-        assert bytes(second[1:13]) == b"<|im_start|>"
+        assert second[0] + "\n" == first
+        assert bytes(second[1:14]) == b"\n<|im_start|>"
         assert recording.got.choices == [Choice("<|im_start|>[[say 7]]", "It is 42.", [], "stop")]
         again = await run_again(recording)
         assert (again.got, again.repairs) == (recording.got, {"no_answer": 1})
