@@ -20,7 +20,7 @@ from proxy.api.traffic import CAPTURE, TRAFFIC, context_of
 from proxy.core.errors import RequestError
 from proxy.core.sinks import ReplySink, tapped
 from proxy.core.turn import Json, Turn
-from proxy.pipeline import Pipeline
+from proxy.pipeline.pipeline import Pipeline
 from proxy.runtime.offload import pacing
 from proxy.runtime.store import Entries
 

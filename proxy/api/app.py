@@ -21,7 +21,7 @@ from proxy.api.status import PAGE_FILES, StatusRoutes, page_file, to_page
 from proxy.api.stored.routes import StoredRoutes
 from proxy.api.traffic import OTHER, TRAFFIC, UNCOUNTED, RouteGroup, Traffic, context_of
 from proxy.core.errors import BackendUnavailableError, NoUpgradeError
-from proxy.pipeline import Pipeline
+from proxy.pipeline.pipeline import Pipeline
 from proxy.routing import Pool
 from proxy.runtime.store import Entries, Store
 from proxy.runtime.telemetry.activity import Activity

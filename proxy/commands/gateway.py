@@ -7,7 +7,7 @@ from aiohttp import web
 from proxy.api import Traffic, create_app, read_defaults
 from proxy.api.recording import FileRecorder, Recorder
 from proxy.backends import Backend
-from proxy.pipeline import Pipeline
+from proxy.pipeline.pipeline import Pipeline
 from proxy.routing import Pool, Services
 from proxy.runtime.settings import Settings
 from proxy.runtime.store import open_store

@@ -92,7 +92,8 @@ class ShapeResolver:
     def _joined(self, shapes: list[Shape], options: list[Shape]) -> Iterator[Shape]:
         for a, b in product(shapes, options):
             self._spend(3 + (len(a.parts) + len(b.parts)) // 4)
-            yield Shape(tuple({id(part): part for part in (*a.parts, *b.parts)}.values()))
+            # A shape keeps what it has worked out, so the same one is used wherever nothing is added to it.
+            yield Shape(tuple({id(part): part for part in (*a.parts, *b.parts)}.values())) if a.parts else b
 
     def _spend(self, steps: int) -> None:
         if self._budget:

@@ -82,18 +82,11 @@ class Shape:
     def _implied(self) -> list[str]:
         return [name for name, keywords in _IMPLYING.items() if any(map(self.each, keywords))]
 
-    def _negated(self, *keywords: str) -> list["Shape"]:
-        """Return each `not` that has one of `keywords` and says nothing else."""
-        sole = [{keyword} for keyword in keywords]
-        small = (each for each in self.each("not") if isinstance(each, dict) and len(each) <= len(_ANNOTATIONS) + 1)
-        return [Shape((each,)) for each in small if each.keys() - _ANNOTATIONS in sole]
-
     @cached_property
     def _types(self) -> list[str]:
         allowed = set.intersection(*self._stated) if self._stated else set(self._implied or TYPES)
-        allowed = allowed.difference(*(names for shape in self._negated("type") for names in shape._stated))
-        if any(None in shape.listings()[0] for shape in self._negated("const", "enum")):
-            allowed.discard("null")
+        for negated in self.each("not"):
+            allowed -= _types_within(negated)
         return [name for name in TYPES if name in allowed]
 
     @cached_property
@@ -192,6 +185,17 @@ def _types_named(names: Any) -> set[str]:
     words = (each for each in (names if isinstance(names, list) else [names]) if isinstance(each, str))
     known = {name for word in words if (name := _TYPE_NAMED.get(word[:_LONGEST_NAME].lower().partition("[")[0]))}
     return known | {"integer"} if "number" in known else known
+
+
+def _types_within(schema: Any) -> set[str]:
+    """Return the types whose every value fits a schema, if that says no more than a type or a list of values."""
+    if not isinstance(schema, dict) or len(schema) > len(_ANNOTATIONS) + 1:
+        return set()
+    keywords = schema.keys() - _ANNOTATIONS
+    if keywords == {"type"}:
+        return _types_named(schema["type"])
+    lists_null = keywords in ({"const"}, {"enum"}) and any(None in each for each in Shape((schema,)).listings())
+    return {"null"} if lists_null else set()
 
 
 def _for_other_keys(part: Json) -> Any:

@@ -149,3 +149,9 @@ async def test_only_the_steps_of_a_large_request_leave_the_loop():
 
     large, small = await asyncio.gather(thread_after(pacing.LARGE - 1, 1), thread_after(pacing.LARGE - 1))
     assert large != threading.get_ident() == small
+
+
+@pytest.mark.parametrize("module", ["proxy.pipeline.schemas.jobs", "proxy.prompt.prompter", "proxy.prompt.inference"])
+def test_the_modules_of_jobs_bring_no_server_into_a_worker(module):
+    program = f"import sys, {module}; print(sorted({{'aiohttp', 'prometheus_client'}} & sys.modules.keys()))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
