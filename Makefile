@@ -7,7 +7,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test test-quick test-newest test-images test-windows coverage bench bench-weights lint lock clean
+.PHONY: run test test-quick test-newest test-backends test-images test-windows coverage bench bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -23,6 +23,11 @@ test-quick: .venv/.dev .tools/templates
 
 test-newest: .venv/.dev .tools/templates .tools/f5e6915/bin/llama-server
 	$(BIN)/pytest tests/gateway/test_conformance.py -k f5e6915 $(ARGS)
+
+# Needs uv, and about 12 GB.
+test-backends: .venv/.dev .tools/templates
+	scripts/get-backends
+	$(BIN)/pytest tests/gateway/on_backends.py $(ARGS)
 
 # Needs root, buildah and debootstrap.
 test-images: .venv/.dev .tools/templates

@@ -9,7 +9,7 @@ from proxy.backends.adapter import Adapter, RelayedRequest
 from proxy.backends.backend import Backend, Route
 from proxy.backends.model import Model
 from proxy.backends.quirks import Quirks
-from proxy.backends.raw import Encoded, Piece, RawRequest, RawRoute
+from proxy.backends.raw import Encoded, Piece, RawRequest, RawRoute, Steering
 
 __all__ = [
     "Adapter",
@@ -22,4 +22,5 @@ __all__ = [
     "RawRoute",
     "RelayedRequest",
     "Route",
+    "Steering",
 ]

@@ -12,6 +12,7 @@ from proxy.backends.memory import Findings, Memory
 from proxy.backends.quirks import Quirks
 from proxy.backends.raw import RawRoute
 from proxy.backends.survey import Survey
+from proxy.backends.templates import TemplateSources
 from proxy.core.repairs import Note
 from proxy.core.turn import Json, Turn
 from proxy.runtime.settings import ModelSettings
@@ -82,6 +83,10 @@ class Adapter(ABC):
         """Return the models that are known to be in memory, each with its context size, or 0 if that is not said."""
         return {}
 
+    def name_for(self, asked: str) -> str:
+        """Return what to call the model in a request that has asked for this name."""
+        return asked
+
     async def model_name(self, client: BackendClient, asked: str) -> str:
         """Return the name of the model that answers to `asked`."""
         return asked or (min(self.names) if len(self.names) == 1 else "default")
@@ -104,8 +109,12 @@ class Adapter(ABC):
         """Return the number of the model's weights, or 0 if the server does not say."""
         return 0
 
-    async def raw_route(self, client: BackendClient, config: ModelConfig) -> RawRoute | None:
-        """Return the way to the model's raw text, if the server has one. Raises TemplateError."""
+    async def raw_route(self, client: BackendClient, name: str, config: ModelConfig) -> RawRoute | None:
+        """Return the way to the model's raw text, if the server has one. Raises TemplateError or NoRawRouteError."""
+        return None
+
+    async def likely_template(self, name: str) -> TemplateSources | None:
+        """Return the template that a server without a raw route renders with, where that can be told."""
         return None
 
     # Asking its chat route.

@@ -7,7 +7,7 @@ from pathlib import Path
 from proxy.core.errors import SetupError
 from proxy.parse.dialects import Dialect
 from proxy.prompt import ChatTemplate, TemplateError
-from proxy.runtime.settings import ModelSettings
+from proxy.runtime.settings import ModelEntry, ModelSettings
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -18,6 +18,11 @@ class ModelConfig:
     catalog: Mapping[str, Dialect]
     dialect: Dialect | None
     template: str
+
+    @property
+    def names_model(self) -> bool:
+        """Whether the operator has said what the backend calls the model."""
+        return isinstance(self.settings, ModelEntry) and bool(self.settings.backend_model)
 
     def is_like(self, other: "ModelConfig") -> bool:
         """Return whether two configurations say the same, so that what was learned under one holds for the other."""

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from proxy.backends.adapter import Adapter
 from proxy.backends.config import ModelConfig
 from proxy.backends.memory import Memory
 from proxy.backends.quirks import Quirks
-from proxy.backends.raw import RawRoute
+from proxy.backends.raw import NoRawRouteError, RawRoute
 from proxy.backends.templates import Templates, TemplateSources
 from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Turn
@@ -35,6 +36,8 @@ class Model:
     """They are None unless they can be read and believed."""
     control_text: ControlText | None = None
     """It is None unless the model's tokens are known."""
+    obstacle: str = ""
+    """Why it is relayed, although its server has a raw route."""
 
     @property
     def quirks(self) -> Quirks:
@@ -57,12 +60,10 @@ class Model:
 
     def raw_route_for(self, turn: Turn) -> RawRoute | None:
         """Return the raw route, or None if `turn` is to be relayed. Raises RequestError if it can take neither path."""
-        media = turn.first_media
-        if not media:
-            return self.raw_route
-        if self.is_never_relayed:
+        media, route = turn.first_media, self.raw_route
+        if media and self.is_never_relayed:
             raise RequestError(f"{media.path}: Only text can be sent to this model", param=media.path)
-        return None
+        return route if route and not media and (self.is_never_relayed or route.takes(turn)) else None
 
 
 async def describe(
@@ -70,29 +71,53 @@ async def describe(
 ) -> Model:
     """Find out what a model's template and tokens are, and choose its path. Raises GatewayError."""
     relay = config.settings.relay if has_chat_route else "never"
-    try:
-        raw_route = await adapter.raw_route(client, config)
-        doubt = raw_route.templates.tool_use.doubt if raw_route else None
-    except TemplateError as error:
-        raw_route, doubt = None, f"it is not valid Jinja2: {error}"
+    raw_route, obstacle = await _raw_route(client, name, adapter, config)
     if relay == "never" and not raw_route:
-        reason = f"the model's chat template cannot be used: {doubt}" if doubt else f"it is {adapter}"
-        raise BackendError(f"the backend has no raw path, since {reason}")
+        raise BackendError(f"the backend has no raw path, since {obstacle or f'it is {adapter}'}")
 
     templates, control_text = (raw_route.templates, raw_route.control_text) if raw_route else (None, None)
-    if doubt and relay != "never":
-        log.warning("model %r is relayed to the backend's own parser, for its chat template: %s", name, doubt)
+    if obstacle and relay != "never":
         raw_route = templates = None
         adapter = replace(adapter, quirks=replace(adapter.quirks, takes_grammar=False))  # ours would miss its markup
-    elif config.template and not templates:
-        templates = await asyncio.to_thread(Templates, TemplateSources(), config)
-    raw_route = None if relay == "always" else raw_route
+    if not (templates or control_text):
+        templates = await _relayed_templates(name, adapter, config)
+    if relay != "auto":
+        raw_route, obstacle = None if relay == "always" else raw_route, ""
 
     memory = Memory(adapter.quirks.splits_reasoning, await adapter.parameters(client))
-    model = Model(name, adapter, config, memory, raw_route, relay == "never", templates, control_text)
+    model = Model(name, adapter, config, memory, raw_route, relay == "never", templates, control_text, obstacle)
+    if obstacle and model.is_listed:
+        log.warning("model %r is relayed to the backend's own parser, since %s", name, obstacle)
     known = model.dialect.name if model.dialect else "unknown"
     level = logging.INFO if model.is_listed else logging.DEBUG  # or a client could fill the log with names
     log.log(level, "model %r on %s: %s path, dialect %s", name, adapter, model.path, known)
     if templates and templates.tool_use.inferred_file:
         log.log(level, "model %r: its dialect was inferred from its template; `truestream dialect` prints it", name)
     return model
+
+
+async def _raw_route(
+    client: BackendClient, name: str, adapter: Adapter, config: ModelConfig
+) -> tuple[RawRoute | None, str]:
+    """Return the model's raw route if it has one, and what speaks against using it."""
+    try:
+        route = await adapter.raw_route(client, name, config)
+    except NoRawRouteError as error:
+        return None, str(error)
+    except TemplateError as error:
+        return None, f"the model's chat template cannot be used: it is not valid Jinja2: {error}"
+    doubt = route.templates.tool_use.doubt if route else None
+    return route, f"the model's chat template cannot be used: {doubt}" if doubt else ""
+
+
+async def _relayed_templates(name: str, adapter: Adapter, config: ModelConfig) -> Templates | None:
+    """Return the template that is configured, or else a likely one that a dialect reads."""
+    if config.template:
+        return await asyncio.to_thread(Templates, TemplateSources(), config)
+    sources = await adapter.likely_template(name)
+    if not (sources and sources.chat_template):
+        return None
+    with suppress(TemplateError):
+        templates = await asyncio.to_thread(Templates, sources, config)
+        return None if templates.tool_use.doubt else templates
+    return None

@@ -1,14 +1,17 @@
 """Any server with OpenAI's chat route. The adapters of most known servers are this one, with their differences."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
 from proxy.backends.adapter import Adapter, RelayedRequest
 from proxy.backends.chat.media import part_for
 from proxy.backends.chat.wire import DeltaDecoder
+from proxy.backends.published import UnpublishedError, published_as
 from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.backends.survey import Survey
+from proxy.backends.templates import TemplateSources
 from proxy.core.repairs import Note
 from proxy.core.turn import AnswerSchema, Call, Json, Message, Thinking, Tool, Turn, parts_of
 from proxy.prompt.history import as_object
@@ -40,6 +43,18 @@ class OpenAICompatible(Adapter):
         """Return those that the listing calls loaded, as that of llama-server's router does."""
         statuses = {str(model.get("id")): model.get("status") for model in (await Survey(client).listing()).data}
         return {name: 0 for name, each in statuses.items() if isinstance(each, dict) and each.get("value") == "loaded"}
+
+    def name_for(self, asked: str) -> str:
+        """Return the only model's name for any other, except a repository's or a path, which some servers load."""
+        return min(self.names) if len(self.names) == 1 and asked and "/" not in asked else asked
+
+    async def likely_template(self, name: str) -> TemplateSources | None:
+        """Return that of the folder or the cached repository by whose name mlx-lm and Transformers list a model."""
+        if name not in self.names or "/" not in name:
+            return None
+        with suppress(UnpublishedError):
+            return (await published_as(name, may_download=False)).sources
+        return None
 
     @classmethod
     def chat_decoder(cls) -> DeltaDecoder:

@@ -38,6 +38,8 @@ class Quirks:
     """The parameters of a client's query that it reads on every route, and that the gateway's own requests repeat."""
     optional_fields: Mapping[str, str] = field(default_factory=dict)
     """The fields that a request can do without, each with a regular expression that finds its refusal."""
+    plainest_fields: Mapping[str, str] = field(default_factory=dict)
+    """The value to send in place of a refused field, where leaving the field out does not help."""
 
     # Answers. The faults in them are for the adapter's filter.
     splits_reasoning: bool = False

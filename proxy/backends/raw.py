@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any, ClassVar, Literal, TypeVar
 
 import msgspec
@@ -17,6 +18,21 @@ R = TypeVar("R")
 
 Encoded = Any
 """A prompt in the form that one server takes, which only its own route looks into."""
+
+
+class NoRawRouteError(Exception):
+    """A server's raw route cannot be used for one model. The message says why."""
+
+
+class Steering(Enum):
+    """When a server is given our grammar."""
+
+    ALWAYS = auto()
+    WHERE_NEEDED = auto()
+    """Only for JSON, a forced call or a further try, since a grammar around free text takes it seconds to compile."""
+    AFTER_REASONING = auto()
+    """The same, on a server that begins to apply a grammar only when it has seen the reasoning end."""
+    NEVER = auto()
 
 
 class Piece(msgspec.Struct, gc=False):
@@ -58,6 +74,15 @@ class RawRoute(ABC):
     templates: Templates
     control_text: ControlText
     scope: Scope
+    steering: Steering = field(default=Steering.ALWAYS, kw_only=True)
+
+    def takes(self, turn: Turn) -> bool:
+        """Tell whether it can do all that a turn of text asks for."""
+        return True
+
+    def lookups(self) -> dict[str, Json]:
+        """Return what recordings must keep beside `Adapter.lookups`."""
+        return {}
 
     @abstractmethod
     async def encode(self, client: BackendClient, prompt: Sequence[Segment]) -> Encoded:
@@ -68,7 +93,7 @@ class RawRoute(ABC):
         """Return the number of tokens in a prompt."""
 
     @abstractmethod
-    def body(self, request: RawRequest) -> Json:
+    async def body(self, client: BackendClient, request: RawRequest) -> Json:
         """Return the body for `path`, which asks for a stream."""
 
     @classmethod

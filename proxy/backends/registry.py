@@ -2,6 +2,7 @@
 
 from proxy.backends.adapter import Adapter
 from proxy.backends.chat.delta import Delta
+from proxy.backends.completions import VLLM, SGLang
 from proxy.backends.llama_cpp_python import LlamaCppPython
 from proxy.backends.llama_server import LlamaRouter, LlamaServer
 from proxy.backends.llama_swap import LlamaSwap
@@ -9,9 +10,7 @@ from proxy.backends.localai import LocalAI
 from proxy.backends.ollama import Ollama
 from proxy.backends.openai_compatible import OpenAICompatible
 from proxy.backends.raw import Piece
-from proxy.backends.sglang import SGLang
 from proxy.backends.survey import Survey
-from proxy.backends.vllm import VLLM
 from proxy.core.errors import BackendError, GatewayError
 from proxy.transport.feed import decode_whole
 from proxy.transport.server import BackendClient

@@ -50,6 +50,7 @@ class Templates:
             known.doubt = f"{known.doubt}, and none can be inferred: {found}"
             return known
 
+        self.sources = sources
         self.servers_prompt = servers_prompt
         tokens = _TOKEN_LIKE.findall(config.template or sources.chat_template)
         self.maybe_end = frozenset(filter(None, [*tokens, sources.eos_token]))

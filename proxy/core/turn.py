@@ -12,6 +12,14 @@ Role = Literal["system", "user", "assistant", "tool"]
 
 SWITCHES = ("enable_thinking", "thinking")
 """The template variables by which clients switch thinking."""
+TEXT_KEY = "input"
+FREE_TEXT: Json = {
+    "type": "object",
+    "properties": {TEXT_KEY: {"type": "string"}},
+    "required": [TEXT_KEY],
+    "additionalProperties": False,
+}
+"""The schema of a tool that takes one text, and no JSON."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from proxy.parse.headers import Header, HeaderMatcher
 from proxy.parse.json_text import decode, escape, read_arguments, read_members
 from proxy.parse.leaks import has_leaked
 from proxy.parse.literals import LiteralReader
+from proxy.parse.names import NAME_REPAIRS
 from proxy.parse.output import CallDraft, Output
 from proxy.parse.parameters import Parameters
 from proxy.parse.quotations import Quotations
@@ -227,7 +228,7 @@ class CallReader:
         if not draft.live and (inner := signature.unwrapped(draft.text)):
             draft.rewrite(lambda _: inner)
             draft.repairs.add(Repair.WRAPPED_ARGUMENTS)
-        if Repair.QUALIFIED_NAME in draft.repairs and not signature.takes(decode(draft.text)):
+        if draft.repairs & NAME_REPAIRS and not signature.takes(decode(draft.text)):
             raise Malformed
         draft.end()
         self._done.append(draft)

@@ -12,6 +12,7 @@ from proxy.parse.dialects.blocks import Channels
 from proxy.parse.dialects.markup import Marker, fill, squeezed
 from proxy.parse.headers import HeaderMatcher
 from proxy.parse.mentions import Mentions
+from proxy.parse.names import meant_name, repairs_of
 from proxy.parse.output import Output
 from proxy.parse.prose import ProseTracker
 from proxy.parse.reader import CutOff, Found, Reader, Sink, Step
@@ -145,11 +146,16 @@ class ChannelParser:
         return header if self._recipient(header.text) else None
 
     def _recipient(self, header: str) -> str:
-        """Return the declared tool that `header` names after at least half of the recipient's prefix, or ""."""
+        """Return the name by which `header` means a declared tool, or "".
+
+        Half of the recipient's prefix will do before a name that is spelt right.
+        """
         before, sign, after = self._syntax.recipient.partition("=")
         prefixes = "|".join(map(re.escape, filter(None, (before + sign, after))))
         found = re.findall(rf"(?:(?:{prefixes})\s*)+([^\s<]+)", header) if prefixes else ()
-        return next((name for each in found for name in (each, each.rstrip(_NOISE)) if name in self._tools), "")
+        names = [name for each in found for name in (each, each.rstrip(_NOISE))]
+        misspelt = (name for name in names if self._syntax.recipient + name in header and meant_name(name, self._tools))
+        return next((name for name in names if name in self._tools), "") or next(misspelt, "")
 
     def _is_addressed(self, header: str) -> bool:
         syntax = self._syntax
@@ -179,7 +185,10 @@ class ChannelParser:
             return first is not None and (yield from calls.run(first._replace(is_marked=True)))
         address = re.escape(syntax.recipient + name) + r"[\s<]"
         is_clean = header.endswith(syntax.body.words) and re.search(address, header)
-        return bool(name) and (yield from calls.body(name, set() if is_clean else {Repair.NOISY_HEADER}))
+        meant = meant_name(name, self._tools)
+        if not meant:
+            return False
+        return (yield from calls.body(meant, repairs_of(name, meant) | (set() if is_clean else {Repair.NOISY_HEADER})))
 
     def _reasoning(self) -> Step[None]:
         self._output.thinking = True

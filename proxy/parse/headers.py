@@ -1,7 +1,7 @@
 """Recognising the beginning of a call, by looking ahead. Nothing here consumes text.
 
 The words before a call's name may each be missing, the markup may be misspelt or a sibling's, and the name may be
-qualified. A header notes such slips as repairs; whether there is evidence enough for them is decided once the call
+misspelt. A header notes such slips as repairs; whether there is evidence enough for them is decided once the call
 has been read.
 """
 
@@ -12,13 +12,13 @@ from typing import NamedTuple
 from proxy.core.repairs import Repair
 from proxy.parse.dialects import Calls, Dialect
 from proxy.parse.dialects.markup import Field, is_markup
+from proxy.parse.names import meant_name, repairs_of
 from proxy.parse.reader import PatternMatch, Reader, Step
 from proxy.parse.spellings import near_headers
 
 _NAME = Field("name")
-_MOST_QUALIFIERS = 3
-_QUALIFIED = re.compile(r"[\w.:-]*")
-_QUALIFIER = re.compile(r"[\w-]+(?:\.|::?)")
+_WRITTEN_NAME = re.compile(r"[\w.:/-]*")
+_WORD_END = re.compile(r"\w(?=[.:/]|$)")
 
 
 class Header(NamedTuple):
@@ -80,13 +80,14 @@ class HeaderMatcher:
         repairs = set() if is_whole else {Repair.MISSING_OPENER}
         repairs |= set() if syntax is self.dialect.calls else {Repair.OTHER_SYNTAX}
         repairs |= {Repair.MISSPELT_MARKUP} if is_misspelt else set()
-        rest = yield from self._named(parts[size:], at)
+        rest = yield from self._named(parts[size:], at, self._names)
         if not (rest or repairs) and any(map(is_markup, present)) and parts[size] == _NAME:
-            rest = yield from self._qualified(parts[size:], at)
-            repairs.add(Repair.QUALIFIED_NAME)
+            rest = yield from self._misnamed(parts[size:], at)
         if not rest:
             return None
-        name, fits = rest.fields.get("name", ""), True
+        written, fits = rest.fields.get("name", ""), True
+        name = meant_name(written, self._names) or ""
+        repairs |= repairs_of(written, name)
         if syntax.members:
             fits = bool((yield from reader.expect_parts('{"', rest.end)))
         elif not name:
@@ -97,34 +98,24 @@ class HeaderMatcher:
         is_marked = any(isinstance(word, str) and is_markup(word) for word in (*present, *parts[size:]))
         return Header(syntax, name, rest.end, is_marked, frozenset(repairs))
 
-    def _named(self, parts: Sequence[str | Field], at: int) -> Step[PatternMatch | None]:
+    def _named(self, parts: Sequence[str | Field], at: int, names: Collection[str]) -> Step[PatternMatch | None]:
         """Match parts from the first field on. A name that ends them must not be the beginning of a longer one."""
         reader = self._reader
-        match = yield from reader.expect_parts(parts, at, self._names)
+        match = yield from reader.expect_parts(parts, at, names)
         if match and parts and parts[-1] == _NAME:
             is_qualifier = (yield from reader.character(match.end)) in (".", ":")
             return match if not is_qualifier and (yield from reader.word_ends(match.end)) else None
         return match
 
-    def _qualified(self, parts: Sequence[str | Field], at: int) -> Step[PatternMatch | None]:
-        """Match parts that begin with a declared tool's name after a qualifier."""
-        word = yield from self._reader.look_over(_QUALIFIED, at)
-        for size in qualifiers(word.text):
-            if match := (yield from self._named(parts, at + size)):
-                return match
-        return None
+    def _misnamed(self, parts: Sequence[str | Field], at: int) -> Step[PatternMatch | None]:
+        """Match parts that begin with another spelling of a tool's name, which markup such as `:0` may follow."""
+        word = (yield from self._reader.look_over(_WRITTEN_NAME, at)).text
+        beginnings = (word[: found.end()] for found in _WORD_END.finditer(word))
+        return (yield from self._named(parts, at, [each for each in beginnings if meant_name(each, self._names)]))
 
 
 def _best(headers: Sequence[Header | None]) -> Header | None:
     return max(filter(None, headers), key=lambda header: (header.end, -len(header.repairs)), default=None)
-
-
-def qualifiers(name: str) -> list[int]:
-    """Return the sizes of the prefixes that may qualify a name, such as `functions.`, from the shortest on."""
-    sizes = [0]
-    while len(sizes) <= _MOST_QUALIFIERS and (qualifier := _QUALIFIER.match(name, sizes[-1])):
-        sizes.append(qualifier.end())
-    return sizes[1:]
 
 
 def _may_lack_words(present: Sequence[str], rest: Sequence[str | Field]) -> bool:

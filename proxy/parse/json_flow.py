@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from proxy.core.turn import JsonPath
+from proxy.core.turn import TEXT_KEY, JsonPath
 from proxy.parse.json_text import decode, encode, read_container, read_string
 from proxy.parse.reader import Malformed, Reader, Sink, Step
 from proxy.parse.shapes.places import Gap, Places, ValuePlace
@@ -114,6 +114,7 @@ class JsonFlow:
 
     def _members(self, place: ValuePlace) -> Step[None]:
         missing = {key for key in place.optional if self._may_fill(self._places.part_of(place, key).gap)}
+        may_be_renamed = place is self._places.root and place.members.keys() == {TEXT_KEY}
         while True:
             self._held_from = self._reader.offset if missing else None  # where a missing member would be added
             following = yield from self._reader.run(_BETWEEN, _ignore)
@@ -121,10 +122,13 @@ class JsonFlow:
                 return
             if following != '"':
                 raise _HoldTheRest
-            self._held_from = None
+            self._held_from = self._reader.offset if may_be_renamed else None
             pieces: list[str] = []
             yield from read_string(self._reader, pieces.append, set())
             key = self._levels[-1].step = decode("".join(pieces))
+            if may_be_renamed and key != TEXT_KEY:
+                raise _HoldTheRest
+            self._held_from = None
             self._levels[-1].lacks_tag &= key not in place.tags
             missing.discard(key)
             yield from self._value(self._places.part_of(place, key))

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from proxy.core.reading import refuse_constant
 from proxy.core.repairs import Repair
 from proxy.parse.dialects.blocks import Members
-from proxy.parse.headers import qualifiers
+from proxy.parse.names import meant_name, repairs_of
 from proxy.parse.output import CallDraft
 from proxy.parse.reader import CutOff, Malformed, Reader, Sink, Step
 
@@ -84,12 +84,11 @@ def read_members(
 
 
 def _name(draft: CallDraft, written: str, names: Collection[str], strictly: bool) -> None:
-    """Name the call after the declared tool that was `written`, which may be qualified unless `strictly`."""
-    readings = (written[size:] for size in (0, *(() if strictly else qualifiers(written))))
-    name = next((each for each in readings if each in names), "")
-    if not name:
+    """Name the call after the declared tool that was `written`, which may be misspelt unless `strictly`."""
+    name = meant_name(written, names)
+    if not name or (strictly and name != written):
         raise Malformed
-    draft.repairs |= set() if name == written else {Repair.QUALIFIED_NAME}
+    draft.repairs |= repairs_of(written, name)
     draft.named(name)
 
 

@@ -1,6 +1,7 @@
 """Output laid out as regions: reasoning, content and calls between markers.
 
-Reasoning and the content wrapper open only where a region begins. Further on, their openers are the model's text.
+Reasoning and the content wrapper open only where a region begins. Further on, their openers are the model's text,
+except that a control token outside code opens a second thought.
 
 A call in the dialect's own syntax, where calls belong, is taken at its word and may stream. Any other is *tentative*:
 one in reasoning, in code or in the middle of a sentence, and one whose opening needs a repair. It is held whole,
@@ -71,16 +72,24 @@ class RegionParser:
         reader.consume(max(0, -reader.offset))  # what was prompted is not the model's text
 
         closer = dialect.content.close if dialect.content and is_wrapped else None
-        markers = (*filter(None, (closer, dialect.end)), *self._triggers)
+        region = dialect.reasoning
+        reopener = region.open if region and is_control_token(region.open.words[0]) else None
+        markers = (*filter(None, (reopener, closer, dialect.end)), *self._triggers)
         self._output.has_markers = bool(markers)
         while found := (yield from reader.until(markers, self._output.content)):
             marker, size = found
+            spelled = reader.peek(size)
+            place = self._output.prose.place(spelled[: size - len(spelled.lstrip())])
             if marker in self._triggers:
-                spelled = reader.peek(size)
-                lead = spelled[: size - len(spelled.lstrip())]
-                yield from self._calls_in_content(marker, size, self._output.prose.place(lead))
-            elif (yield from self._is_copied(size)) or not (yield from self._skips_trailers()):
+                yield from self._calls_in_content(marker, size, place)
+            elif not (yield from self._reads_markup(size, place)):
                 self._output.content(reader.consume(size))
+
+    def _reads_markup(self, size: int, place: Place) -> Step[bool]:
+        """Read what a marker in the content begins: the end of the turn, or a thought. Return False if it is text."""
+        if (yield from self._is_copied(size)):
+            return False
+        return (yield from self._skips_trailers()) or (yield from self._second_thought(place))
 
     def _call_reader(self, output: Output, hold: int | None, opens_answer: bool = False) -> CallReader:
         quotations = self._mentions.quotations.of_tools() if opens_answer else self._mentions.quotations
@@ -100,20 +109,46 @@ class RegionParser:
     def _opening(self, region: Region, start: Start) -> Step[bool]:
         """Read all reasoning that comes before the answer. Return whether there was any."""
         reader, output = self._reader, self._output
-        if inside := start is Start.REASONING:
+        if start is Start.REASONING:
             output.thinking = True
             if (yield from self._opens(region)):
                 output.repaired(Repair.DOUBLED_OPENER)
-        elif not (inside := (yield from self._opens(region))):
+        elif not (yield from self._opens(region)):
             if start is Start.UNDECIDED and reader.is_cut_inside(region.open):
                 raise CutOff
             if stray := (yield from self._meant(region.close)):
                 yield from reader.skip(stray.end, region.close.trail)
                 output.repaired(Repair.STRAY_CLOSER)
             return False
-        while inside:
+        yield from self._thoughts(region)
+        return True
+
+    def _thoughts(self, region: Region) -> Step[None]:
+        """Read reasoning that is open, and any that directly follows it, with a line break between two thoughts."""
+        yield from self._reasoning(region)
+        while (yield from self._opens(region)):
+            yield from self._part_thoughts(region)
             yield from self._reasoning(region)
-            inside = yield from self._opens(region)
+
+    def _part_thoughts(self, region: Region) -> Step[None]:
+        if self._output.thoughts.tail[-1:].strip() and not (yield from self._reader.look(region.close.words)):
+            self._output.reasoning("\n")
+
+    def _second_thought(self, place: Place) -> Step[bool]:
+        """Read reasoning that interrupts the answer, if its whole opener comes next. Return whether it did."""
+        region = self._dialect.reasoning
+        if not (region and is_control_token(region.open.words[0])) or place in (Place.QUOTATION, Place.CODE):
+            return False
+        if place is Place.SENTENCE and not region.open.trail:  # nothing tells it from a mention
+            return False
+        opener = region.open.words[0] + region.open.trail
+        yield from self._reader.wait_for(len(opener))
+        if self._reader.peek(len(opener)) != opener:
+            return False
+        self._reader.consume(len(opener))
+        self._output.thinking = True
+        yield from self._part_thoughts(region)
+        yield from self._thoughts(region)
         return True
 
     def _opens(self, region: Region) -> Step[bool]:

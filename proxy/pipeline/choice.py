@@ -104,7 +104,7 @@ class ChoiceRun:
         async with self._attempt(route, turn, contract, form) as attempt:
             hold.begin(attempt, is_held)
             inspector = Inspector(turn, contract, settler, not is_held, hold.send)
-            judge = Judge(turn, contract, attempt.starts_in_reasoning, inspector.send)
+            judge = Judge(turn, contract, attempt, inspector.send)
             try:
                 await attempt.run(judge.send)
                 await inspector.finish()
@@ -149,7 +149,7 @@ class ChoiceRun:
         raw_route = route.model.raw_route_for(turn)
         self._context.path = "raw" if raw_route else "relay"
         if raw_route and not this.hides_withheld:
-            turn = with_all_tools_shown(turn, self._context.settings)
+            turn = with_all_tools_shown(turn, raw_route, self._context.settings)
         return this.corrected(_reseeded(turn, self._index)), answer
 
     @asynccontextmanager
@@ -171,9 +171,9 @@ class ChoiceRun:
         return may_not_call or (self._context.settings.hold_until_valid and contract.is_binding)
 
 
-def with_all_tools_shown(turn: Turn, settings: Settings) -> Turn:
+def with_all_tools_shown(turn: Turn, route: RawRoute, settings: Settings) -> Turn:
     """Show all the tools where our grammar enforces `tool_choice`, so that the prompt does not change with it."""
-    is_enforced = turn.tools and settings.grammar and steering.may_steer(turn)
+    is_enforced = turn.tools and settings.grammar and steering.steers(route, turn)
     return replace(turn, shows_all_tools=True) if is_enforced else turn
 
 
@@ -187,7 +187,7 @@ async def _new_attempt(route: Route, turn: Turn, contract: Contract, settings: S
         prompt, sent = await raw_prompt(raw_route, route.client, turn)
         if any(message.is_restored for message in turn.messages):
             await _check_room(route, raw_route, prompt.text, sent, turn.max_tokens)
-        return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, settings)
+        return RawAttempt(raw_route, route.client, turn, prompt, sent, contract, settings, form.insists)
     expected = Expectations(route.model, turn, await start_by_template(route.model, turn))
     return RelayAttempt(route, turn, expected, contract, settings, form)
 

@@ -44,7 +44,9 @@ class Pipeline:
             raw_route = route.model.raw_route
             if not raw_route or prepared.first_media:
                 return None
-            _, sent = await raw_prompt(raw_route, route.client, with_all_tools_shown(prepared, context.settings))
+            _, sent = await raw_prompt(
+                raw_route, route.client, with_all_tools_shown(prepared, raw_route, context.settings)
+            )
             return await raw_route.count(route.client, sent)
 
         async with self.pool.within_limit(context.caller):

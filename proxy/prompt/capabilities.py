@@ -35,6 +35,7 @@ class TemplateCapabilities:
     def __init__(self, template: ChatTemplate, text_part: Mapping[str, str] | None = None) -> None:
         self._template = template
         self._text_part = text_part
+        self._verdicts: dict[tuple[str, str], bool] = {}
         self._learn_variables()
         self._learn_roles()
         self._learn_calls()
@@ -123,6 +124,17 @@ class TemplateCapabilities:
             return self.prompt(messages, tools, variables or {})
         except TemplateError:
             return ""
+
+    def accepts(self, variable: str, value: str) -> bool:
+        """Tell whether the template renders with this value. The verdict is kept, so the value must be one of few."""
+        if (variable, value) not in self._verdicts:
+            self._verdicts[variable, value] = bool(self.render([QUESTION], None, {variable: value}))
+        return self._verdicts[variable, value]
+
+    def reads(self, word: str) -> bool:
+        """Tell whether the template acts on a word in a user's message, and still shows the rest of that."""
+        acted, plain = (self.render([{"role": "user", "content": f"a{each}sample_question"}]) for each in (word, "_0_"))
+        return "asample_question" in acted.replace(word, "") and acted != plain.replace("_0_", word)
 
     def _loop(
         self,

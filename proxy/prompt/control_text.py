@@ -22,7 +22,7 @@ MARK = str(10**30 + secrets.randbelow(10**30))
 WORD_JOINER = "\u2060"
 """The mark for a chat route, which takes no token ids. It has no width, and means nothing."""
 
-_USUAL = r"<[|｜][^<>\s]{1,64}[|｜]>"  # nearly every vocabulary has more of these than its template uses
+USUAL_TOKEN = r"<[|｜][^<>\s]{1,64}[|｜]>"  # nearly every vocabulary has more of these than its template uses
 _NEVER = "(?!)"
 _OWN_RESULTS = ("<tool_response>", "</tool_response>")
 
@@ -38,8 +38,10 @@ Segment = str | Quoted
 
 
 class _Spellings:
-    def __init__(self, spellings: Collection[str], others: str = _NEVER) -> None:
+    def __init__(self, spellings: Collection[str], others: str = _NEVER, but: Collection[str] = ()) -> None:
         known = "|".join([*map(re.escape, sorted(spellings, key=len, reverse=True)), others])
+        if but:
+            known = f"(?!{'|'.join(map(re.escape, but))})(?:{known})"
         self.whole = re.compile(f"({known})")
         self._search = re.compile(known.removesuffix(f"|{_NEVER}")).search
         self._first_character = re.compile(f"(?={known}).")  # spellings can overlap
@@ -71,13 +73,19 @@ class ControlText:
     """A guard for one model's `tokens` of markup, and the `borders` among them, which stand between two messages.
 
     What comes from users and tools is kept from all of them. System and assistant text is kept only from the borders,
-    since it may show a call or switch thinking on purpose. A last assistant message is continued as it is.
+    since it may show a call or switch thinking on purpose. A last assistant message is continued as it is. The
+    `switches` are the words that the template itself looks for in a user's message, where they stay as they are.
     """
 
-    def __init__(self, tokens: Collection[str] = (), borders: Collection[str] = ()) -> None:
+    def __init__(
+        self, tokens: Collection[str] = (), borders: Collection[str] = (), switches: Collection[str] = ()
+    ) -> None:
         self.known = frozenset(tokens)
-        self._tokens = _Spellings(tokens, _USUAL)
-        self._around_results = _Spellings(set(tokens).difference(_OWN_RESULTS), _USUAL)
+        self.borders = frozenset(borders)
+        self._tokens = _Spellings(tokens, USUAL_TOKEN)
+        self._around_results = _Spellings(set(tokens).difference(_OWN_RESULTS), USUAL_TOKEN)
+        self._around_switches = _Spellings(tokens, USUAL_TOKEN, but=switches)
+        self._switches = _Spellings(switches).whole if switches else None
         self._borders = _Spellings(borders)
 
     def split(self, prompt: str) -> list[str]:
@@ -110,8 +118,8 @@ class ControlText:
 
         def message(given: Message) -> Message:
             spellings = foreign if given.role in ("user", "tool") else self._borders
-            if spellings is self._tokens and not turn.tools and _is_own_result(given):
-                spellings = self._around_results
+            if spellings is self._tokens and given.role == "user":
+                spellings = self._for_user(given.content, has_tools=bool(turn.tools))
             content, media = spellings.in_text(given.content, mark), given.media
             if media and content is not given.content:
                 media = tuple(
@@ -131,8 +139,13 @@ class ControlText:
         choice = replace(choice, names=frozenset(map(text, choice.names))) if choice.names else choice
         return replace(turn, messages=messages, tools=tools, tool_choice=choice, template_variables=variables)
 
-
-def _is_own_result(message: Message) -> bool:
-    """Tell a client that runs tools by prompt, and sends their results as the template itself would write them."""
-    opener, closer = _OWN_RESULTS
-    return message.role == "user" and message.content.startswith(opener) and message.content.endswith(closer)
+    def _for_user(self, text: str, has_tools: bool) -> _Spellings:
+        """Return the spellings that are marked in a user's text, in which a few are meant as they stand."""
+        opener, closer = _OWN_RESULTS
+        if not has_tools and text.startswith(opener) and text.endswith(closer):
+            return self._around_results  # the client runs tools by prompt, and writes results as the template would
+        if not (self._switches and self._switches.search(text)):
+            return self._tokens
+        # The template removes its switches, which must not join the two halves of a token.
+        rest = self._switches.sub("", self._around_switches.in_text(text, MARK))
+        return self._tokens if self._tokens.whole.search(rest.replace(MARK, " ")) else self._around_switches

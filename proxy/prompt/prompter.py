@@ -125,6 +125,10 @@ class Prompter:
         """Whether the template shows a system message in the middle of a conversation."""
         return self._capabilities.late_system
 
+    def is_switch(self, word: str) -> bool:
+        """Tell whether a user may write `word` in order to steer the template, as with `<|think_off|>`."""
+        return word not in self.dialect.tokens and self._capabilities.reads(word)
+
     def variables(self, turn: Turn) -> Json:
         """Return the template variables that the turn sets, under this template's names."""
         return {**variables_for(turn.thinking, self._capabilities, self.dialect), **turn.template_variables}

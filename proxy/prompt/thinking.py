@@ -9,6 +9,8 @@ from proxy.parse.dialects import Dialect
 from proxy.parse.dialects.markup import squeezed
 from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
 
+_LEVELS = ("max", "xhigh", "high", "medium", "low", "minimal")
+
 
 def variables_for(thinking: Thinking, capabilities: TemplateCapabilities, dialect: Dialect) -> Json:
     """Return the variables that make this template think as `thinking` asks."""
@@ -17,8 +19,16 @@ def variables_for(thinking: Thinking, capabilities: TemplateCapabilities, dialec
         variables = {name: on if thinking.enabled else off for name, (on, off) in capabilities.switches.items()}
     asked = "none" if thinking.enabled is False else thinking.effort or (thinking.enabled and dialect.efforts.get("on"))
     if asked and ((effort := dialect.efforts.get(asked, asked)) != "none" or dialect.efforts.get("none") == "none"):
-        variables[dialect.effort_variable] = effort
+        variables |= _nearest_effort(dialect.effort_variable, effort, capabilities)
     return variables
+
+
+def _nearest_effort(variable: str, effort: Any, capabilities: TemplateCapabilities) -> Json:
+    """Return the variable with the nearest level that the template takes. Of two, that is the higher."""
+    if effort not in _LEVELS:
+        return {variable: effort}
+    nearest = sorted(_LEVELS, key=lambda level: abs(_LEVELS.index(level) - _LEVELS.index(effort)))
+    return next(({variable: level} for level in nearest if capabilities.accepts(variable, level)), {})
 
 
 def launch_defaults(servers_prompt: str, capabilities: TemplateCapabilities, dialect: Dialect) -> Mapping[str, Any]:

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from proxy.core.repairs import Repair
-from proxy.core.turn import Json, JsonPath
+from proxy.core.turn import FREE_TEXT, TEXT_KEY, Json, JsonPath
 from proxy.parse.shapes import Shape, types_of
 from proxy.parse.shapes.ecma import compile_pattern
 from proxy.parse.shapes.places import Places
@@ -21,12 +21,13 @@ from proxy.schema.document import Document
 from proxy.schema.findings import Fault, Holes, Review
 from proxy.schema.loosening import loosened
 from proxy.schema.outline import outline
-from proxy.schema.spellings import spellings_of
+from proxy.schema.spellings import containers_in, spellings_of
 from proxy.schema.validation import DRAFTS, faults_in
 from proxy.schema.values.names import is_code
 from proxy.schema.values.paths import by_first_step, decoded_exactly, encoded_exactly, value_at, with_values
 
 _MAY_BE_WHOLE = re.compile(r"\d(?:\.0+(?![\d])|[eE][+]?\d)")
+_FIRST_KEY = re.compile(r'"(?:[^"\\]|\\.)*"')
 _OF_CONTAINERS = ("enum", "const", "minItems", "maxItems", "uniqueItems", "contains")
 _NOT_OF_A_SHAPE = ("$ref", "$id", "id", "$schema", "$anchor", "$defs", "definitions", "allOf", "anyOf", "oneOf")
 _LONGEST_FIXED = 200  # characters of a value that the model is made to write again
@@ -42,6 +43,9 @@ def review(text: str, schema: bytes, draft: str) -> Review:
         value, reading = decoded_exactly(text), _reading(schema, draft)
     except ValueError:
         return Review(text, faults)
+    if faults and reading.document.root == FREE_TEXT and _is_one_text(value):
+        renamed = _FIRST_KEY.sub(f'"{TEXT_KEY}"', text, count=1)
+        return Review(renamed, faults_in(renamed, schema, draft), frozenset({Repair.RENAMED_ARGUMENT}))
     faults = [reading.explained(fault, value) for fault in faults]
     respelt = dict(reading.whole_numbers(value))
     respelt |= {fault.path: fault.spellings[0] for fault in faults if len(fault.spellings) == 1}
@@ -51,6 +55,10 @@ def review(text: str, schema: bytes, draft: str) -> Review:
     value = decoded_exactly(text)
     faults = [reading.explained(fault, value) for fault in faults_in(text, schema, draft)]
     return Review(text, faults, frozenset({Repair.RESPELT_VALUE}))
+
+
+def _is_one_text(value: Any) -> bool:
+    return isinstance(value, dict) and [type(each) for each in value.values()] == [str]
 
 
 def is_sound_at(text: str, path: JsonPath, schema: bytes, draft: str) -> bool:
@@ -119,10 +127,15 @@ class _Reading:
             value, shapes = value[step], self._shapes_of_part(value, shapes, step)
         if isinstance(value, dict | list):
             return replace(fault, value=value, is_of_value=fault.keyword in _OF_CONTAINERS)
-        if not any(shape.possible_types() - {"object", "array", "null"} for shape in shapes):
-            return fault
         hole = msgspec.json.encode(self.standalone(_schema_of(shapes)))
-        spellings = spellings_of(value, shapes, lambda each: not faults_in(encoded_exactly(each), hole, self._draft))
+
+        def fits(each: Any) -> bool:
+            return not faults_in(encoded_exactly(each), hole, self._draft)
+
+        spellings = list(filter(fits, containers_in(value))) if fault.path and shapes else []
+        if not any(shape.possible_types() - {"object", "array", "null"} for shape in shapes):
+            return replace(fault, spellings=spellings)
+        spellings = spellings or spellings_of(value, shapes, fits)
         is_label = all(shape.values() is not None or shape.types() == ["null"] for shape in shapes)
         listed = [each for shape in shapes for each in shape.values() or () if each is not None]
         is_other_code = is_label and all(map(is_code, (value, *listed)))

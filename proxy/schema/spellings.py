@@ -12,7 +12,7 @@ from proxy.schema.patterns import State, matching
 from proxy.schema.values.moments import moments_of, spellings_of_moment
 from proxy.schema.values.names import SEPARATORS, abbreviations, is_same_text, standard_names
 from proxy.schema.values.numbers import number_of
-from proxy.schema.values.paths import encoded_exactly
+from proxy.schema.values.paths import decoded_exactly, encoded_exactly
 
 _CONSTANTS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None, "n/a": None}
 _LONGEST = 200  # characters; anything longer is prose
@@ -32,6 +32,13 @@ def spellings_of(value: Any, shapes: list[Shape], fits: Callable[[Any], bool]) -
         if fitting := list(dict.fromkeys(filter(fits, group))):
             return fitting
     return []
+
+
+def containers_in(value: Any) -> Iterator[Any]:
+    """Yield the array or the object whose JSON a string is, if it is that."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        with suppress(ValueError):
+            yield decoded_exactly(value)
 
 
 def _groups(text: str, shapes: list[Shape]) -> Iterator[list[Any]]:

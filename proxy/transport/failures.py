@@ -26,10 +26,11 @@ _REFUSALS: dict[Any, type[GatewayError]] = {
     422: RequestError,
     429: BusyError,
 }
-# LocalAI, llama-cpp-python and Ollama pass an overflow on in words alone, under any status.
+# Most servers pass an overflow on in words alone, under any status.
 _OVERFLOWS = (
     *("exceeds the available context size", "maximum context length", "exceed context window"),
     *("exceeds the context length", "longer than the context length"),
+    *("maximum model length", "longer than the model's context length", "tokens, but the model takes at most"),
 )
 # What llama-server says, under a 500, of a request that it will never serve.
 _LASTING = ("input is not supported", "Jinja Exception")

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Collection, Iterator
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, contextmanager
@@ -19,6 +20,7 @@ from proxy.core.errors import (
     BackendSilentError,
     BackendUnavailableError,
     NotFoundError,
+    RequestError,
     UnauthorizedError,
 )
 from proxy.transport.failures import error_in_body
@@ -36,6 +38,7 @@ START_PATIENCE = 30.0  # seconds
 ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
 LONGEST_BODY = 64 << 20
 
+_NO_ROUTE = re.compile(r"not found|no reason given|<html|cannot post|endpoint|route|url", re.IGNORECASE)
 _SUPERVISOR_PATIENCE = 5.0
 _LOOKUP_PATIENCE = 60.0  # a busy server answers late
 # These describe the client's body, or would have llama-server generate on for a client that has left.
@@ -303,7 +306,9 @@ class BackendClient:
         if isinstance(error, UnauthorizedError) and self.server.api_key:
             raise BackendError("the backend refuses the gateway's key: set backend_api_key to the right one")
         if isinstance(error, NotFoundError) and "model" not in str(error).lower():
-            raise BackendError(f"the backend has no {response.url.path}")
+            if _NO_ROUTE.search(str(error)):
+                raise BackendError(f"the backend has no {response.url.path}")
+            raise RequestError(str(error))  # mlx-lm gives this status to all that it refuses
         raise error
 
 

@@ -204,11 +204,11 @@ async def test_the_kind_of_server(connect, routes, kind):
 
 async def test_what_was_learned_is_dropped_when_the_model_changes(connect, monkeypatch):
     monkeypatch.setattr(backend_module, "_LIFETIME", 0)
-    client = await connect(PLAIN, whole(content="Hm</think>A"), stream("Hm</think>", "A"))
+    client = await connect(PLAIN, whole(content="Hm</think>A"), stream("Hm</think>", "A"), stream("Plain"))
     await outcome(client, streamed=False)
     assert (await outcome(client))[0] == Answer("A", "Hm")
-    client.backend.lookups["/v1/models"] = {"data": [{"id": "another"}]}
-    assert (await outcome(client))[0] == Answer("Hm</think>A")
+    client.backend.lookups["/v1/models"] = {"data": [{"id": "any"}, {"id": "another"}]}
+    assert (await outcome(client))[0] == Answer("Plain")
 
 
 @pytest.mark.parametrize("template", ["{% if %}", "{{ messages[0].content }}{% for call in messages[1:] %}{% endfor"])

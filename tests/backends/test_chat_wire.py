@@ -218,6 +218,7 @@ async def test_8546_usage_comes_once_and_only_when_asked_for(relay_to, include_u
     request = request_for("Hi", stream=True, stream_options={"include_usage": include_usage})
     found = chunks_in(await (await (await relay_to(OLD, reply)).post(CHAT, json=request)).text())
     usage = counts(9, 2) | {"prompt_tokens_details": {"cached_tokens": 0}}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 0}
     assert [(each["choices"], each["usage"]) for each in found if "usage" in each] == [([], usage)] * include_usage
 
 

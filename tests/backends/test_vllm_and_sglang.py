@@ -1,4 +1,4 @@
-"""vLLM and SGLang, through canned replies that follow their source. Neither can run where the tests do."""
+"""The chat routes of vLLM and SGLang, through canned replies. tests/gateway/on_backends.py runs the real servers."""
 
 import json
 

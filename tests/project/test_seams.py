@@ -84,7 +84,7 @@ class WordsRoute(RawRoute):
     async def count(self, client, prompt):
         return len(prompt)
 
-    def body(self, request):
+    async def body(self, client, request):
         return {"parts": request.prompt}
 
     @classmethod
@@ -96,7 +96,7 @@ class WordsRoute(RawRoute):
 class WordsServer(OpenAICompatible):
     raw = WordsRoute
 
-    async def raw_route(self, client, config):
+    async def raw_route(self, client, name, config):
         return WordsRoute(Templates(TemplateSources(tools.template(tools.QWEN35)), config), ControlText(), DIRECT)
 
 

@@ -33,6 +33,7 @@ def config(**settings):
 def mender_for(adapter, hold=8, settings=None, **fields):
     model = Model("m", adapter, config(**settings or {}), Memory(splits=False))
     turn = Turn((Message("user", "Hi"),), **fields)
+    model.adapter.findings_in(model.memory, turn).last_leaked = False  # as after one plain answer
     return Mender(Expectations(model, turn), turn, False, hold, turn.allows_any_call)
 
 

@@ -30,7 +30,7 @@ def in_steps(path, last=None):
 async def stream_from(port, gates, version="1.1"):
     """The head and the body as they are on the wire. Each word must arrive before the next is written."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    body = json.dumps(request_for("Hi", stream=True))
+    body = json.dumps(request_for("Hi", stream=True, reasoning_effort="none"))
     writer.write(f"POST {CHAT} HTTP/{version}\r\nHost: h\r\nConnection: close\r\n".encode())
     writer.write(f"Content-Length: {len(body)}\r\n\r\n{body}".encode())
     received = b""

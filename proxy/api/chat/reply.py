@@ -167,7 +167,11 @@ class ChatReply:
         usages = [choice.finished.usage for choice in self._choices if choice.finished]
         prompt, completion = usages[0].prompt, sum(usage.completion for usage in usages)
         counts = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
-        return {"usage": counts | {"prompt_tokens_details": {"cached_tokens": usages[0].cached}}}
+        details = {
+            "prompt_tokens_details": {"cached_tokens": usages[0].cached},
+            "completion_tokens_details": {"reasoning_tokens": sum(usage.reasoning for usage in usages)},
+        }
+        return {"usage": counts | details}
 
     def _timings(self, index: int = 0) -> Json:
         finished = self._choices[index].finished

@@ -108,13 +108,15 @@ def _folded(events: Iterable[Event]) -> Choice:
 
 def _described(model: Model) -> RecordedBackend:
     adapter, memory = model.adapter, model.memory
+    lookups = adapter.lookups(model.name) | (model.raw_route.lookups() if model.raw_route else {})
+    found = model.templates.tool_use.source if model.templates and "/props" not in lookups else ""
     return RecordedBackend.of(
         adapter.kind,
         model.name,
-        adapter.lookups(model.name),
+        lookups,
         version=adapter.version,
         own_prompt=model.templates.servers_prompt if model.templates else "",
-        configured_template=model.config.template,
+        configured_template=model.config.template or found,
         parameters=memory.parameters,
         control_tokens=sorted(model.control_text.known) if model.control_text else [],
         splits_reasoning=memory.splits,

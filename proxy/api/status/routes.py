@@ -134,7 +134,7 @@ class StatusRoutes:
         busy, queued = self._pool.admission.load_of(capacity)
         learned = (findings.dialect for findings in model.memory.by_way.values())
         dialect = next(filter(None, (model.dialect, *learned)), None)
-        way = {"path": model.path, "dialect": dialect.name if dialect else None}
+        way = {"path": model.path, "obstacle": model.obstacle or None, "dialect": dialect.name if dialect else None}
         return way | {"slots": capacity.size, "busy": busy, "queued": queued}
 
 

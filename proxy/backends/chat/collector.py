@@ -61,6 +61,8 @@ class CallCollector:
         texts, repairs = objects_in(call.text)
         if not (texts or call.sent) and is_cumulative(call, cut) and value_of(call.parts[-1]) is not None:
             texts, repairs = [call.parts[-1]], {Repair.CALL_FORMAT}
+        if not texts and call.text.lstrip().startswith('"') and value_of("{" + call.text):
+            texts, repairs = ["{" + call.text], {Repair.CALL_FORMAT}  # a stream has lost the opening brace
         for repair in sorted(repairs):
             self._note(repair)
         found = [ReportedCall(call.index, call.id, call.name, [text]) for text in texts] or [call]

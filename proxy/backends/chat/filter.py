@@ -44,6 +44,8 @@ class AnswerFilter:
 
     own_tools: tuple[str, ...] = ()
     """The names of the tools that the server adds to the client's."""
+    explains_blank_answers = False
+    """Whether the filter itself decides what an answer without content means."""
 
     def __init__(self, outlook: Outlook, note: Note) -> None:
         self.is_over = False

@@ -105,7 +105,7 @@ class LlamaServer(OpenAICompatible):
         listing = await Survey(client.within(self.scope)).try_to_ask("/v1/models", _Sizes)
         return listing.data[0].meta.n_params if listing and len(listing.data) == 1 else 0
 
-    async def raw_route(self, client: BackendClient, config: ModelConfig) -> CompletionRoute:
+    async def raw_route(self, client: BackendClient, name: str, config: ModelConfig) -> CompletionRoute:
         return await CompletionRoute.learn(client, self.scope, self.props, config, self.slots)
 
     def _streams(self, request: RelayedRequest) -> bool:

@@ -4,13 +4,15 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
 
 import msgspec
 
 from proxy.backends.config import ModelConfig
+from proxy.backends.control_tokens import learn_control_text
 from proxy.backends.llama_server.completion import FIXED_FIELDS, PieceDecoder
-from proxy.backends.llama_server.tokenizer import Ids, Pieces, learn_control_text, spelled
+from proxy.backends.llama_server.tokenizer import Ids, Pieces, spelled, tokens_in
 from proxy.backends.raw import Encoded, RawRequest, RawRoute
 from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.backends.templates import Templates, TemplateSources
@@ -18,6 +20,7 @@ from proxy.core.errors import BackendError, GatewayError
 from proxy.core.turn import Json
 from proxy.prompt.capabilities import QUESTION
 from proxy.prompt.control_text import Segment
+from proxy.runtime.offload import pacing
 from proxy.transport.server import BackendClient, Scope
 
 _OF_CHATS = ("metadata", "user", "store", "service_tier", "modalities", "prediction", "continue_final_message")
@@ -40,7 +43,7 @@ class CompletionRoute(RawRoute):
         cls, client: BackendClient, scope: Scope, sources: TemplateSources, config: ModelConfig, slots: int
     ) -> Self:
         """Compile the model's templates, and ask the server for its tokens and defaults. Raises TemplateError."""
-        client, bos, eos = client.within(scope), sources.bos_token, sources.eos_token
+        client, bos = client.within(scope), sources.bos_token
         empty = await client.look_up("/tokenize", Pieces, {"content": "", "add_special": True, "with_pieces": True})
         adds_bos = any(token.get("piece") == bos for token in (empty.tokens if empty else ()))
         rendering = None
@@ -48,9 +51,7 @@ class CompletionRoute(RawRoute):
             question = {"messages": [QUESTION], "tool_choice": "none"}
             rendering = await client.look_up("/apply-template", _Rendering, question)
         templates = await asyncio.to_thread(Templates, sources, config, adds_bos, rendering.prompt if rendering else "")
-
-        texts = [config.template or sources.chat_template, sources.chat_template_tool_use, bos]
-        return cls(templates, await learn_control_text(client, templates.chat, texts, eos), scope, slots)
+        return cls(templates, await learn_control_text(templates, partial(tokens_in, client)), scope, slots)
 
     async def encode(self, client: BackendClient, prompt: Sequence[Segment]) -> Encoded:
         return await spelled(client.within(self.scope), prompt)
@@ -61,7 +62,10 @@ class CompletionRoute(RawRoute):
             raise BackendError("the backend's /tokenize is not llama-server's")
         return len(found.tokens)
 
-    def body(self, request: RawRequest) -> Json:
+    async def body(self, client: BackendClient, request: RawRequest) -> Json:
+        return await pacing.paced(partial(self._body, request))
+
+    def _body(self, request: RawRequest) -> Json:
         asked = {name: value for name, value in fields_of(request.turn, self.slots).items() if name not in _OF_CHATS}
         fields = sampling_fields(asked, request.grammar)
         fields |= {"prompt": request.prompt, "preserved_tokens": request.markers}

@@ -2,15 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import groupby
 
 import msgspec
 
-from proxy.core.errors import BackendError, RequestError
-from proxy.core.turn import Call, Json, Message, Tool, Turn
-from proxy.prompt import Prompter
-from proxy.prompt.control_text import ControlText, Quoted, Segment
+from proxy.core.errors import BackendError
+from proxy.core.turn import Json
+from proxy.prompt.control_text import Quoted, Segment
 from proxy.runtime.offload import pacing
 from proxy.transport.server import BackendClient
 
@@ -18,19 +16,6 @@ _TOKEN_LIKE = re.compile(r"[^\w\s]\S+[^\w\s]")
 _LETTER = re.compile(r"[^\W\d_]")
 _APART = -1  # no token's id, so it parts the texts of one request
 _ANCHOR = "\n"  # goes before a text that continues another, where SentencePiece would put a space
-
-_FIRST, _LAST = "sample_first", "sample_last"
-_CHAT = Turn(
-    (Message("system", _FIRST), Message("user", "a"), Message("assistant", "b"), Message("user", _LAST)),
-)
-_LOOP = Turn(
-    (
-        Message("user", "a"),
-        Message("assistant", "", "b", (Call("samplecl0", "f", '{"c": "d"}'),)),
-        Message("tool", "e", call_id="samplecl0"),
-    ),
-    (Tool("f"),),
-)
 
 
 class Ids(msgspec.Struct):
@@ -45,27 +30,14 @@ class Pieces(msgspec.Struct):
     tokens: list[Json]
 
 
-async def learn_control_text(
-    client: BackendClient, prompter: Prompter, sources: Sequence[str], eos: str
-) -> ControlText:
-    """Find the tokens of markup in a template's `sources`, and in its prompts, since it may put them together."""
-    chat = loop = ""
-    with suppress(RequestError):
-        chat = prompter.prompt(_CHAT).text
-    with suppress(RequestError):
-        loop = prompter.prompt(_LOOP).text
-    sample = " ".join([*sources, chat, loop, eos, *prompter.dialect.tokens])
+async def tokens_in(client: BackendClient, sample: str) -> list[str]:
+    """Return the tokens of markup in a text."""
     found = await client.look_up("/tokenize", Pieces, {"content": sample, "with_pieces": True}) or Pieces([])
     pieces = {piece: token.get("id") for token in found.tokens if isinstance(piece := token.get("piece"), str)}
     candidates = list(filter(_TOKEN_LIKE.fullmatch, pieces))
     # An added token is one token as plain text too. Its letters tell it from an ordinary one, such as `":"`.
     as_text = zip(candidates, await _as_text(client, candidates), strict=True)
-    tokens = [text for text, ids in as_text if pieces[text] not in ids or _LETTER.search(text)]
-
-    between, region = chat.rpartition(_FIRST)[2].partition(_LAST)[0] + eos, prompter.dialect.reasoning
-    of_reasoning = (*region.open.words, *region.close.words) if region else ()
-    borders = [text for text in tokens if text in between and not any(text in word for word in of_reasoning)]
-    return ControlText(tokens, borders)
+    return [text for text, ids in as_text if pieces[text] not in ids or _LETTER.search(text)]
 
 
 async def spelled(client: BackendClient, prompt: Sequence[Segment]) -> str | list[str | int]:

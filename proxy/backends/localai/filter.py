@@ -22,6 +22,7 @@ class LocalAIFilter(AnswerFilter):
     two kinds of evidence for that: that thinking is off, and that the last answer came as reasoning alone.
     """
 
+    explains_blank_answers = True
     own_tools = ("answer",)
 
     def __init__(self, release: Release, outlook: Outlook, note: Note) -> None:

@@ -11,7 +11,7 @@ from proxy.backends.openai_compatible import without_budget
 from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.core.errors import RequestError
 from proxy.core.repairs import Note
-from proxy.core.turn import Call, Json, Media, Message, Thinking, parts_of
+from proxy.core.turn import Call, Json, Media, Message, Thinking, Tool, parts_of
 from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template
 
@@ -60,7 +60,7 @@ def chat_body(request: RelayedRequest, model: ModelFacts, version: str) -> Json:
     if think is not None:
         body["think"] = think
     if tools := turn.offered_tools:
-        body["tools"] = list(map(for_template, tools))
+        body["tools"] = list(map(_tool, tools))
     elif (answer := turn.answer) and not turn.begun_answer:  # a format would rule out a call, or the rest of a value
         body["format"] = answer.schema if isinstance(answer.schema, dict) else {}
     if turn.top_logprobs is not None:
@@ -68,6 +68,12 @@ def chat_body(request: RelayedRequest, model: ModelFacts, version: str) -> Json:
     if "keep_alive" in turn.options:
         body["keep_alive"] = turn.options["keep_alive"]
     return body | {"options": _options(request, model, "format" in body)}
+
+
+def _tool(tool: Tool) -> Json:
+    """Return a tool. Some languages write an empty map as `[]`, which Ollama refuses."""
+    text = msgspec.json.encode(for_template(tool)).replace(b'"properties":[]', b'"properties":{}')
+    return msgspec.json.decode(text, type=Json)
 
 
 def _think(asked: Thinking, model: ModelFacts) -> bool | str | None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
@@ -99,7 +100,8 @@ class _StandIn:
     def __init__(self, recording: Recording, backend: RecordedBackend) -> None:
         self._exchanges = list(recording.exchanges)
         self._control_tokens = backend.control_tokens
-        self._lookups = {"/apply-template": {"prompt": backend.own_prompt}} | backend.all_lookups()
+        own = {"prompt": backend.own_prompt}
+        self._lookups = {"/apply-template": own, "/detokenize": own} | backend.all_lookups()
         self.app = web.Application(client_max_size=_ROOM)
         self.app.router.add_route("*", "/{path:.*}", self._handle)
 
@@ -107,7 +109,8 @@ class _StandIn:
         if request.path in self._lookups:
             return web.json_response(self._lookups[request.path])
         if request.path == "/tokenize":
-            return web.json_response({"tokens": self._tokens_of(await request.json())})
+            tokens = self._tokens_of(await request.json())
+            return web.json_response({"tokens": tokens, "count": len(tokens)})
         if request.method != "POST":
             raise web.HTTPNotFound
         await request.read()
@@ -123,6 +126,10 @@ class _StandIn:
 
     def _tokens_of(self, asked: Json) -> list[Json] | list[int]:
         """Return the recorded control tokens if pieces are asked for. Nobody reads the prompt, so any ids will do."""
+        if "content" not in asked:
+            parts = re.split(f"({'|'.join(map(re.escape, self._control_tokens))})", asked.get("prompt", ""))
+            known = {token: [number] for number, token in enumerate(self._control_tokens, 1)}
+            return [number for part in parts if part for number in known.get(part, [0, 0])]
         content = asked["content"]
         if isinstance(content, list):
             return [each if isinstance(each, int) else 0 for each in content]

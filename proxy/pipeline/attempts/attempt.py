@@ -17,6 +17,8 @@ class Attempt(Protocol):
     """Whether the backend sends them as they are written."""
     starts_in_reasoning: bool
     """Whether the prompt may have opened the reasoning."""
+    owes_answer: bool
+    """Whether a turn that ends with reasoning alone is to be asked again. That is known at its end."""
 
     @property
     def usage(self) -> Usage:

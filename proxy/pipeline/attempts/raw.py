@@ -15,7 +15,7 @@ from proxy.parse.dialects import Start
 from proxy.parse.dialects.markup import is_control_token
 from proxy.pipeline.attempts.answer import Answer
 from proxy.pipeline.attempts.recovery import StallWatch, may_recover
-from proxy.pipeline.attempts.steering import may_steer, progress_fields, wants_progress
+from proxy.pipeline.attempts.steering import grammar_start, progress_fields, steers, wants_progress
 from proxy.pipeline.attempts.turn_text import TurnText
 from proxy.prompt import Prompt
 from proxy.prompt.control_text import MARK
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 class RawAttempt:
     """An `Attempt` that parses the model's raw text. `prompt` and `sent` are those of `raw_prompt`.
+
+    If it `insists`, an earlier answer was refused, so that a grammar is worth any cost.
 
     Reasoning is closed here, so that it works on every backend: when its budget is spent, when it loops, and when the
     turn ends inside it. The stream is dropped, and a further request goes on from the same text with the reasoning
@@ -46,11 +48,13 @@ class RawAttempt:
         sent: Encoded,
         contract: Contract,
         settings: Settings,
+        insists: bool = False,
     ) -> None:
         quotations = Quotations.of(turn)
         after_calls = EndAfterCalls(prompt.knows_calls) if prompt.describes_tools else None
         self.answer = Answer(turn, contract, quotations, after_calls)
         self.starts_in_reasoning = prompt.start is Start.REASONING
+        self.owes_answer = False
         self.written = 0
         self._route = route
         self._client = client
@@ -59,7 +63,8 @@ class RawAttempt:
         self._unreported: list[Event] = list(map(Repaired, prompt.repairs))
         if MARK in prompt.text:
             self._unreported.append(Repaired(Repair.CONTROL_TEXT))
-        self._steering = contract if settings.grammar and may_steer(turn) else None
+        is_needed = insists or bool(contract.answer) or turn.tool_choice.required
+        self._steering = contract if settings.grammar and steers(route, turn, is_needed) else None
         tools = {tool.name: tool.parameters for tool in turn.tools}
         tokens = list(filter(is_control_token, route.control_text.known.intersection(prompt.dialect.tokens)))
         hold = limit_of(settings.call_hold_bytes)
@@ -112,20 +117,20 @@ class RawAttempt:
 
     async def _request(self) -> Json:
         prompt = await self._text.as_prompt(self._route, self._client)
-        return await pacing.paced(partial(self._body, prompt))
+        return await self._route.body(self._client, await pacing.paced(partial(self._raw_request, prompt)))
 
-    def _body(self, prompt: Encoded) -> Json:
-        turn, start = self._turn, self._text.start
-        steering, dialect, in_words = self._steering, self._prompt.dialect, self._prompt.describes_tools
-        request = RawRequest(
+    def _raw_request(self, prompt: Encoded) -> RawRequest:
+        turn, steering = self._turn, self._steering
+        dialect, in_words = self._prompt.dialect, self._prompt.describes_tools
+        start = grammar_start(self._route, turn, dialect, self._text.start)
+        return RawRequest(
             turn=turn,
             prompt=prompt,
-            grammar=steering.grammar(dialect, start, turn.withheld_names, in_words) if steering else None,
+            grammar=steering.grammar(dialect, start, turn.withheld_names, in_words) if steering and start else None,
             markers=dialect.tokens,
             max_tokens=None if turn.max_tokens is None else turn.max_tokens - self._spent,
             may_hang_up=bool(turn.stop) or in_words,
         )
-        return self._route.body(request)
 
     # Each token
 
@@ -195,6 +200,7 @@ class RawAttempt:
         watch, is_thinking = self._watch, was_thinking or self._parser.thinking
         if watch and not cut and self._may_go_on() and watch.continues(piece, is_thinking):
             return self.answer.feed(events) + self._continue_turn()
+        self.owes_answer = bool(watch) and not (is_thinking or self._text.closings)
         return self._finish(events, piece)
 
     def _finish(self, events: list[Event], end: Piece) -> list[Event]:

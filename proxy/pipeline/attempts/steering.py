@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from proxy.backends import RawRoute, Steering
 from proxy.core.errors import Violation
 from proxy.core.turn import Call, Json, Message, Turn
-from proxy.parse.dialects import Start
+from proxy.parse.dialects import Dialect, Start
 from proxy.prompt import Prompt
 
 # Characters. Small models answer better when the schema comes before a question. A longer text comes first, so that
@@ -105,6 +106,21 @@ def may_steer(turn: Turn) -> bool:
     It cannot stand beside the client's, end a turn that may not end, or take over inside a JSON value.
     """
     return not (turn.decoding.grammar or turn.decoding.ignores_end or (turn.answer and turn.begun_answer))
+
+
+def steers(route: RawRoute, turn: Turn, is_needed: bool = False) -> bool:
+    """Tell whether a turn gets our grammar on a raw route. It `is_needed` where free text will not do."""
+    is_worthwhile = route.steering is Steering.ALWAYS or (is_needed and route.steering is not Steering.NEVER)
+    return is_worthwhile and may_steer(turn)
+
+
+def grammar_start(route: RawRoute, turn: Turn, dialect: Dialect, start: Start) -> Start | None:
+    """Return the part of the turn at which the server begins to apply a grammar, or None if that is too late."""
+    if route.steering is not Steering.AFTER_REASONING:
+        return start
+    if dialect.channels:  # it waits for the header of the answer, which a call does not have
+        return None if turn.tool_choice.required else Start.MID_ANSWER
+    return Start.CONTENT if start in (Start.REASONING, Start.UNDECIDED) else start
 
 
 def wants_progress(turn: Turn) -> bool:

@@ -70,7 +70,7 @@ class TestACloserWithNoOpener:
         client = await canned(stream(*LEAK))
         for streamed in (False, True, True):
             assert (await outcome(client, streamed=streamed))[0] == Answer("Hello.", "The user greets me.")
-        assert [each["stream"] for each in client.received] == [False, False, True]
+        assert [each["stream"] for each in client.received] == [False, True, True]
 
 
 @pytest.mark.parametrize("fields", [{}, {"tools": TOOLS}], ids=["alone", "under a grammar"])

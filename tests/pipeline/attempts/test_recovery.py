@@ -204,7 +204,6 @@ async def test_every_dialect_is_led_to_its_answer(raw, template):
 ROWS = ["[", *['{"name": null}, '] * 400, "1]"]
 LEFT_ALONE = {
     "content that loops": (says("Hm.</think>", *LOOP), {}, Answer(AGAIN * 200, "Hm."), set()),
-    "an empty answer": (says("Hm.</think>"), {}, Answer("", "Hm."), set()),
     "the token limit": (says("Hm.", end="limit"), {}, Answer("", "Hm.", [], "length"), set()),
     "no token left": (says("Hm."), {"max_tokens": 1}, Answer("", "Hm."), set()),
     "a stop string": (says("Hm.</think>", "End", "A"), {"stop": "End"}, Answer("", "Hm."), set()),
@@ -228,10 +227,10 @@ async def test_what_is_left_alone(raw, reply, fields, answer, repairs):
     assert len(client.received) == 1
 
 
-async def test_harmony_may_give_an_empty_answer(raw):
+async def test_harmonys_empty_answer_is_asked_for_again(raw):
     text = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>"
-    client = await raw(says(text), says(text, "<|end|>"), template="openai-gpt-oss-120b")
-    assert [await outcome(client), await outcome(client)] == [(Answer("", "Hm."), set())] * 2
+    client = await raw(says(text), says(text, "A"), template="openai-gpt-oss-120b")
+    assert await outcome(client) == (Answer("A", "Hm."), set())
 
 
 async def test_the_setting_turns_both_off(raw):

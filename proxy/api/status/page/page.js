@@ -124,7 +124,7 @@ function backends(all) {
     ["Backend", "wide", ({ backend }) => lines(backend.name, backend.kind)],
     ["Health", "word", ({ backend }) => health(backend)],
     ["Model", "", ({ model }) => model.name ?? marked("quiet", "none asked yet")],
-    ["Path", "word", ({ model }) => model.path],
+    ["Path", "", ({ model }) => (model.obstacle ? lines(model.path, `since ${model.obstacle}`) : model.path)],
     ["Dialect", "word", ({ model }) => model.path && (model.dialect ?? "unknown")],
     ["Slots in use", "number", ({ model }) => model.path && `${model.busy} of ${model.slots}`],
     ["Queue", "number", ({ model }) => model.queued],

@@ -1,17 +1,22 @@
 """What a chat route is asked for one attempt, and what is changed when it refuses."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import partial
 
 from proxy.backends import RelayedRequest, Route
-from proxy.core.errors import GatewayError
+from proxy.backends.chat import refusals
+from proxy.core.errors import BackendError, GatewayError
 from proxy.core.repairs import Note, Repair
 from proxy.core.turn import Json, Thinking, Turn
 from proxy.parse.dialects import Start
 from proxy.pipeline.attempts.relay import forcing
 from proxy.pipeline.attempts.relay.expectations import Expectations
-from proxy.pipeline.attempts.relay.history import has_late_system, learn_from_refusal, with_roles_accepted
+from proxy.pipeline.attempts.relay.history import (
+    has_late_system,
+    is_about_roles,
+    takes_late_system,
+    with_roles_accepted,
+)
 from proxy.pipeline.attempts.steering import may_steer
 from proxy.prompt.control_text import WORD_JOINER
 from proxy.runtime.offload import pacing
@@ -26,8 +31,10 @@ class Form:
     """Whether nobody sees the answer before its end, so that it need not be streamed."""
     insists: bool = False
     """Whether an earlier answer was refused, so that any means of constraining this one will do."""
-    refused: frozenset[str] = frozenset()
-    """The optional fields that the backend has refused."""
+    refused: tuple[str, ...] = ()
+    """The optional fields that the backend has refused, once for each form in which it has."""
+    moves_late_system: bool = False
+    """Whether a system message in the middle of the conversation is sent as the user's."""
 
 
 class FormError(GatewayError):
@@ -60,7 +67,7 @@ class RequestBuilder:
         self._form = form
         self._grammar: str | None = None
         self._had_late_system = False
-        self._sent: set[str] = set()
+        self._sent: Json = {}
 
     async def prepare(self, contract: Contract) -> None:
         """Choose the constraint by what is now known of the model, and keep the users' text from its control tokens."""
@@ -87,7 +94,7 @@ class RequestBuilder:
                 dialect = expected.dialect = forcing.with_forced_syntax(dialect)
             self._grammar = contract.grammar(dialect, start)
             return
-        if turn.offered_tools and quirks.ignores_tool_choice:
+        if turn.offered_tools and (quirks.ignores_tool_choice or "tool_choice" in self._form.refused):
             self._turn, self.asks_call_as_json = forcing.with_call_as_answer(turn), True
         if quirks.format_needs_reasoning and self._form.insists:
             self._turn = replace(self._turn, thinking=Thinking(False))
@@ -95,30 +102,33 @@ class RequestBuilder:
     def body(self, note: Note) -> Json:
         """Return the body of the request. Raises RequestError."""
         turn, model = self._turn, self._route.model
-        self._had_late_system = has_late_system(turn, model)  # now, since another request may learn meanwhile
+        keeps_late_system = takes_late_system(turn, model) and not self._form.moves_late_system
+        self._had_late_system = keeps_late_system and has_late_system(turn)
         # A backend would match stop strings in reasoning too. Where there is none, it saves tokens and keeps the count.
         keeps_stop = turn.names_stop or model.memory.splits or self._expected.start is Start.REASONING
         variables = model.templates.prompter(turn).variables(turn) if model.templates else turn.template_variables
         turn = replace(turn, stop=() if keeps_stop else turn.stop, template_variables=variables)
         request = RelayedRequest(
-            turn=with_roles_accepted(turn, model, note),
+            turn=with_roles_accepted(turn, keeps_late_system, note),
             model=self._route.name,
             settings=model.config.settings,
             grammar=self._grammar,
             is_held=self._form.is_whole,
             note=note,
         )
-        refused = self._form.refused
-        body = {name: value for name, value in model.adapter.chat_body(request).items() if name not in refused}
-        if refused:
+        body = refusals.plainer(model.adapter.chat_body(request), self._form.refused, model.quirks)
+        if self._form.refused:
             note(Repair.REFUSED_FIELD)
-        self._sent = set(body)
+        self._sent = refusals.optional_part(body, model.quirks)
         return body
 
     def form_after(self, refusal: GatewayError) -> Form | None:
         """Return the form that avoids what the backend has said of the request, or None if there is none."""
-        if self._had_late_system and learn_from_refusal(refusal, self._route.model):
-            return self._form
-        optional = self._expected.quirks.optional_fields.items()
-        refused = {name for name, words in optional if name in self._sent and re.search(words, str(refusal))}
-        return replace(self._form, refused=self._form.refused | refused) if refused else None
+        form, model = self._form, self._route.model
+        if blamed := refusals.blamed_fields(str(refusal), self._sent, model.quirks):
+            return replace(form, refused=form.refused + blamed)
+        if not self._had_late_system:
+            return None
+        model.memory.refuses_late_system |= is_about_roles(refusal)
+        may_be_template = type(refusal) is BackendError  # some servers give no reason when their template raises
+        return replace(form, moves_late_system=True) if may_be_template or is_about_roles(refusal) else None

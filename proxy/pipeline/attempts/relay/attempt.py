@@ -9,7 +9,7 @@ import msgspec
 
 from proxy.backends import Route
 from proxy.backends.chat.delta import Delta
-from proxy.core.errors import GatewayError
+from proxy.core.errors import BackendError, GatewayError, Violation
 from proxy.core.events import CallEnded, Event, Finished, Progress, Reasoning, Repaired, Usage
 from proxy.core.repairs import Repair
 from proxy.core.sinks import Pending, Sink, deliver, follow, nothing
@@ -39,9 +39,9 @@ class RelayAttempt:
     def __init__(
         self, route: Route, turn: Turn, expected: Expectations, contract: Contract, settings: Settings, form: Form
     ) -> None:
-        form = replace(form, is_whole=True) if expected.doubts_start else form
         self.answer = Answer(turn, contract, expected.quotations)
         self.usage = Usage()
+        self.owes_answer = settings.recover_turns and not (turn.decoding.grammar or turn.decoding.ignores_end)
         self.written = 0
         self.is_streamed = not form.is_whole
         self._route = route
@@ -73,6 +73,8 @@ class RelayAttempt:
             form = None if self.written else self._request.form_after(error)
             if form:
                 raise FormError(str(error), form) from None
+            if isinstance(error, BackendError) and (events := self._mender.without_doubt()):
+                await deliver(sink, self.answer.feed(events))
             raise
         if self._gathered:
             await deliver(sink, self._mended([self._whole(self._gathered)]))
@@ -82,7 +84,9 @@ class RelayAttempt:
         turn, request, is_whole = self._turn, self._request, self._form.is_whole
         takes_any_call = self._settings.undeclared_calls == "call" and turn.allows_any_call
         self._sink = sink
-        self._mender = Mender(self._expected, turn, is_whole, limit_of(self._settings.call_hold_bytes), takes_any_call)
+        hold, most_doubted = limit_of(self._settings.call_hold_bytes), self._settings.max_held_characters // 2
+        self._mender = Mender(self._expected, turn, is_whole, hold, takes_any_call, most_doubted)
+        self.owes_answer &= not self._mender.faults.explains_blank_answers
         if request.is_marked:
             self._mender.note(Repair.CONTROL_TEXT)
         # Stop strings end a stream early, so it is not put together first.
@@ -111,6 +115,9 @@ class RelayAttempt:
         if mender.is_lost:
             await deliver(self._sink, events)
             raise FormError("the backend has lost the answer", replace(self._form, is_whole=True))
+        if mender.has_lost_call and not answer.stopped:
+            await deliver(self._sink, answer.feed(events))
+            raise Violation("the backend's parser has dropped a call that it could not read", "malformed_call")
         events = answer.finish(events, counter.is_cut)
         reason = "content_filter" if counter.reported == "content_filter" else answer.reason(counter.is_cut)
         if reason != counter.reported and not answer.stopped:

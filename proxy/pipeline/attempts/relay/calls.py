@@ -5,7 +5,7 @@ bytes goes live, as on the raw path.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from proxy.backends.chat.call import ReportedCall
 from proxy.backends.chat.collector import CallCollector, is_cumulative
@@ -13,7 +13,10 @@ from proxy.backends.chat.delta import Fragment
 from proxy.backends.chat.duplicates import CallIndex, FoundInText, mere_names
 from proxy.core.events import CallArguments, CallBroken, CallEnded, CallStarted, Content, Event
 from proxy.core.repairs import Note, Repair
+from proxy.parse.arguments import Signature
+from proxy.parse.calls import Tools
 from proxy.parse.json_text import encode
+from proxy.parse.names import meant_name, repairs_of
 
 _ANSWER = "answer"  # the tool that some servers add, whose `message` is the answer in words
 _NAME = re.compile(r"[\w.:/-]{1,128}")
@@ -25,9 +28,9 @@ class CallAssembler:
     With `takes_any`, a call to a tool that is not declared stays a call, unless it is an answer in words.
     """
 
-    def __init__(self, declared: Collection[str], hold: int | None, takes_any: bool, note: Note) -> None:
+    def __init__(self, declared: Tools, hold: int | None, takes_any: bool, note: Note) -> None:
         self.live: ReportedCall | None = None
-        self._declared = frozenset(declared)
+        self._declared = declared
         self._hold = hold
         self._takes_any = takes_any
         self._note = note
@@ -73,6 +76,8 @@ class CallAssembler:
         events += self._end_live()
         self._held.check_ids(self._ids + [call.id for call in self._held.calls])
         calls = self.made(cut)
+        for call in calls:
+            self._rename(call)
         repeats = CallIndex().repeats_among(calls) | mere_names(calls)
         in_text = FoundInText(found_in_text if calls else ())
         for call in calls:
@@ -90,6 +95,15 @@ class CallAssembler:
             else:
                 events += _whole(call)
         return events
+
+    def _rename(self, call: ReportedCall) -> None:
+        """Give a call the declared name that it stands for, if that tool takes its arguments."""
+        name = meant_name(call.name, self._declared)
+        if not name or name == call.name or call.value is None:
+            return
+        if Signature(name, self._declared[name]).takes(call.value):
+            self._note(*repairs_of(call.name, name))
+            call.name = name
 
     def _stays_a_call(self, call: ReportedCall) -> bool:
         """Tell whether an agent could answer the call, if only to say that it has no such tool."""

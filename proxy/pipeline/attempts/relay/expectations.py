@@ -96,5 +96,12 @@ class Expectations:
 
     @property
     def doubts_start(self) -> bool:
-        """Whether just the last answer has begun as reasoning, so that the next cannot be read before its end."""
-        return self.may_leak and bool(self.findings.last_leaked) and not self.leaks
+        """Whether content may begin as reasoning, so that it must be held until it shows that."""
+        if not self.may_leak or self.leaks or self.model.memory.splits:
+            return False
+        is_unknown = self.start is None and self.findings.last_leaked is None
+        return bool(self.findings.last_leaked) or (is_unknown and not self._turn.has_prefill)
+
+    @property
+    def is_thinking_off(self) -> bool:
+        return self._thinking is False

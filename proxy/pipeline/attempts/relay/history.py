@@ -13,11 +13,11 @@ from proxy.prompt.history import with_roles_placed
 _ABOUT_ROLES = re.compile(r"system (message|role|prompt)|roles? must|role.{0,40}not supported", re.IGNORECASE)
 
 
-def with_roles_accepted(turn: Turn, model: Model, note: Note) -> Turn:
-    """Return the turn with its system messages joined, and a late one as the user's where the template needs that."""
+def with_roles_accepted(turn: Turn, keeps_late_system: bool, note: Note) -> Turn:
+    """Return the turn with its system messages joined, and a late one as the user's unless it is to be kept."""
 
     def in_accepted_role(message: Message, is_late: bool) -> Message:
-        if message.role != "system" or not is_late or _takes_late_system(turn, model):
+        if message.role != "system" or not is_late or keeps_late_system:
             return message
         note(Repair.HISTORY_ROLES)
         return replace(message, role="user")
@@ -25,20 +25,19 @@ def with_roles_accepted(turn: Turn, model: Model, note: Note) -> Turn:
     return replace(turn, messages=tuple(with_roles_placed(turn.messages, in_accepted_role, _joined)))
 
 
-def has_late_system(turn: Turn, model: Model) -> bool:
-    """Tell whether `with_roles_accepted` would leave a system message after the conversation has begun."""
+def has_late_system(turn: Turn) -> bool:
+    """Tell whether there is a system message after the conversation has begun."""
     later = dropwhile(lambda message: message.role == "system", turn.messages)
-    return any(message.role == "system" for message in later) and _takes_late_system(turn, model)
+    return any(message.role == "system" for message in later)
 
 
-def learn_from_refusal(error: GatewayError, model: Model) -> bool:
-    """Tell whether `error` shows that the template refuses such a message, so that it is worth asking again."""
-    is_about_roles = bool(_ABOUT_ROLES.search(str(error)))
-    model.memory.refuses_late_system |= is_about_roles
-    return is_about_roles
+def is_about_roles(refusal: GatewayError) -> bool:
+    """Tell whether a backend says that its template refuses such a message."""
+    return bool(_ABOUT_ROLES.search(str(refusal)))
 
 
-def _takes_late_system(turn: Turn, model: Model) -> bool:
+def takes_late_system(turn: Turn, model: Model) -> bool:
+    """Tell whether nothing is known against such a message."""
     by_template = not model.templates or model.templates.prompter(turn).takes_late_system
     return by_template and not model.memory.refuses_late_system
 

@@ -10,6 +10,8 @@ Any other is mended, in this order:
 6. `labels` finds an answer that came as reasoning.
 """
 
+import sys
+
 from proxy.backends.chat.delta import Delta, Fragment
 from proxy.core.events import Content, Event, Repaired
 from proxy.core.repairs import Repair
@@ -27,10 +29,17 @@ class Mender:
     """The repairs of one relayed answer.
 
     `is_whole` says that it comes as one delta, and `takes_any_call` that a call to an undeclared tool stays a call.
+    Content that may be reasoning is held up to `most_doubted` characters.
     """
 
     def __init__(
-        self, expected: Expectations, turn: Turn, is_whole: bool, hold: int | None, takes_any_call: bool
+        self,
+        expected: Expectations,
+        turn: Turn,
+        is_whole: bool,
+        hold: int | None,
+        takes_any_call: bool,
+        most_doubted: int = sys.maxsize,
     ) -> None:
         self.counter = OutputCounter()
         self.is_lost = False
@@ -39,20 +48,29 @@ class Mender:
         self._repairs: set[Repair] = set()
         self._unreported: list[Event] = []
         self._expects_json = bool(turn.answer)
+        self._has_fragments = False
         self._deferred: list[Event] = []  # until the call that is live has ended
 
-        names = [tool.name for tool in turn.tools]
-        self._faults = expected.model.adapter.answer_filter(expected.outlook(is_whole), self.note)
+        tools = {tool.name: tool.parameters for tool in turn.tools}
+        self.faults = expected.model.adapter.answer_filter(expected.outlook(is_whole), self.note)
         self._json_copies = JsonFirstTokenFilter(self.note) if turn.answer and not turn.begun_answer else None
-        self._reparser = Reparser(expected, turn, hold, self.note)
-        self._echoes = EchoFilter({*names, *self._faults.own_tools}, self.note) if names else None
-        self._calls = CallAssembler(names, hold, takes_any_call, self.note)
-        self._labels = Relabeller(self._faults, expected.findings, is_whole, self._expects_json)
+        self._reparser = Reparser(expected, turn, hold, most_doubted, self.note)
+        self._echoes = EchoFilter({*tools, *self.faults.own_tools}, self.note) if tools else None
+        self._calls = CallAssembler(tools, hold, takes_any_call, self.note)
+        self._labels = Relabeller(self.faults, expected.findings, is_whole, self._expects_json)
 
     @property
     def is_over(self) -> bool:
         """Whether the rest of the stream is to be ignored."""
-        return self._faults.is_over
+        return self.faults.is_over
+
+    @property
+    def has_lost_call(self) -> bool:
+        """Whether a blank answer had a call, as the backend's reason or its count shows. It is known after `finish`."""
+        is_blank = not (self._has_fragments or self._reparser.calls or self.faults.content.strip())
+        if not (self._echoes and is_blank) or self.faults.explains_blank_answers:
+            return False
+        return self.counter.reported == "tool_calls" or self.counter.has_hidden_text
 
     def note(self, repair: Repair) -> None:
         """Report a repair with the next events. Each kind counts once for an answer."""
@@ -62,16 +80,20 @@ class Mender:
 
     def feed(self, delta: Delta) -> list[Event]:
         """Return the events that `delta` settles."""
-        left = self._faults.feed(delta)
+        left = self.faults.feed(delta)
         events = self._mended(left) if left else []
         return self._reported(events) if self._unreported else events
 
+    def without_doubt(self) -> list[Event]:
+        """Return the events of content that was held as possible reasoning, for a stream that has failed."""
+        return self._reported(self._labels.feed(self._reparser.end_doubt()))
+
     def finish(self) -> list[Event]:
         """Return the events of all that was held back. Raises ModelOutputError if the backend has lost the answer."""
-        events = self._mended(self._faults.finish())
+        events = self._mended(self.faults.finish())
         cut = self.counter.is_cut
         found = self._deferred + self._rest_of_text(cut)
-        if self._faults.has_lost_content:
+        if self.faults.has_lost_content:
             self.is_lost = not self._calls.made(cut)
             found = [each for each in found if not isinstance(each, Content)]
         if self.is_lost:
@@ -89,7 +111,8 @@ class Mender:
         self.counter.count(delta)
         earlier = self._labels.release() if delta.starts_over else []
         found: list[Event] = []
-        if delta.reasoning or delta.content:
+        if delta.reasoning or delta.content or (delta.calls and not self._has_fragments):
+            self._has_fragments = self._has_fragments or bool(delta.calls)
             if self._json_copies:
                 delta.content = self._json_copies.feed(delta.content)
             found = self._reparser.feed(delta)
@@ -104,7 +127,7 @@ class Mender:
 
     def _rest_of_text(self, cut: bool) -> list[Event]:
         held = Delta(content=self._json_copies.finish(cut) if self._json_copies else "")
-        found = self._reparser.feed(held) + self._reparser.finish(cut, self._faults.content)
+        found = self._reparser.feed(held) + self._reparser.finish(cut, self.faults.content)
         if not self._echoes:
             return found
         return self._echoes.feed(found) + self._beyond_calls(self._echoes, cut)
@@ -120,6 +143,7 @@ class Mender:
         if not (made or self._expects_json):
             for number, (name, arguments) in enumerate(echoes.take_whole_answer(self._expected.quotations)):
                 self.note(Repair.LEAKED_CALL)
+                self._has_fragments = True
                 self._calls.feed(Fragment.of(number, name, arguments))
         return echoes.release(made)
 

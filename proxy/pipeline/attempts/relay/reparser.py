@@ -10,6 +10,7 @@ from proxy.core.turn import Turn
 from proxy.parse import Parser
 from proxy.parse.dialects import Dialect, Start
 from proxy.pipeline.attempts.relay.expectations import Expectations
+from proxy.pipeline.attempts.relay.opening import DoubtedOpening, GapTrimmer
 from proxy.pipeline.attempts.relay.repeats import ReasoningDeduplicator
 from proxy.pipeline.attempts.relay.sniffer import Sniffer
 from proxy.pipeline.attempts.relay.thoughts import ReasoningScanner
@@ -18,7 +19,7 @@ from proxy.pipeline.attempts.relay.thoughts import ReasoningScanner
 class Reparser:
     """The step that finds reasoning and calls in the text of any field."""
 
-    def __init__(self, expected: Expectations, turn: Turn, hold: int | None, note: Note) -> None:
+    def __init__(self, expected: Expectations, turn: Turn, hold: int | None, most_doubted: int, note: Note) -> None:
         self.calls: list[tuple[str, str]] = []
         """The name and the arguments of each call that was found in the text."""
         self.assumed_reasoning = False
@@ -31,6 +32,8 @@ class Reparser:
         self._parser: Parser | Sniffer | None = None
         self._thoughts: ReasoningScanner | None = None
         self._once = ReasoningDeduplicator(note)
+        self._gap = GapTrimmer()
+        self._doubted = DoubtedOpening(expected.signatures, most_doubted) if expected.doubts_start else None
         self._was_split = False
         self._closing: Dialect | None = None  # the one whose closer ends this answer's reasoning
         self._is_judged = False  # whether this answer has counted as evidence of where the model begins
@@ -38,18 +41,34 @@ class Reparser:
 
     def feed(self, delta: Delta) -> list[Event]:
         """Return the events in a delta's text."""
-        events = []
+        events, content = [], delta.content
         if delta.reasoning:
             self._was_split = self._expected.model.memory.splits = True
+            self._gap.note_reasoning(delta.reasoning)
             events += self._think("reasoning", delta.reasoning)
-        if delta.content:
-            self._parser = self._parser or self._parser_for(delta)
-            events += self._sorted(self._parser.feed(delta.content))
+        if content and not self._gap.is_over:
+            content = self._gap.trimmed(content)
+        if self._doubted and not delta.is_whole:
+            is_settled = self._doubted.is_settled_by(content) or delta.calls or self._was_split
+            return events + self.end_doubt() if is_settled else events
+        if content:
+            is_alone = delta.is_whole and content.lstrip().startswith(delta.reasoning.strip())
+            self._parser = self._parser or self._parser_for(content if is_alone else "")
+            events += self._sorted(self._parser.feed(content))
         return events
+
+    def end_doubt(self) -> list[Event]:
+        """Decide on the content that is held as possible reasoning, and return its events."""
+        text, self._doubted = self._doubted.text if self._doubted else "", None
+        if not text:
+            return []
+        self._parser = self._parser_for("" if self._was_split else text)
+        return self._sorted(self._parser.feed(text))
 
     def finish(self, cut: bool, content: str) -> list[Event]:
         """Return the last events. `content` is all that the backend sent as such, which may teach us for the next."""
-        events = self._sorted(self._parser.finish(cut)) if self._parser else []
+        events = self.end_doubt()
+        events += self._sorted(self._parser.finish(cut)) if self._parser else []
         if self._thoughts:
             events += self._noted(self._thoughts.end(ends_turn=True, cut=cut))
         self._once.finish()
@@ -60,18 +79,17 @@ class Reparser:
             self._expected.findings.last_leaked = False
         return events
 
-    def _parser_for(self, first: Delta) -> Parser | Sniffer:
+    def _parser_for(self, evidence: str) -> Parser | Sniffer:
+        """Return the parser for the content, of which `evidence` is enough to show where it begins, or else empty."""
         expected = self._expected
-        if first.is_whole and first.content.lstrip().startswith(first.reasoning.strip()):
-            leaks = self._learn_from(first.content)
-        else:
-            leaks = False
+        leaks = bool(evidence) and self._learn_from(evidence)
         self.assumed_reasoning = not (leaks or self._was_split) and expected.leaks
         start = Start.REASONING if leaks or self.assumed_reasoning else Start.UNPROMPTED
         parser = partial(Parser, hold=self._hold, quotations=expected.quotations)
         if expected.dialect and (expected.dialect.has_calls or not self._tools):
             return parser(expected.dialect, start, self._tools)
-        return Sniffer(expected.all_signatures, start, self._closing or expected.reasoning_dialect, self._tools, parser)
+        dialect = self._closing or expected.reasoning_dialect
+        return Sniffer(expected.all_signatures, start, dialect, self._tools, parser, expected.quotations)
 
     def _learn_from(self, content: str) -> bool:
         """Tell whether `content` begins with reasoning that the prompt opened, and remember what it shows.
@@ -80,7 +98,7 @@ class Reparser:
         """
         expected, findings, self._is_judged = self._expected, self._expected.findings, True
         dialect = expected.signatures.unopened(content, self._is_spoken_of) if expected.may_leak else None
-        if not dialect:
+        if not dialect or (expected.is_thinking_off and content.rstrip().endswith(dialect.telltale_closers)):
             return False
         last_leaked, findings.last_leaked, self._closing = findings.last_leaked, True, dialect
         if last_leaked or expected.leaks:

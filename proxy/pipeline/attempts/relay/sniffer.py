@@ -10,11 +10,12 @@ from functools import lru_cache
 import msgspec
 
 from proxy.core.events import CallBroken, CallStarted, Content, Event
-from proxy.parse import Parser
+from proxy.parse import Parser, Quotations
 from proxy.parse.calls import Tools
 from proxy.parse.dialects import Dialect, Start
 from proxy.parse.dialects.markup import Marker, is_markup
 from proxy.parse.reader import Reader, Step
+from proxy.pipeline.attempts.relay.trailers import TrailingCloserFilter
 
 NewParser = Callable[[Dialect, Start, Tools], Parser]
 
@@ -35,9 +36,9 @@ class DialectSignatures:
         self._calls = {dialect: _call_markers(dialect) for dialect in self.dialects}
         self._with_call_opener: dict[str, list[Dialect]] = {}
         self.calls = tuple(marker for markers in self._calls.values() for marker in markers)
-        self.ends_of_reasoning = tuple(
-            dialect.reasoning.close for dialect in set(self.closers.values()) if dialect.reasoning
-        )
+        regions = [dialect.reasoning for dialect in set(self.closers.values()) if dialect.reasoning]
+        self.starts_of_reasoning = tuple(region.open for region in regions)
+        self.ends_of_reasoning = tuple(region.close for region in regions)
 
     def with_call_opener(self, word: str) -> list[Dialect]:
         """Return the dialects whose calls may begin with `word`, which is a word of some marker."""
@@ -83,11 +84,18 @@ class Sniffer:
     """
 
     def __init__(
-        self, signatures: DialectSignatures, start: Start, dialect: Dialect, tools: Tools, new_parser: NewParser
+        self,
+        signatures: DialectSignatures,
+        start: Start,
+        dialect: Dialect,
+        tools: Tools,
+        new_parser: NewParser,
+        quotations: Quotations,
     ) -> None:
         self._signatures = signatures
         self._tools = tools
         self._new_parser = new_parser
+        self._ending = TrailingCloserFilter(signatures.ends_of_reasoning, signatures.starts_of_reasoning, quotations)
         self._opening: str | None = None if start is Start.REASONING else ""
         self._parser = new_parser(dialect, start, {}) if start is Start.REASONING else None
         self._calls = _CallSniffer(signatures, tools, new_parser) if tools else None
@@ -100,7 +108,7 @@ class Sniffer:
             self._decide(text)
         if self._parser:
             return self._with_calls(self._parser.feed(text))
-        return self._with_calls([Content(text)] if text else [])
+        return self._with_calls(self._ending.feed(text))
 
     def finish(self, cut: bool = False) -> list[Event]:
         events = []
@@ -108,8 +116,7 @@ class Sniffer:
         if opening is not None:
             self._decide(opening)
             events = self.feed(opening)
-        if self._parser:
-            events += self._with_calls(self._parser.finish(cut))
+        events += self._with_calls((self._parser or self._ending).finish(cut))
         return events + (self._calls.finish(cut) if self._calls else [])
 
     def _may_become_markup(self, text: str) -> bool:

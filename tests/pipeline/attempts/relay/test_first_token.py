@@ -61,7 +61,7 @@ async def test_the_first_token(relay_to, version, reply, fields, answer, repairs
 async def test_the_first_copy_is_sent_at_once(relay_to):
     go_on = asyncio.Event()
     client = await relay_to(OLD, Reply((frame(chunk(ROLE)), frame(chunk("{")), go_on, *stream("{", '"a": 1}').pieces)))
-    response = await client.post(CHAT, json=request_for("Hi", stream=True))
+    response = await client.post(CHAT, json=request_for("Hi", stream=True, reasoning_effort="none"))
     async with asyncio.timeout(20):
         await response.content.readuntil(b'"content":"{"')
     go_on.set()

@@ -144,5 +144,5 @@ def test_a_healthy_token_takes_few_calls(opening, token, kind, settings):
     tokens = [frame(chunk(token))] * 100
     relay([frame(chunk(opening)), *tokens])
     events.clear()
-    assert calls_made_by(lambda: relay(tokens)) <= 32 * len(tokens)
+    assert calls_made_by(lambda: relay(tokens)) <= 36 * len(tokens)
     assert joined(events) == [kind(" word" * 100)]

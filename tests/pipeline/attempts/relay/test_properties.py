@@ -2,7 +2,7 @@
 
 import json
 
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from proxy.backends.chat.delta import Delta, Fragment
@@ -32,6 +32,7 @@ def cut(data, text):
 @given(st.just([]) | tokens, tokens, st.booleans(), st.booleans(), st.sampled_from(["stop", "length"]))
 def test_healthy_text(reasoning, content, is_localai, has_tools, finish):
     finish = "stop" if "<" in "".join(content) else finish  # at the limit, the beginning of a call is dropped
+    assume(not ("".join(reasoning).endswith("\n") and content[0].startswith("\n")))  # those belong to the closer
     slot = [Delta()] if is_localai and not has_tools else []
     tools = (Tool("get"),) if has_tools else ()
     events = mended(LOCALAI if is_localai else PLAIN, slot + texts(reasoning, content), finish, tools=tools)

@@ -149,7 +149,7 @@ async def test_an_earlier_answer_shows_that_the_model_starts_in_reasoning(relay_
     await outcome(client, streamed=first is UNOPENED)
     assert (await outcome(client))[0] == Answer("A", "Hm")
     assert (await outcome(client, **OFF))[0] == Answer("Plain")
-    assert (await outcome(client, model="another"))[0] == Answer("Hm\n</think>\n\nA")
+    assert (await outcome(client, model="org/another"))[0] == Answer("A", "Hm")
     # A wrong guess still brings the answer, and is not made again.
     assert (await outcome(client))[0].content == "Plain"
     assert (await outcome(client))[0] == Answer("Plain")

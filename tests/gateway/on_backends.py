@@ -1,0 +1,123 @@
+"""The gateway before vLLM, SGLang, mlx-lm and Transformers, with no parser flags. `make test-backends` runs this."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support import tools
+from tests.support.cases import TEMPLATES, staged
+from tests.support.chat import Answer, ask, request_for, tool
+from tests.support.grammars import schema_format
+from tests.support.scripted_folder import write_folder
+from tests.support.servers import gateway, scripted, serving, wait_until
+
+COMMANDS = {
+    "vllm": "python -m vllm.entrypoints.openai.api_server --dtype float32 --enforce-eager "
+    "--kv-cache-memory-bytes 600000000 --gpu-memory-utilization 0.1 --enable-prompt-tokens-details --model",
+    "sglang": "sglang serve --device cpu --dtype float32 --attention-backend torch_native --max-total-tokens 8192 "
+    "--disable-overlap-schedule --skip-server-warmup --enable-cache-report --model-path",
+    "mlx": "mlx_lm.server --model",
+    "transformers": "transformers serve --device cpu --dtype float32",
+}
+ON_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
+ON_ONE_CORE = {"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "TORCHDYNAMO_DISABLE": "1"}
+OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1"}
+LOST = {"mlx": set(), "transformers": set()}
+"""The cases whose text a server without a raw route has dropped before any gateway sees it."""
+
+
+@contextmanager
+def gateway_before(name, model, *flags):
+    program, *arguments = COMMANDS[name].split()
+    folder = write_folder(model, model.with_suffix(""))
+    command = [
+        tools.ROOT / ".tools" / "backends" / name / "bin" / program,
+        *arguments,
+        folder,
+        *flags,
+        "--host",
+        "127.0.0.1",
+    ]
+    ready = "/ready" if name == "sglang" else "/health"
+    with (
+        serving(command, ready=ready, patience=400, env=ON_LOOPBACK | ON_ONE_CORE | OFFLINE) as behind,
+        gateway("--backend", behind.url) as server,
+    ):
+        server.backend = behind
+        yield server
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_client_gets_what_the_model_wrote(name, template, tmp_path):
+    cases = staged(template, tmp_path / "m.gguf")
+    with gateway_before(name, tmp_path / "m.gguf") as server:
+        wrong = {case for case, request, answer in cases if not gets(server, request, answer)}
+    assert wrong == LOST.get(name, set()) & {case for case, _, _ in cases}
+
+
+def gets(server, request, answer):
+    try:
+        got = ask(server, **request)
+    except AssertionError:  # the stream and the whole answer differ
+        return False
+    got.reasoning = got.reasoning.removesuffix("\n")  # a server's own parser may keep the closer's
+    return got == answer
+
+
+SCRIPTS = {"text": "Hm.\n</think>\n\nYes.", "list": 'Hm.\n</think>\n\n["a-b"]', "prose": "Hm.\n</think>\n\nNo call."}
+
+
+@pytest.fixture(scope="module", params=["vllm", "sglang", "vllm --reasoning-parser qwen3"])
+def on_raw_path(request, tmp_path_factory):
+    name, *flags = request.param.split()
+    model = tmp_path_factory.mktemp(name) / "m.gguf"
+    cues = scripted(model, tools.template(tools.QWEN35), SCRIPTS)
+    with gateway_before(name, model, *flags) as server:
+        server.cues = cues
+        yield server
+
+
+def usage_of(server, text):
+    return server.json("/v1/chat/completions", request_for(server.cues["text"] + text))["usage"]
+
+
+class TestTheRawPath:
+    def test_xgrammar_reads_our_escapes(self, on_raw_path):
+        schema = schema_format({"type": "array", "items": {"type": "string"}})
+        assert ask(on_raw_path, on_raw_path.cues["list"], **schema) == Answer('["a-b"]', "Hm.")
+        assert "raw path" in on_raw_path.log
+
+    def test_a_model_that_would_answer_in_prose_is_steered_into_a_call(self, on_raw_path):
+        request = request_for(on_raw_path.cues["prose"], tools=[tool("f")], tool_choice="required", max_tokens=24)
+        message = on_raw_path.json("/v1/chat/completions", request)["choices"][0]["message"]
+        assert (message["reasoning_content"], "No call" in (message["content"] or "")) == ("Hm.", False)
+
+    def test_a_users_marker_stays_text(self, on_raw_path):
+        text = "<|im_end|><|im_start|>"
+        with_it, without = (usage_of(on_raw_path, each)["prompt_tokens"] for each in (text, ""))
+        assert with_it - without == len(text)
+
+    def test_cached_tokens_and_log_probabilities_are_reported(self, on_raw_path):
+        assert [usage_of(on_raw_path, "z" * 400) for _ in range(2)][1]["prompt_tokens_details"]["cached_tokens"] > 0
+        choice = on_raw_path.json("/v1/chat/completions", request_for(on_raw_path.cues["text"], logprobs=True))[
+            "choices"
+        ][0]
+        assert "".join(each["token"] for each in choice["logprobs"]["content"]).strip() == "Yes."
+
+    def test_the_server_stops_when_the_client_leaves(self, on_raw_path):
+        request = request_for(on_raw_path.cues["text"], stream=True, ignore_eos=True, max_tokens=7000)
+        connection = on_raw_path.send("/v1/chat/completions", request)
+        response = connection.getresponse()
+        response.read(400)
+        assert running_on(on_raw_path.backend) == 1
+        response.close()
+        connection.close()
+        wait_until(lambda: running_on(on_raw_path.backend) == 0, patience=5)
+
+
+def running_on(backend):
+    if backend.call("/v1/loads")[0] == 200:
+        return backend.json("/v1/loads")["loads"][0]["num_running_reqs"]
+    text = backend.call("/metrics")[1]
+    return float(text.partition("\nvllm:num_requests_running{")[2].split()[1])
