@@ -34,7 +34,8 @@ chat_template: null
 starts_in_reasoning: auto
 # Whether the backend sends a stream's first token twice: auto, yes or no.
 doubled_first_token: auto
-# Ask LocalAI for a few tokens about once an hour, to learn the two settings above.
+# Ask LocalAI for a few tokens about once an hour, to learn the two settings above. vLLM and SGLang are asked once,
+# to learn from where they apply a grammar.
 probe: true
 # Tokens of context that Ollama gives the model. 0 leaves that to Ollama, which may give as few as 4096.
 ollama_context_size: 0

@@ -21,6 +21,7 @@ LIMITS = {
 
 # Under these, a part cannot be judged by itself.
 _ENTANGLING = ("not", "if", "contains", "patternProperties", "dependentSchemas", "dependencies", "unevaluatedItems")
+_LIMITING = {name: (*LIMITS.get(name, ()), *_ENTANGLING) for name in TYPES}
 _SLIGHT = (("minLength", 0), ("minLength", 1), ("minItems", 0), ("minItems", 1), ("uniqueItems", False))
 _MOST_PLACES = 2000
 _ANYTHING, _UNKNOWN, _ROOT = 0, 1, 2
@@ -125,7 +126,8 @@ def _is_limited(shape: Shape, name: str) -> bool:
     """Tell whether a value of this type has to be complete before it is known to fit."""
     if shape.listings() or (name == "array" and shape.items()[0]):
         return True
-    limits = ((keyword, value) for keyword in (*LIMITS.get(name, ()), *_ENTANGLING) for value in shape.each(keyword))
+    keywords = _LIMITING[name]
+    limits = ((keyword, part[keyword]) for part in shape.parts for keyword in keywords if part.get(keyword) is not None)
     return any(limit not in _SLIGHT for limit in limits)
 
 

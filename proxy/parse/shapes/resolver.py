@@ -44,7 +44,8 @@ class ShapeResolver:
 
     def of(self, schemas: Schemas) -> list[Shape]:
         """Return the shapes of a value to which all of `schemas` apply, or none at all where no value fits."""
-        return self._combined([self._of_one(schema) for schema in schemas])
+        factors = [self._of_one(schema) for schema in schemas]
+        return factors[0] if len(factors) == 1 and not self._budget else self._combined(factors)
 
     def _of_one(self, schema: Any) -> list[Shape]:
         self._spend(1)

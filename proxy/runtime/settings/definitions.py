@@ -28,7 +28,7 @@ class ModelSettings(msgspec.Struct, frozen=True, kw_only=True):
     doubled_first_token: Annotated[
         _Answer, Meta(description="Whether the backend sends a stream's first token twice.")
     ] = "auto"
-    probe: Annotated[bool, Meta(description="Ask LocalAI for a few tokens, to learn the two settings above.")] = True
+    probe: Annotated[bool, Meta(description="Ask the model for a few tokens, to learn how its server behaves.")] = True
     ollama_context_size: Annotated[int, Meta(ge=0, description="Tokens of context on Ollama; 0 leaves it its own.")] = 0
     ollama_truncate: Annotated[bool, Meta(description="Let Ollama cut a prompt that is too long, in silence.")] = False
 
