@@ -51,6 +51,7 @@ class RegionParser:
         self._headers = HeaderMatcher(reader, dialect, tools)
         self._mentions = mentions
         self._overruns = 0
+        self._before_closer = ""  # the white space with which the last thought ended
 
     def turn(self, start: Start) -> Step[None]:
         """Parse the model's whole turn, from where the prompt leaves it."""
@@ -124,15 +125,16 @@ class RegionParser:
         return True
 
     def _thoughts(self, region: Region) -> Step[None]:
-        """Read reasoning that is open, and any that directly follows it, with a line break between two thoughts."""
+        """Read reasoning that is open, and any that directly follows it."""
         yield from self._reasoning(region)
         while (yield from self._opens(region)):
             yield from self._part_thoughts(region)
             yield from self._reasoning(region)
 
     def _part_thoughts(self, region: Region) -> Step[None]:
-        if self._output.thoughts.tail[-1:].strip() and not (yield from self._reader.look(region.close.words)):
-            self._output.reasoning("\n")
+        """Keep the line break that ended one thought, if another with text follows it."""
+        if self._output.thoughts.tail and not (yield from self._reader.look(region.close.words)):
+            self._output.reasoning(self._before_closer)
 
     def _second_thought(self, place: Place) -> Step[bool]:
         """Read reasoning that interrupts the answer, if its whole opener comes next. Return whether it did."""
@@ -167,6 +169,8 @@ class RegionParser:
             elif (yield from self._is_quoted(marker, size)):
                 output.reasoning(reader.consume(size))
             else:
+                spelled = reader.peek(size)
+                self._before_closer = spelled[: size - len(spelled.lstrip())]
                 yield from reader.skip(size, marker.trail)
                 return
             output.thinking = True

@@ -23,7 +23,7 @@ FINAL = "<|end|><|start|>assistant<|channel|>final<|message|>"
         ("hermes", "  Four ", CLOSED, [Content("  Four ")]),
         ("hermes", "Use <think> and </think>.", {}, [Content("Use <think> and </think>.")]),
         ("hermes", "a <think> b</think>c</think>", OPEN, [Reasoning("a <think> b"), Content("c</think>")]),
-        ("hermes", "a</think><think>b</think>c", OPEN, [Reasoning("a\nb"), Content("c")]),
+        ("hermes", "a</think><think>b</think>c", OPEN, [Reasoning("ab"), Content("c")]),
         ("hermes", "<think>\na</think>b", OPEN, [Repaired(Repair.DOUBLED_OPENER), Reasoning("a"), Content("b")]),
         ("hermes", "</think>\n\nb", CLOSED, [Repaired(Repair.STRAY_CLOSER), Content("b")]),
         (
