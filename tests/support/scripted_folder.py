@@ -5,7 +5,6 @@ import struct
 
 import gguf
 import numpy as np
-from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers
 
 from tests.support.scripted_model import HEAD_DIM, HEADS, ROPE_BASE, WIDTH
 
@@ -32,20 +31,22 @@ def write_folder(source, folder):
     (folder / "config.json").write_text(json.dumps(config))
     (folder / "tokenizer_config.json").write_text(json.dumps(about_tokens))
     (folder / "chat_template.jinja").write_text(model.fields["tokenizer.chat_template"].contents())
-    _tokenizer(words, kinds).save(str(folder / "tokenizer.json"))
+    (folder / "tokenizer.json").write_text(json.dumps(_tokenizer(words, kinds)))
     _write_tensors(folder / "model.safetensors", tensors)
     return folder
 
 
 def _tokenizer(words, kinds):
-    tokenizer = Tokenizer(models.BPE({word: number for number, word in enumerate(words)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    markers = ((word, kind) for word, kind in zip(words, kinds, strict=True) if kind != gguf.TokenType.NORMAL)
-    tokenizer.add_tokens(
-        [AddedToken(word, normalized=False, special=kind == gguf.TokenType.CONTROL) for word, kind in markers]
-    )
-    return tokenizer
+    """Each byte of ordinary text is a token, since there are no merges."""
+    bytewise = {"type": "ByteLevel"} | dict.fromkeys(("add_prefix_space", "trim_offsets", "use_regex"), False)
+    markers = [
+        {"id": number, "content": words[number], "special": kind == gguf.TokenType.CONTROL}
+        | dict.fromkeys(("lstrip", "rstrip", "single_word", "normalized"), False)
+        for number, kind in enumerate(kinds)
+        if kind != gguf.TokenType.NORMAL
+    ]
+    model = {"type": "BPE", "vocab": {word: number for number, word in enumerate(words)}, "merges": []}
+    return {"version": "1.0", "model": model, "added_tokens": markers, "pre_tokenizer": bytewise, "decoder": bytewise}
 
 
 def _renamed(tensors):
