@@ -83,7 +83,7 @@ class Adapter(ABC):
         """Return the models that are known to be in memory, each with its context size, or 0 if that is not said."""
         return {}
 
-    def name_for(self, asked: str) -> str:
+    async def name_for(self, client: BackendClient, asked: str) -> str:
         """Return what to call the model in a request that has asked for this name."""
         return asked
 

@@ -142,7 +142,7 @@ class Backend:
         client = self.server.client(client_headers)
         server = await self.adapter(client)
         client = client.with_parameters(server.quirks.parameters, query)
-        name = name if config.names_model else server.name_for(name)
+        name = name if config.names_model else await server.name_for(client, name)
         may_change = server.quirks.fronts_other_servers
         known = self._models.setdefault(("" if server.quirks.serves_one_model else name, config), _Cached())
         if known.value and not (may_change and known.is_stale):

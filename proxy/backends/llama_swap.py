@@ -41,6 +41,10 @@ class LlamaSwap(OpenAICompatible):
 
     _claims: dict[asyncio.Future[None], str] = field(default_factory=dict, compare=False)
 
+    async def name_for(self, client: BackendClient, asked: str) -> str:
+        """Return the name as it is, since there may be models that it does not list."""
+        return asked
+
     async def for_model(self, client: BackendClient, name: str) -> Adapter:
         if {"", ".", ".."}.intersection(name.split("/")):  # such a path would lead somewhere else
             return self

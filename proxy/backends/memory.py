@@ -24,6 +24,8 @@ class Findings:
     """Whether reasoning comes as content, with no opener. It takes two such answers in a row to show that."""
     last_leaked: bool | None = None
     """Whether the last answer in prose closed reasoning that it had not opened."""
+    doubts: int = 0
+    """The number of streams that have been held for possible reasoning, while nothing was known."""
     mislabels: bool = False
     """Whether the last answer came as reasoning alone."""
     probed: bool = False

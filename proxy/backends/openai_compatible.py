@@ -44,9 +44,8 @@ class OpenAICompatible(Adapter):
         statuses = {str(model.get("id")): model.get("status") for model in (await Survey(client).listing()).data}
         return {name: 0 for name, each in statuses.items() if isinstance(each, dict) and each.get("value") == "loaded"}
 
-    def name_for(self, asked: str) -> str:
-        """Return the only model's name for any other, except a repository's or a path, which some servers load."""
-        return min(self.names) if len(self.names) == 1 and asked and "/" not in asked else asked
+    async def name_for(self, client: BackendClient, asked: str) -> str:
+        return only_name(self.names, asked)
 
     async def likely_template(self, name: str) -> TemplateSources | None:
         """Return that of the folder or the cached repository by whose name mlx-lm and Transformers list a model."""
@@ -121,6 +120,11 @@ class OpenAICompatible(Adapter):
         thinking, budget_field = without_budget(turn.thinking), self.quirks.budget_field
         budget = {budget_field: thinking.budget} if budget_field and (thinking.budget or 0) > 0 else {}
         return thinking_fields(thinking, dict(turn.template_variables)) | budget
+
+
+def only_name(names: frozenset[str], asked: str) -> str:
+    """Return the only model's name for any other, except a repository's or a path, which some servers load."""
+    return min(names) if len(names) == 1 and asked and "/" not in asked else asked
 
 
 def named_choice(tool: Tool) -> Json:

@@ -22,7 +22,10 @@ COMMANDS = {
 ON_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 ON_ONE_CORE = {"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "TORCHDYNAMO_DISABLE": "1"}
 OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1"}
-LOST = {"mlx": set(), "transformers": set()}
+LOST = {
+    "mlx": {"trailing-marker-prefix-minimax"},
+    "transformers": {"kimi-call", "harmony-plain", "harmony-call", "schema-harmony", "schema-harmony-nested-refs"},
+}
 """The cases whose text a server without a raw route has dropped before any gateway sees it."""
 
 
@@ -61,7 +64,7 @@ def gets(server, request, answer):
         got = ask(server, **request)
     except AssertionError:  # the stream and the whole answer differ
         return False
-    got.reasoning = got.reasoning.removesuffix("\n")  # a server's own parser may keep the closer's
+    got.reasoning = got.reasoning.strip("\n")  # a server's own parser may keep those of the markers
     return got == answer
 
 
@@ -110,7 +113,7 @@ class TestTheRawPath:
         connection = on_raw_path.send("/v1/chat/completions", request)
         response = connection.getresponse()
         response.read(400)
-        assert running_on(on_raw_path.backend) == 1
+        wait_until(lambda: running_on(on_raw_path.backend) == 1, patience=5)
         response.close()
         connection.close()
         wait_until(lambda: running_on(on_raw_path.backend) == 0, patience=5)

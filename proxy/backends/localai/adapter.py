@@ -9,7 +9,7 @@ from proxy.backends.localai import probe
 from proxy.backends.localai.filter import LocalAIFilter, LocalAIStreamFilter
 from proxy.backends.localai.release import Release
 from proxy.backends.memory import Findings, Memory
-from proxy.backends.openai_compatible import OpenAICompatible, named_choice, without_budget
+from proxy.backends.openai_compatible import OpenAICompatible, named_choice, only_name, without_budget
 from proxy.backends.quirks import Quirks
 from proxy.backends.survey import Survey, Version
 from proxy.core.repairs import Note
@@ -47,6 +47,12 @@ class LocalAI(OpenAICompatible):
 
     def lookups(self, model: str) -> dict[str, Json]:
         return super().lookups(model) | {_ABOUT: {"version": self.version}}
+
+    async def name_for(self, client: BackendClient, asked: str) -> str:
+        """Ask for the list again before a name is replaced, since it may have grown, or be another for this key."""
+        if only_name(self.names, asked) == asked:
+            return asked
+        return only_name((await Survey(client).listing()).names, asked)
 
     def findings_in(self, memory: Memory, turn: Turn) -> Findings:
         return memory.findings(turn.thinking.enabled, self._tools_differ(turn))

@@ -12,6 +12,8 @@ from proxy.parse.dialects import Dialect, Start, shipped
 from proxy.pipeline.attempts.relay.sniffer import DialectSignatures, signatures_of
 from proxy.pipeline.attempts.rendering import render
 
+_MOST_DOUBTS = 3  # streams; one that a limit or a stop string ends shows nothing, and some clients have no others
+
 
 async def start_by_template(model: Model, turn: Turn) -> Start | None:
     """Return the state in which the prompt will leave the model, where its template is known."""
@@ -99,8 +101,9 @@ class Expectations:
         """Whether content may begin as reasoning, so that it must be held until it shows that."""
         if not self.may_leak or self.leaks or self.model.memory.splits:
             return False
-        is_unknown = self.start is None and self.findings.last_leaked is None
-        return bool(self.findings.last_leaked) or (is_unknown and not self._turn.has_prefill)
+        findings = self.findings
+        is_unknown = self.start is None and findings.last_leaked is None and findings.doubts < _MOST_DOUBTS
+        return bool(findings.last_leaked) or (is_unknown and not self._turn.has_prefill)
 
     @property
     def is_thinking_off(self) -> bool:

@@ -13,7 +13,8 @@ _MAY_BE_JSON = re.compile(r'\s*[{\["]')
 class DoubtedOpening:
     """The beginning of some content, which is held until it shows whether it is reasoning, or has `most` characters."""
 
-    def __init__(self, signatures: DialectSignatures, most: int) -> None:
+    def __init__(self, signatures: DialectSignatures, most: int, expects_json: bool) -> None:
+        self._expects_json = expects_json
         self._signatures = signatures
         self._most = most
         self._text = text_buffer()
@@ -31,8 +32,9 @@ class DoubtedOpening:
         window, self._tail = self._tail + piece, (self._tail + piece)[-_WINDOW:]
         if self._text.tell() > self._most or self._head.startswith(tuple(self._signatures.openers)):
             return True
-        is_closed = any(word in window[:-_AFTER_CLOSER] for word in self._signatures.closers)
-        return is_closed and not _MAY_BE_JSON.match(self._head)  # which only its end can show
+        if _MAY_BE_JSON.match(self._head):  # only its end can show whether a closer stands in one of its strings
+            return self._expects_json
+        return any(word in window[:-_AFTER_CLOSER] for word in self._signatures.closers)
 
 
 class GapTrimmer:

@@ -33,7 +33,9 @@ class Reparser:
         self._thoughts: ReasoningScanner | None = None
         self._once = ReasoningDeduplicator(note)
         self._gap = GapTrimmer()
-        self._doubted = DoubtedOpening(expected.signatures, most_doubted) if expected.doubts_start else None
+        self._doubted = (
+            DoubtedOpening(expected.signatures, most_doubted, bool(turn.answer)) if expected.doubts_start else None
+        )
         self._was_split = False
         self._closing: Dialect | None = None  # the one whose closer ends this answer's reasoning
         self._is_judged = False  # whether this answer has counted as evidence of where the model begins
@@ -67,6 +69,7 @@ class Reparser:
 
     def finish(self, cut: bool, content: str) -> list[Event]:
         """Return the last events. `content` is all that the backend sent as such, which may teach us for the next."""
+        self._expected.findings.doubts += bool(self._doubted and self._doubted.text)
         events = self.end_doubt()
         events += self._sorted(self._parser.finish(cut)) if self._parser else []
         if self._thoughts:

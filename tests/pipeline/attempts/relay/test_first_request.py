@@ -22,7 +22,7 @@ from tests.support.canned import (
     whole,
 )
 from tests.support.chat import Answer, request_for, user
-from tests.support.faults import GET_OSLO, OFF, OSLO, TOOLS, called
+from tests.support.faults import GET_OSLO, NEW, OBJECT, OFF, OSLO, TOOLS, called
 
 
 async def arrives_early(client, word, **fields):
@@ -57,6 +57,14 @@ async def test_text_is_held_only_while_it_is_in_doubt(canned):
     client = await canned()
     await outcome(client)
     assert await arrives_early(client, "Yes", first=["Yes"])
+    assert await arrives_early(await canned(), "Yes", first=['{"a": "Yes'], **OBJECT)
+
+
+async def test_answers_that_show_nothing_are_not_held_for_ever(canned):
+    client = await canned(stream("So", finish="length"))
+    for _ in range(3):
+        await outcome(client)
+    assert await arrives_early(client, "Yes", first=["Yes"])
 
 
 async def test_the_template_in_the_folder_that_the_server_lists_is_believed(canned, tmp_path):
@@ -73,6 +81,14 @@ async def test_any_name_serves_for_the_only_model(canned):
     for name in ("gpt-4", "org/other"):
         await outcome(client, model=name)
     assert [each["model"] for each in client.received] == ["only", "org/other"]
+
+
+async def test_a_model_that_localai_has_got_since_is_not_replaced(relay_to):
+    client = await relay_to(NEW)
+    await outcome(client, model="new")
+    client.backend.lookups["/v1/models"] = {"data": [{"id": "any"}, {"id": "new"}]}
+    await outcome(client, model="new")
+    assert [each["model"] for each in client.received] == ["any", "new"]
 
 
 async def test_the_line_breaks_after_a_closer_are_no_content(canned):
