@@ -39,6 +39,7 @@ ONLY_TO_CONNECT = aiohttp.ClientTimeout(sock_connect=10)
 LONGEST_BODY = 64 << 20
 
 _NO_ROUTE = re.compile(r"not found|no reason given|<html|cannot post|endpoint|route|url", re.IGNORECASE)
+_BROKEN = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 _SUPERVISOR_PATIENCE = 5.0
 _LOOKUP_PATIENCE = 60.0  # a busy server answers late
 # These describe the client's body, or would have llama-server generate on for a client that has left.
@@ -165,8 +166,9 @@ class Server:
                 if time.monotonic() >= deadline:
                     raise
                 await asyncio.sleep(_SUPERVISOR_PATIENCE / 100)
-            except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError):
-                if not (keeps and self.reuse.is_established):
+            except _BROKEN as error:
+                was_unread = isinstance(error, OSError) and time.monotonic() < deadline  # an engine that was dying
+                if not (was_unread or (keeps and self.reuse.is_established)):
                     raise
                 keeps = False  # the server may have closed a kept connection just as the request set out
 

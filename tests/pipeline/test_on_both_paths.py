@@ -141,7 +141,7 @@ async def test_chat_reports_the_tokens_of_reasoning(canned):
     ],
 )
 async def test_a_second_thought_is_reasoning_unless_it_is_code(raw_before, canned, text, answer):
-    on_raw = await raw_before(raw(*text), template="google-gemma-4-31B-it")
+    on_raw = await raw_before(raw(*text), template="google-gemma-4-31B-it.jinja")
     relayed = await canned(stream(*text))
     assert [(await outcome(each))[0] for each in (on_raw, relayed)] == [answer] * 2
 

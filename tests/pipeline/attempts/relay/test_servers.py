@@ -152,7 +152,7 @@ def test_localai_with_a_key_and_an_unknown_model(llama, model):
         statuses = [server.call("/v1/chat/completions", request, given)[0] for given in (None, key, None, key)]
         assert statuses == [401, 200, 401, 200]
         assert [server.call("/v1/models", None, given)[0] for given in (key, None)] == [200, 401]
-        assert server.call("/v1/chat/completions", request | {"model": "none"}, key)[0] == 404
+        assert server.call("/v1/chat/completions", request | {"model": "org/none"}, key)[0] == 404
 
 
 @pytest.mark.parametrize("build", ["b8646", tools.NEWEST])
