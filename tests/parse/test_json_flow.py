@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.core.turn import FREE_TEXT
 from proxy.parse.json_flow import JsonFlow
 from proxy.schema.compiler import compile_schema
 from proxy.schema.findings import SchemaSource
@@ -87,3 +88,8 @@ def test_all_of_a_healthy_value_flows_and_nothing_that_is_respelt(value, data):
     assert not result.faults
     assert result.text.startswith(sent)
     assert (sent == text) != bool(result.repairs) or text != json.dumps(tags_first(value), indent=indent)
+
+
+def test_free_text_flows_only_under_its_own_key():
+    assert flowing(FREE_TEXT, '{"input": "ls') == '{"input": "ls'
+    assert flowing(FREE_TEXT, '{"script": "ls') == "{"
