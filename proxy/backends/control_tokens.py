@@ -9,6 +9,8 @@ from proxy.core.errors import RequestError
 from proxy.core.turn import Call, Message, Tool, Turn
 from proxy.prompt.control_text import USUAL_TOKEN, ControlText
 
+ANCHOR = "\n"
+"""What goes before a text that continues another, where SentencePiece would put a space."""
 TokenFinder = Callable[[str], Awaitable[list[str]]]
 """A function that returns the tokens of markup in a text."""
 

@@ -12,8 +12,8 @@ QUESTION = {"role": "user", "content": "sample_question"}
 
 _SYSTEM = {"role": "system", "content": "sample_system"}
 _RESULT = {"role": "tool", "tool_call_id": "unknown", "content": "sample_result"}
-_PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "d"}}, "required": ["key"]}
-_TOOLS = [{"type": "function", "function": {"name": "sample_tool", "description": "d", "parameters": _PARAMETERS}}]
+PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "d"}}, "required": ["key"]}
+_TOOLS = [{"type": "function", "function": {"name": "sample_tool", "description": "d", "parameters": PARAMETERS}}]
 _REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 
 # The variables by which templates switch thinking, with their values for on and off.

@@ -17,14 +17,12 @@ _ANY_OBJECT = {"type": "json_schema", "json_schema": {"name": "answer", "schema"
 
 def optional_part(body: Json, quirks: Quirks) -> Json:
     """Return the fields of a body that it can do without."""
-    return {name: body[name] for name in _ON_ANY_SERVER | dict(quirks.optional_fields) if name in body}
+    return {name: body[name] for name in _optional(quirks) if name in body}
 
 
 def blamed_fields(refusal: str, sent: Json, quirks: Quirks) -> tuple[str, ...]:
     """Return the fields that a refusal speaks of, and that have a plainer form than the one that was `sent`."""
-    named = (
-        name for name, words in (_ON_ANY_SERVER | dict(quirks.optional_fields)).items() if re.search(words, refusal)
-    )
+    named = (name for name, words in _optional(quirks).items() if re.search(words, refusal))
     return tuple(name for name in named if plainer(sent, [name], quirks) != sent)
 
 
@@ -40,3 +38,7 @@ def plainer(body: Json, refused: Iterable[str], quirks: Quirks) -> Json:
         elif name in quirks.plainest_fields:
             body[name] = quirks.plainest_fields[name]
     return body
+
+
+def _optional(quirks: Quirks) -> dict[str, str]:
+    return {**_ON_ANY_SERVER, **quirks.optional_fields}

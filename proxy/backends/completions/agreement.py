@@ -14,13 +14,12 @@ from proxy.core.errors import RequestError
 from proxy.core.turn import Json, Message, Tool, Turn
 from proxy.parse.dialects.markup import squeezed
 from proxy.prompt import ChatTemplate
-from proxy.prompt.capabilities import QUESTION
+from proxy.prompt.capabilities import PARAMETERS, QUESTION
 from proxy.prompt.spelling import for_template
 from proxy.transport.server import BackendClient
 
-_PARAMETERS = {"type": "object", "properties": {"key": {"type": "string", "description": "d"}}, "required": ["key"]}
 _CHAT = Turn((Message("user", "sample_first"), Message("assistant", "sample_answer"), Message("user", "sample_last")))
-_WITH_TOOL = Turn((Message("user", "sample_question"),), (Tool("sample_tool", "d", _PARAMETERS),))
+_WITH_TOOL = Turn((Message("user", "sample_question"),), (Tool("sample_tool", "d", PARAMETERS),))
 _DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d? [A-Z][a-z]+ \d{4}|[A-Z][a-z]+ \d\d?, \d{4}")  # two machines may differ in it
 _SHOWN = 40  # characters of a difference
 
@@ -47,7 +46,7 @@ async def _compare(client: BackendClient, templates: Templates, turn: Turn) -> N
     rendered = await servers_prompt(client, _as_request(turn))
     if not rendered:
         raise NoRawRouteError("the server's /tokenize does not show its own prompts")
-    ours, theirs = (squeezed(_DATE.sub("", each)) for each in (prompt.text, rendered))
+    ours, theirs = _comparable(prompt.text), _comparable(rendered)
     if ours != theirs:
         at = len(commonprefix([ours, theirs]))
         difference = f"{theirs[at : at + _SHOWN]!r} where the model's own has {ours[at : at + _SHOWN]!r}"
@@ -61,14 +60,18 @@ async def _with_tokens(client: BackendClient, sources: TemplateSources, template
         return sources
     request = _as_request(_CHAT)
     ours = ChatTemplate(template, "_bos_token_", "_eos_token_").render(request["messages"], None, {})
-    pattern = re.escape(squeezed(_DATE.sub("", ours)))
+    pattern = re.escape(_comparable(ours))
     for name in names:
         pattern = pattern.replace(f"_{name}_", f"(?P<{name}>.*?)", 1).replace(f"_{name}_", f"(?P={name})")
     before_answer = pattern.rpartition("sample_last")[0]  # the server's defaults for thinking show only after that
-    found = re.match(before_answer + "sample_last", squeezed(_DATE.sub("", await servers_prompt(client, request))))
+    found = re.match(before_answer + "sample_last", _comparable(await servers_prompt(client, request)))
     if not found:
         raise NoRawRouteError(f"the server's prompts do not show what {' and '.join(names)} are in chat_template")
     return msgspec.structs.replace(sources, **found.groupdict())
+
+
+def _comparable(prompt: str) -> str:
+    return squeezed(_DATE.sub("", prompt))
 
 
 def _as_request(turn: Turn) -> Json:

@@ -4,18 +4,20 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 
+from proxy.backends.control_tokens import ANCHOR
 from proxy.core.errors import BackendError
 from proxy.core.turn import Json
 from proxy.prompt.control_text import Quoted, Segment
 from proxy.runtime.offload import pacing
 from proxy.transport.server import BackendClient
 
+T = TypeVar("T")
+
 _TOKEN_LIKE = re.compile(r"<[^<>\s'\"]{1,64}>|\[/?[A-Z_]{1,32}\]|◁[^▷\s]{1,32}▷|\]<\]\w{1,32}\[>\[")
-_ANCHOR = "\n"  # goes before a text that continues another, where SentencePiece would put a space
 
 
 class _Ids(msgspec.Struct):
@@ -33,18 +35,19 @@ class _Text(msgspec.Struct):
 
 async def ids_of(client: BackendClient, text: str, adds_special: bool = False) -> list[int]:
     """Return the tokens of a text, in which special tokens count."""
-    found = await client.look_up("/tokenize", _Ids, {"prompt": text, "add_special_tokens": adds_special})
-    if not found:
-        raise BackendError("the backend's /tokenize takes no prompt")
-    return found.tokens
+    return (await _tokenized(client, _Ids, text, adds_special)).tokens
 
 
 async def count_of(client: BackendClient, text: str) -> int:
     """Return the number of tokens in a text."""
-    found = await client.look_up("/tokenize", _Count, {"prompt": text, "add_special_tokens": False})
+    return (await _tokenized(client, _Count, text, adds_special=False)).count
+
+
+async def _tokenized(client: BackendClient, shape: type[T], text: str, adds_special: bool) -> T:
+    found = await client.look_up("/tokenize", shape, {"prompt": text, "add_special_tokens": adds_special})
     if not found:
         raise BackendError("the backend's /tokenize takes no prompt")
-    return found.count
+    return found
 
 
 async def servers_prompt(client: BackendClient, request: Json) -> str:
@@ -71,12 +74,12 @@ class Speller:
     wedge: str
     wedge_id: int
     anchor: list[int]
-    """The tokens of `_ANCHOR` after the wedge."""
+    """The tokens of `ANCHOR` after the wedge."""
 
     @classmethod
     async def learn(cls, client: BackendClient, wedge: str) -> Self:
         """Return the speller with a special token as its wedge."""
-        wedge_id, *anchor = await ids_of(client, wedge + _ANCHOR)
+        wedge_id, *anchor = await ids_of(client, wedge + ANCHOR)
         return cls(wedge, wedge_id, anchor)
 
     async def spelled(self, client: BackendClient, prompt: Sequence[Segment]) -> list[int]:
@@ -93,7 +96,7 @@ class Speller:
         for segment in prompt:
             for number, part in enumerate(segment.parts if isinstance(segment, Quoted) else [segment]):
                 if number:
-                    texts.append(self.wedge + _ANCHOR)
+                    texts.append(self.wedge + ANCHOR)
                     are_ours.append(True)
                 texts.append(part)
                 are_ours += [False] * part.count(self.wedge)

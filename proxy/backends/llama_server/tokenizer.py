@@ -6,6 +6,7 @@ from itertools import groupby
 
 import msgspec
 
+from proxy.backends.control_tokens import ANCHOR
 from proxy.core.errors import BackendError
 from proxy.core.turn import Json
 from proxy.prompt.control_text import Quoted, Segment
@@ -15,7 +16,6 @@ from proxy.transport.server import BackendClient
 _TOKEN_LIKE = re.compile(r"[^\w\s]\S+[^\w\s]")
 _LETTER = re.compile(r"[^\W\d_]")
 _APART = -1  # no token's id, so it parts the texts of one request
-_ANCHOR = "\n"  # goes before a text that continues another, where SentencePiece would put a space
 
 
 class Ids(msgspec.Struct):
@@ -46,9 +46,9 @@ async def spelled(client: BackendClient, prompt: Sequence[Segment]) -> str | lis
         return prompt[0]
 
     def texts() -> list[str]:
-        found = {_ANCHOR: None}
+        found = {ANCHOR: None}
         for first, *others in (segment.parts for segment in prompt if isinstance(segment, Quoted)):
-            found |= dict.fromkeys([first, *(_ANCHOR + other for other in others)])
+            found |= dict.fromkeys([first, *(ANCHOR + other for other in others)])
         return list(found)
 
     def joined() -> list[str | int]:
@@ -60,7 +60,7 @@ async def spelled(client: BackendClient, prompt: Sequence[Segment]) -> str | lis
             first, *others = segment.parts
             result += ids[first]
             for other in others:
-                result += _after(ids[_ANCHOR], ids[_ANCHOR + other])
+                result += _after(ids[ANCHOR], ids[ANCHOR + other])
         return result
 
     parts = await pacing.paced(texts)
