@@ -143,12 +143,12 @@ hold_until_valid: false
 engine: auto
 # The llama-server program, if not the one on PATH.
 llama_server: null
-# auto (cuda if the engine lists such a device), cuda or cpu.
+# auto (any GPU that the engine lists), cuda or cpu.
 device: auto
 # Tokens of context for each slot.
 context_size: 16384
 # Requests that the engine works on at once. The built-in engine has one slot.
-slots: 1
+slots: 2
 # Layers to put on the GPU. -1 is as many as fit, or all on an engine that cannot tell.
 gpu_layers: -1
 # More arguments for the engine, such as [--threads, 8]. They come last, so they win.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 from aiohttp import web
 
+from proxy.api.agents import with_agent_named
 from proxy.api.bodies import fields_in, read_request_body
 from proxy.api.client_api import AnswerRoute, Asked, ClientApi, CountRoute, NotTextError
 from proxy.api.errors import json_response
@@ -60,6 +61,10 @@ class Answers:
         if state.needs_another_store:
             with suppress(_NoStoreError):
                 return await self._forwarding.to_store(request, recalled.body, _NoStoreError(""), only_if_known=True)
+        if route.bypass:
+            response = await route.bypass(self._forwarding, request, recalled.fields)
+            if response is not None:
+                return response
         try:
             asked = await recalled.read(route.read)
         except NotTextError:
@@ -74,7 +79,7 @@ class Answers:
         if refusal := recalled.state.refusal:
             message = f"{refusal.param}: this route takes only what is sent to it, or stored by the gateway"
             raise RequestError(message, param=refusal.param, code="not_stored")
-        model, turn = await _model_and_turn(request, await recalled.read(route.read), recalled.state)
+        model, turn = await _model_and_turn(api, request, await recalled.read(route.read), recalled.state)
         return json_response(route.reply(await self._pipeline.count_tokens(model, turn, context_of(request))))
 
     async def _recalled(self, api: ClientApi, request: web.Request, is_kept: bool) -> _Recalled:
@@ -88,15 +93,16 @@ class Answers:
         if fields is not given:
             body = await pacing.paced(partial(msgspec.json.encode, fields))
             traffic.bodies.charge(context, len(body))
-        if capture := request.get(CAPTURE):  # a replay has no store
-            capture.body = body
-        return _Recalled(state, fields, body)
+        named = with_agent_named(fields, request.headers)
+        if capture := request.get(CAPTURE):  # a replay has no store and no headers
+            capture.body = body if named is fields else await pacing.paced(partial(msgspec.json.encode, named))
+        return _Recalled(state, named, body)
 
     async def _reply(
         self, api: ClientApi, route: AnswerRoute[Any], request: web.Request, asked: Asked, state: StoredState[Any]
     ) -> web.StreamResponse:
         context = context_of(request)
-        model, turn = await _model_and_turn(request, asked, state)
+        model, turn = await _model_and_turn(api, request, asked, state)
 
         async def answer(sink: ReplySink) -> None:
             if state.may_store and turn.tools:
@@ -115,8 +121,11 @@ class Answers:
         return await send_whole(answer, new_reply, state)
 
 
-async def _model_and_turn(request: web.Request, asked: Asked, state: StoredState[Any]) -> tuple[str, Turn]:
+async def _model_and_turn(
+    api: ClientApi, request: web.Request, asked: Asked, state: StoredState[Any]
+) -> tuple[str, Turn]:
     """Return the name that the client may use, and its turn with the stored reasoning put back."""
-    context, model = context_of(request), asked.model or request.query.get("model", "")
+    context = context_of(request)
+    model = await api.model_name(context, asked.model or request.query.get("model", ""))
     await check_name(context, model, context.services.other)
     return model, await with_reasoning_restored(asked.turn, state.entries, context)

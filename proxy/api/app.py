@@ -59,7 +59,7 @@ def create_app(pipeline: Pipeline, store: Store, traffic: Traffic, activity: Act
     ]
     _add(app, RouteGroup("models"), models, ("/v1", ""))
     others = [
-        _Path("GET", "/truestream/recordings/{name}", status.recording),
+        _Path("HEAD", "/", _alive, forwarding.other),  # how Ollama's own client sees that a server is up
         _Path("GET", "/backend/metrics", forwarding.backend_metrics),
         _Path("POST", "/{path:.*}", forwarding.other, forwarding.other),
     ]
@@ -86,6 +86,7 @@ def _uncounted_paths(pool: Pool, status: StatusRoutes) -> list[_Path]:
         _Path("GET", "/truestream", to_page),
         *(_Path("GET", path, page_file) for path in PAGE_FILES),
         _Path("GET", "/truestream/status", status.status),
+        _Path("GET", "/truestream/recordings/{name}", status.recording),
     ]
 
 
@@ -96,6 +97,8 @@ def _paths_of(api: ClientApi, answers: Answers, stored: StoredRoutes, forwarding
             yield _Path("POST", path + end, partial(answers.answer, api, route), others)
     for path, count in api.counts.items():
         yield _Path("POST", path, partial(answers.count, api, count))
+    for method, path, plain in api.plain:
+        yield _Path(method, path, partial(plain, forwarding), forwarding.other)
     for path, operations in api.stored.items():
         handler = partial(stored.handle, operations)
         yield _Path("POST", path, handler, handler)

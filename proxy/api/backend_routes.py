@@ -25,6 +25,11 @@ def is_for_admins(request: web.Request) -> bool:
     return not (is_stateless(request) or (request.method == "POST" and _STATEFUL.fullmatch(_path_of(request))))
 
 
+def is_open_path(request: web.Request) -> bool:
+    """Return whether every key may use a request's path, with one method or another."""
+    return any(paths.fullmatch(_path_of(request)) for paths in (_STATELESS, _STATEFUL, _READ_ONLY))
+
+
 def _path_of(request: web.Request) -> str:
     """Return the path with `%2F` left as it is, since backends disagree on whether that is a slash."""
     return request.rel_url.path_safe

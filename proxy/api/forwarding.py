@@ -10,15 +10,20 @@ from aiohttp import web
 
 from proxy.api.backend_routes import is_for_admins, is_stateless
 from proxy.api.bodies import read_request_body
-from proxy.api.models import check_name
+from proxy.api.forms import model_in_form
+from proxy.api.models import check_name, detected
 from proxy.api.passthrough import pass_through
 from proxy.api.traffic import context_of
 from proxy.backends import Backend
 from proxy.core.errors import ForbiddenError, NotFoundError, RequestError
-from proxy.routing import Pool, Service, ranked, up_first, with_failover
+from proxy.core.turn import Json
+from proxy.pipeline.context import RequestContext
+from proxy.routing import Pool, Service, ranked, unknown_model, up_first, with_failover
 
 _Fields = dict[str, msgspec.Raw]
 
+_Asking = Callable[[Backend], Awaitable[web.StreamResponse]]
+Translation = Callable[[Backend, Service], Awaitable[web.StreamResponse]]
 _CACHED_PROMPT = 256  # bytes; a shorter prompt costs next to nothing to read again
 
 
@@ -35,16 +40,31 @@ class Forwarding:
         if is_for_admins(request) and not context.caller.rights.admin:
             message = f"{request.method} {request.path[:200]}: this route of the backend is only for an admin's key"
             raise ForbiddenError(message, code="admin_only")
-        services, is_json = context.services, request.content_type == "application/json"
-        has_choice = services.listed or len(services.backends) > 1 or context.settings.unknown_model == "refuse"
-        is_read = request.body_exists and ((is_json and has_choice) or context.caller.rights.models is not None)
-        return await self.with_body(request, await read_request_body(request) if is_read else None)
+        return await self.with_body(request, await read_request_body(request) if _needs_body(request) else None)
 
     async def with_body(self, request: web.Request, body: bytes | None) -> web.StreamResponse:
         """Pass a request through, with `body` in place of one that has been read."""
         service, fields, body = await _destination(request, body)
+        return await self._to_replica(service, fields, request, body, partial(pass_through, request, body=body))
+
+    async def to_ollama(self, request: web.Request, fields: Json, otherwise: Translation) -> web.StreamResponse:
+        """Pass a request with these fields on to a backend that has Ollama's API, or else translate it."""
+        service, encoded, body = await _destination(request, msgspec.json.encode(fields))
+
+        async def ask(backend: Backend) -> web.StreamResponse:
+            adapter = await backend.adapter_for(context_of(request).headers)
+            if adapter.quirks.has_ollama_api:
+                return await pass_through(request, backend, body)
+            context_of(request).backend = backend.label
+            return await otherwise(backend, service)
+
+        return await self._to_replica(service, encoded, request, body, ask)
+
+    async def _to_replica(
+        self, service: Service, fields: _Fields, request: web.Request, body: bytes | None, ask: _Asking
+    ) -> web.StreamResponse:
         replicas = self._in_order(service, fields) if is_stateless(request) else service.replicas
-        return await self._to_any(replicas, request, body, partial(pass_through, request, body=body))
+        return await self._to_any(replicas, request, body, ask)
 
     async def to_store(
         self, request: web.Request, body: bytes | None, refusal: RequestError, only_if_known: bool = False
@@ -62,11 +82,7 @@ class Forwarding:
         return await self._to_any(service.replicas, request, body, ask)
 
     async def _to_any(
-        self,
-        replicas: Sequence[Backend],
-        request: web.Request,
-        body: bytes | None,
-        ask: Callable[[Backend], Awaitable[web.StreamResponse]],
+        self, replicas: Sequence[Backend], request: web.Request, body: bytes | None, ask: _Asking
     ) -> web.StreamResponse:
         is_harmless = is_stateless(request) or request.method in ("GET", "HEAD")
         has_whole_body = body is not None or not request.body_exists
@@ -97,6 +113,32 @@ class Forwarding:
         return sorted(replicas, key=lambda backend: backend.server.streams)
 
 
+def _needs_body(request: web.Request) -> bool:
+    """Tell whether the model's name, or the prompt, may decide where a request goes."""
+    context = context_of(request)
+    if not request.body_exists:
+        return False
+    if context.caller.rights.models is not None:
+        return True
+    if request.content_type != "application/json" and is_for_admins(request):  # it may be a file of any size
+        return False
+    checks_name = bool(context.services.listed) or context.settings.unknown_model == "refuse"
+    if request.content_type == "multipart/form-data":
+        return checks_name
+    return checks_name or len(context.services.backends) > 1  # `curl -d` calls its JSON a form
+
+
+async def _service_for(context: RequestContext, name: str) -> Service:
+    """Return where a name leads. One that is not listed does not go to another model that would answer in its place."""
+    services = context.services
+    service = services.listed.get(name) or services.named("")
+    if name and name not in services.listed and not services.other:
+        _, adapter = await detected(service, context)
+        if adapter.quirks.serves_one_model:
+            raise unknown_model(list(services.listed))
+    return service
+
+
 async def _destination(request: web.Request, body: bytes | None) -> tuple[Service, _Fields, bytes | None]:
     """Return a request's service, its body's fields, and the body with the model's name at the backend."""
     context, fields = context_of(request), _Fields()
@@ -104,8 +146,10 @@ async def _destination(request: web.Request, body: bytes | None) -> tuple[Servic
     with suppress(ValueError, KeyError, RecursionError):
         fields = msgspec.json.decode(body or b"", type=_Fields)
         name = msgspec.json.decode(fields["model"], type=str)
-    services, is_limited = context.services, context.caller.rights.models is not None
-    service = services.listed.get(name) or services.named("")
+    part = model_in_form(body, request.headers) if body else None
+    if part:
+        name = part.name
+    service, is_limited = await _service_for(context, name), context.caller.rights.models is not None
     context.model = service.name
     if (name or body) and (is_limited or not is_for_admins(request)):  # an admin may name a model to install
         await check_name(context, name)
@@ -114,6 +158,8 @@ async def _destination(request: web.Request, body: bytes | None) -> tuple[Servic
     if is_limited and body:  # the backend must see the name that was checked, and no other
         fields = {key: value for key, value in fields.items() if key.lower() != "model"}
         return service, fields, msgspec.json.encode(fields | {"model": _name_at_backend(service, name)})
+    if part:
+        return service, fields, part.renamed(_name_at_backend(service, name))
     if name and "model" in fields and _name_at_backend(service, name) != name:
         body = msgspec.json.encode(fields | {"model": service.backend_model})
     return service, fields, body

@@ -1,10 +1,12 @@
 """The names of models: the list that a caller gets, and the check of the one that it asks for."""
 
+import asyncio
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
 
 from aiohttp import web
 
+from proxy.api.context_sizes import context_size
 from proxy.api.errors import json_response
 from proxy.api.model_pages import page_of_models
 from proxy.api.passthrough import pass_through
@@ -15,6 +17,8 @@ from proxy.core.errors import BackendError, ForbiddenError
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
 from proxy.routing import Service, unknown_model, with_failover
+
+_SIZE_NAMES = ("context_length", "max_model_len", "context_window", "max_context_length")
 
 
 def may_use(context: RequestContext, name: str, service: Service | None) -> bool:
@@ -34,7 +38,7 @@ async def check_name(context: RequestContext, name: str, service: Service | None
         raise ForbiddenError(message, param="model", code="model_not_allowed")
     is_doubted = context.settings.unknown_model == "refuse" and name and name not in services.listed
     if is_doubted and not await _is_known_to_backend(context, name):
-        names = [str(model["id"]) for model in (await _listing(context))["data"]]
+        names = [str(model["id"]) for model in (await listing_for(context))["data"]]
         if name not in names:
             raise unknown_model(names)
 
@@ -43,8 +47,8 @@ async def list_models(request: web.Request) -> web.Response:
     """Answer with the list of models, or for a client of Anthropic's API with the page that it asks for."""
     context = context_of(request)
     if not _speaks_anthropic(request):
-        return json_response(await _listing(context, context.query))
-    listing = await _listing(context)
+        return json_response(await _sized_listing(context, context.query))
+    listing = await _sized_listing(context)
     return json_response(listing | page_of_models(list(map(_with_anthropic_fields, listing["data"])), request.query))
 
 
@@ -53,19 +57,18 @@ async def describe_model(request: web.Request) -> web.StreamResponse:
     name, context = request.match_info["name"], context_of(request)
     await check_name(context, name)
     if name in context.services.listed:
-        return _model_response(request, _described(name))
-    backend, adapter = await _detected(context.services.named(name), context)
+        return await _model_response(request, _described(name))
+    backend, adapter = await detected(context.services.named(name), context)
     if adapter.quirks.serves_one_model:
-        listed = (await _listing(context, context.query))["data"]
-        return _model_response(request, (listed[-1] if listed else _described(name)) | {"id": name})
+        listed = (await listing_for(context, context.query))["data"]
+        return await _model_response(request, (listed[-1] if listed else _described(name)) | {"id": name})
     is_admin = context.caller.rights.admin  # LocalAI has its gallery and its jobs below /models
-    if _speaks_anthropic(request) or not is_admin:
-        with suppress(BackendError) if is_admin else nullcontext():
-            named = {str(model["id"]): model for model in (await _listing(context, context.query))["data"]}
-            if name in named:
-                return _model_response(request, named[name])
-            if not is_admin:
-                raise unknown_model(list(named))
+    with suppress(BackendError) if is_admin else nullcontext():
+        named = {str(model["id"]): model for model in (await listing_for(context, context.query))["data"]}
+        if name in named:
+            return await _model_response(request, named[name])
+        if not is_admin:
+            raise unknown_model(list(named))
     return await pass_through(request, backend)
 
 
@@ -74,18 +77,20 @@ async def _is_known_to_backend(context: RequestContext, name: str) -> bool:
     other = context.services.other
     if not other or other.name:
         return False
-    backend, adapter = await _detected(other, context)
+    backend, adapter = await detected(other, context)
     return name in adapter.names or any(model.name == name and model.is_listed for model in backend.models)
 
 
-async def _detected(service: Service, context: RequestContext) -> tuple[Backend, Adapter]:
+async def detected(service: Service, context: RequestContext) -> tuple[Backend, Adapter]:
+    """Return the first of a service's replicas that answers, with its adapter. Raises GatewayError."""
+
     async def detect(backend: Backend) -> tuple[Backend, Adapter]:
         return backend, await backend.adapter_for(context.headers)
 
     return await with_failover(service.replicas, detect)
 
 
-async def _listing(context: RequestContext, query: str = "") -> Json:
+async def listing_for(context: RequestContext, query: str = "") -> Json:
     """Return the caller's share of the settings' models, and of those of the backend that serves all other names."""
 
     async def ask(backend: Backend) -> Json | None:
@@ -114,7 +119,20 @@ def _speaks_anthropic(request: web.Request) -> bool:
     return "anthropic-version" in request.headers
 
 
-def _model_response(request: web.Request, model: Json) -> web.Response:
+async def _sized_listing(context: RequestContext, query: str = "") -> Json:
+    listing = await listing_for(context, query)
+    return listing | {"data": await asyncio.gather(*(_with_size(context, model) for model in listing["data"]))}
+
+
+async def _with_size(context: RequestContext, model: Json) -> Json:
+    """Return a model with the size of its context, under each name that some client reads."""
+    name = str(model["id"])
+    size = await context_size(context, context.services.named(name), name)
+    return model | dict.fromkeys(_SIZE_NAMES, size) if size else model
+
+
+async def _model_response(request: web.Request, model: Json) -> web.Response:
+    model = await _with_size(context_of(request), model)
     return json_response(_with_anthropic_fields(model) if _speaks_anthropic(request) else model)
 
 
@@ -124,7 +142,10 @@ def _with_anthropic_fields(model: Json) -> Json:
         created = datetime.fromtimestamp(model["created"], UTC)
     except (TypeError, ValueError, OverflowError, OSError):
         created = datetime.fromtimestamp(0, UTC)  # Anthropic's own sign of an unknown date
-    return {"type": "model", "display_name": model["id"], "created_at": created, "lifecycle": "active"} | model
+    fields = {"type": "model", "display_name": model["id"], "created_at": created, "lifecycle": "active"}
+    if "context_length" in model:
+        fields["max_input_tokens"] = model["context_length"]
+    return fields | model
 
 
 def _described(name: str) -> Json:

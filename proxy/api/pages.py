@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from proxy.api.traffic import TRAFFIC
+from proxy.api.backend_routes import is_open_path
+from proxy.api.traffic import OTHER, TRAFFIC, UNCOUNTED
 from proxy.core.errors import ForbiddenError
 from proxy.runtime.settings import Settings
 
@@ -42,10 +43,16 @@ def is_welcome(request: web.Request, settings: Settings) -> bool:
 
 
 def answer_to_preflight(request: web.Request, settings: Settings) -> web.Response | None:
-    """Return the answer to a listed page's CORS preflight, which comes without a key, or None to any other request."""
-    is_preflight = request.method == "OPTIONS" and "Access-Control-Request-Method" in request.headers
-    if not (is_preflight and _is_listed(request, settings)):
+    """Return the answer to a CORS preflight, which comes without a key, or None to any other request.
+
+    Raises `ForbiddenError` for a page that is not let in.
+    """
+    if request.method != "OPTIONS" or "Access-Control-Request-Method" not in request.headers:
         return None
+    if not _may_read(request, settings):
+        origin = request.headers.get("Origin", "")[:100]
+        message = f"Origin: a page from {origin!r} may use this route only if cors_origins lists that origin"
+        raise ForbiddenError(message, code="foreign_origin")
     allowed = {
         "Access-Control-Allow-Methods": "GET, HEAD, POST, PUT, PATCH, DELETE",
         "Access-Control-Allow-Headers": request.headers.get("Access-Control-Request-Headers", ""),
@@ -62,11 +69,21 @@ async def set_cors_headers(request: web.Request, response: web.StreamResponse) -
     settings = request.app[TRAFFIC].settings
     for name in ("Access-Control-Allow-Origin", "Access-Control-Allow-Credentials"):
         response.headers.popall(name, None)
-    if origins := settings.cors_origins:
+    origins = settings.cors_origins
+    if origins or "Origin" in request.headers:
         response.headers.add("Vary", "Origin")
-    if _is_listed(request, settings):
+    if _may_read(request, settings):
         response.headers["Access-Control-Allow-Origin"] = "*" if "*" in origins else request.headers["Origin"]
         response.headers["Access-Control-Expose-Headers"] = "X-Request-Id, Request-Id, Retry-After"
+
+
+def _may_read(request: web.Request, settings: Settings) -> bool:
+    """Tell whether a page may read the answer. Until origins are listed, one on localhost may use the models."""
+    origin = request.headers.get("Origin")
+    if origin is None or settings.cors_origins:
+        return _is_listed(request, settings)
+    is_of_an_api = request.app[TRAFFIC].group_of(request) not in (OTHER, UNCOUNTED)
+    return _is_local(origin) and (is_of_an_api or is_open_path(request))
 
 
 def _is_listed(request: web.Request, settings: Settings) -> bool:

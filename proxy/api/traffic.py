@@ -72,6 +72,10 @@ class Traffic:
         if group is not UNCOUNTED:
             metrics.declare_route(group.label)
 
+    def group_of(self, request: web.Request) -> RouteGroup:
+        """Return the group of the route that a request has asked for."""
+        return self._groups.get(request.match_info.route.resource, OTHER)
+
     @property
     def settings(self) -> Settings:
         """The newest, for the hooks that also see a request which aiohttp refuses before it has a context."""
@@ -86,7 +90,7 @@ class Traffic:
         headers, query = request.headers.copy(), request.rel_url.raw_query_string
         context = RequestContext(request_id, services=self._pool.services, headers=headers, query=query)
         request[_CONTEXT], context.headers["X-Request-Id"] = context, context.id
-        group = self._groups.get(request.match_info.route.resource, OTHER)
+        group = self.group_of(request)
         counts = group is not UNCOUNTED
         if counts:
             context.trace = self._tracer.begin(context.headers)

@@ -13,11 +13,14 @@ from proxy.backends.quirks import Quirks
 from proxy.backends.raw import RawRoute
 from proxy.backends.survey import Survey
 from proxy.backends.templates import TemplateSources
+from proxy.core.events import Usage
 from proxy.core.repairs import Note
 from proxy.core.turn import Json, Turn
 from proxy.runtime.settings import ModelSettings
 from proxy.transport.feed import Decoder
 from proxy.transport.server import BackendClient
+
+_KEPT_FREE = 64  # the tokens at the end of its context that a server may leave unused
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -96,6 +99,11 @@ class Adapter(ABC):
         return self
 
     @property
+    def takes_images(self) -> bool:
+        """Whether the server says that the model can see."""
+        return False
+
+    @property
     def slots(self) -> int:
         """The number of requests that the model works on at once, or 0 if the server does not say."""
         return 0
@@ -104,6 +112,14 @@ class Adapter(ABC):
     def context_size(self) -> int:
         """The tokens that one request's prompt and answer may have together, or 0 if the server does not say."""
         return 0
+
+    async def context_size_of(self, client: BackendClient, name: str) -> int:
+        """Return the same for a model that may not have been described. This must not load it."""
+        return self.context_size
+
+    def has_filled_context(self, turn: Turn, usage: Usage) -> bool:
+        """Tell whether an answer was cut off by the context, if the client's limit has not done that."""
+        return 0 < self.context_size <= usage.prompt + usage.completion + _KEPT_FREE
 
     async def parameters(self, client: BackendClient) -> int:
         """Return the number of the model's weights, or 0 if the server does not say."""

@@ -109,6 +109,11 @@ class Backend:
         """The models that have been described."""
         return [known.value for known in self._models.values() if known.value]
 
+    def known_model(self, name: str, config: ModelConfig) -> Model | None:
+        """Return the model that has been described under this very name, if any has."""
+        known = self._models.get((name, config))
+        return known.value if known else None
+
     @property
     def kind(self) -> str:
         """The kind and version of server that was last detected. It is empty before the first contact."""

@@ -13,7 +13,7 @@ from proxy.backends.raw import NoRawRouteError, RawRoute
 from proxy.backends.templates import Templates, TemplateSources
 from proxy.core.errors import BackendError, RequestError
 from proxy.core.turn import Turn
-from proxy.parse.dialects import Dialect
+from proxy.parse.dialects import Dialect, Start
 from proxy.prompt import TemplateError
 from proxy.prompt.control_text import ControlText
 from proxy.transport.server import BackendClient
@@ -58,11 +58,20 @@ class Model:
         """The dialect that its template or its settings show."""
         return self.templates.tool_use.dialect if self.templates else self.config.dialect
 
+    @property
+    def may_reason(self) -> bool:
+        """Whether its template, or an earlier answer, shows that it can reason."""
+        if self.templates:
+            return self.templates.chat.may_reason
+        return any(findings.start is Start.REASONING for findings in self.memory.by_way.values())
+
     def raw_route_for(self, turn: Turn) -> RawRoute | None:
         """Return the raw route, or None if `turn` is to be relayed. Raises RequestError if it can take neither path."""
         media, route = turn.first_media, self.raw_route
         if media and self.is_never_relayed:
             raise RequestError(f"{media.path}: Only text can be sent to this model", param=media.path)
+        if turn.is_verbatim and not route:
+            raise RequestError("raw: This model is relayed, so its backend applies the template itself", param="raw")
         return route if route and not media and (self.is_never_relayed or route.takes(turn)) else None
 
 

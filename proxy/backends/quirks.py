@@ -16,6 +16,8 @@ class Quirks:
     """Whether each model runs in a server behind this one, which may be replaced while this one stays the same."""
     breaks_off_streams: bool = False
     """Whether any other request ends the stream that is open."""
+    has_ollama_api: bool = False
+    """Whether it answers the routes below `/api/` itself, and so is to get those that need no repair."""
     stores_responses: Literal["yes", "maybe", "no"] = "maybe"
     """Whether its own Responses API keeps what it has answered."""
 

@@ -14,6 +14,7 @@ import click
 import msgspec
 
 from proxy import __version__
+from proxy.commands.launch.agents import AGENTS, KEY_VARIABLE
 from proxy.commands.terminal import printable
 from proxy.core.errors import SetupError
 from proxy.runtime.settings import Settings
@@ -21,6 +22,9 @@ from proxy.runtime.settings.keys import checked_key
 from proxy.runtime.settings.loading import choices_of, description_of, flag_of
 from proxy.runtime.settings.sources import Sources
 from proxy.runtime.settings.values import base_url
+
+_SEPARATORS = {"api_keys": "\n", "models": "\n", "cors_origins": ",", "allowed_hosts": ",", "engine_args": " "}
+"""What joins the values of each flag that takes a list."""
 
 
 class _Undecided(click.ClickException):
@@ -52,14 +56,24 @@ def _options() -> list[click.Parameter]:
         else:
             help_text += "" if field.default in (None, (), msgspec.NODEFAULT) else f" [default: {field.default}]"
             metavar = "|".join(choices_of(field.name)) or ("N" if isinstance(field.default, int | float) else "TEXT")
-            options.append(click.Option([flag], metavar=metavar, help=help_text))
+            options.append(click.Option([flag], metavar=metavar, help=help_text, multiple=True, callback=_as_one))
     return options
 
 
+def _as_one(_: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+    """Return the value of a flag that may have been given several times. None of them is dropped."""
+    if values and parameter.name in _SEPARATORS:
+        return _SEPARATORS[parameter.name].join(values)
+    if len(set(values)) > 1:
+        advice = " To use several, list them under `models`." if parameter.name in ("backend", "model") else ""
+        raise click.UsageError(f"{parameter.opts[-1]} takes one value, and is given {len(values)} times.{advice}")
+    return next(iter(values), None)
+
+
 @main.command(params=_options(), context_settings={"allow_extra_args": True})
-@click.option("-c", "--config", type=click.Path(path_type=Path), envvar="TRUESTREAM_CONFIG", help="A YAML file.")
+@click.option("-c", "--config", metavar="PATH", multiple=True, callback=_as_one, help="A YAML file.")
 @click.option("--check", is_flag=True, help="Only test the settings and the files that they name.")
-def serve(config: Path | None, check: bool, **flags: Any) -> None:
+def serve(config: str | None, check: bool, **flags: Any) -> None:
     """Serve the OpenAI API in front of a running server (--backend), or start llama.cpp (--model).
 
     Each flag is also a variable (--log-level is TRUESTREAM_LOG_LEVEL) and a key in the file (log_level).
@@ -70,7 +84,9 @@ def serve(config: Path | None, check: bool, **flags: Any) -> None:
 
     if click.get_current_context().args:  # click's own message would quote it, and it may be a key
         raise click.UsageError("An argument belongs to no flag. Put quotes around a value that has spaces.")
-    sources = Sources(config, os.environ, {name: value for name, value in flags.items() if value is not None})
+    file = config or os.environ.get("TRUESTREAM_CONFIG")
+    given = {name: value for name, value in flags.items() if value is not None}
+    sources = Sources(Path(file) if file else None, os.environ, given)
     try:
         if check:
             check_settings(sources)
@@ -128,6 +144,30 @@ def check(url: str, model: str | None, api_key: str | None, max_tokens: int, tim
         click.echo(err=True, nl=shows_progress)
     click.echo(msgspec.json.encode(report) if as_json else "\n".join(report.lines(_width())))
     sys.exit(bool(report.faults))
+
+
+@main.command()
+@click.argument("agent", type=click.Choice(list(AGENTS)))
+@click.argument("arguments", nargs=-1, metavar="[-- AGENT_ARGUMENTS]")
+@click.option(
+    "--url", default="http://127.0.0.1:8000", show_default=True, callback=_checked_by(base_url), help="The gateway."
+)
+@click.option("--model", help="The model to use, where the gateway has several.")
+@click.option("--context-size", type=click.IntRange(1024), help="Its tokens of context, where the backend hides them.")
+@click.option("--api-key", envvar=KEY_VARIABLE, show_envvar=True, callback=_checked_by(checked_key), help="Your key.")
+def launch(
+    agent: str, arguments: tuple[str, ...], url: str, model: str | None, context_size: int | None, api_key: str | None
+) -> None:
+    """Start a coding agent on a model of a running gateway. The agent's own files stay as they are.
+
+    The exit status is the agent's.
+    """
+    from proxy.commands.launch.command import launch as run_agent
+
+    try:
+        sys.exit(run_agent(agent, arguments, url, model, context_size, api_key))
+    except SetupError as error:
+        raise click.ClickException(printable(str(error))) from None
 
 
 @main.command()

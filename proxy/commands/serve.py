@@ -22,6 +22,7 @@ from proxy.routing import Services
 from proxy.runtime import system
 from proxy.runtime.offload import workers
 from proxy.runtime.settings import Settings
+from proxy.runtime.settings.idle import warnings_about
 from proxy.runtime.settings.sources import Sources
 from proxy.runtime.store import open_store
 from proxy.runtime.telemetry import metrics, traces, variables
@@ -40,6 +41,8 @@ def serve(sources: Sources) -> None:
     """Run the gateway until a signal stops it. Raises SetupError."""
     settings = sources.load()
     start_logging(settings)
+    for warning in warnings_about(settings, os.environ):
+        log.warning("%s", warning)
     with closing(_tracer()) as tracer:
         launch = plan_launch(settings) if settings.starts_engine else None  # may download, so Ctrl-C must still work
         sys.setswitchinterval(_SWITCH_INTERVAL)

@@ -43,6 +43,15 @@ class ContextOverflowError(RequestError):
         self.sizes = sizes
 
 
+class FullContextError(ContextOverflowError):
+    """The context has filled up in the middle of an agent's turn, which `used` so many tokens."""
+
+    def __init__(self, used: int) -> None:
+        super().__init__(
+            f"this model's maximum context length is {used} tokens, and the answer did not end within them"
+        )
+
+
 class UnauthorizedError(RequestError):
     """The client has given no valid key."""
 

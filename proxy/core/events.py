@@ -104,6 +104,8 @@ class Finished(_Event, frozen=True):
     """The timings as llama.cpp reports them."""
     stop: str | None = None
     """The stop string that ended the answer."""
+    is_context_full: bool = False
+    """Whether the reason `length` is the context's, and not a limit on the answer."""
 
     def __hash__(self) -> int:
         return hash((self.reason, self.usage, self.stop))

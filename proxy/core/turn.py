@@ -151,6 +151,8 @@ class Turn:
     """The tools that the client expects the server to run. None is run, and only their names and paths count."""
     answer: AnswerSchema | None = None
     thinking: Thinking = Thinking()
+    is_verbatim: bool = False
+    """Whether its only message is the whole prompt, with any markup, and the answer is whatever text follows."""
     template_variables: Mapping[str, Any] = field(default_factory=dict)
     max_tokens: int | None = None
     stop: tuple[str, ...] = ()
@@ -158,12 +160,16 @@ class Turn:
     """Whether the client is told which stop string ended the answer."""
     may_truncate: bool = False
     """Whether the client allows the oldest messages to be dropped from a prompt that is too long."""
+    compacts_by_usage: bool = False
+    """Whether the client makes room when its usage shows a full context, and would give up on an error."""
     choices: int = 1
     top_logprobs: int | None = None
     """The number of alternatives to report for each token. None asks for no log probabilities at all."""
     decoding: Decoding = Decoding()
     options: Mapping[str, Any] = field(default_factory=dict)
     """The client's other fields, such as `temperature`. Only adapters read them."""
+    for_ollama: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of Ollama's API that no other server takes, such as `keep_alive`. Only its adapter reads them."""
 
     def with_defaults(self, defaults: "Turn") -> "Turn":
         """Return this turn with what it leaves open taken from `defaults`. Thinking is asked for as a whole."""

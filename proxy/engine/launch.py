@@ -16,7 +16,8 @@ from proxy.runtime.settings import DEFAULT_MODEL, Settings
 
 log = logging.getLogger(__name__)
 
-_CUDA_DEVICE = re.compile(r"^\s*(CUDA\d+): (.*?)(?: \(\d+ MiB.*)?$", re.MULTILINE)
+_DEVICE = re.compile(r"^ +(\w+): (.*?)(?: \(\d+ MiB.*)?$", re.MULTILINE)
+_NO_GPUS = ("BLAS", "CPU", "AMX", "ZenDNN", "zDNN")  # these only speed up the CPU
 _ALL_LAYERS = 999
 _ON_CPU = ("--device", "none", "--gpu-layers", "0")
 _LISTING_PATIENCE = 120  # seconds; CUDA's first start after a driver update is slow
@@ -55,12 +56,13 @@ def plan_launch(settings: Settings) -> Launch:
     model = get_model(name, settings.cache_dir, settings.revision, wants_projector)
     slots = settings.slots
     if engine == "llama-cpp-python" and slots > 1:
-        log.warning("the built-in engine has one slot, so requests will queue; llama-server has more")
+        log.info("the built-in engine has one slot, so requests will queue; llama-server has more")
         slots = 1
     alias = Path(name).name.removesuffix(".gguf") if Path(name).expanduser().exists() else name
     flags: tuple[str, ...] = ("--model", str(model.weights), "--alias", alias or "default", "--jinja", *device)
     if projector := own_projector or model.projector:
         flags += ("--mmproj", str(projector), *(["--no-mmproj-offload"] if device == _ON_CPU else []))
+    # Each slot has a context of its own. When one that they share is full, llama-server fails every open request.
     size = ("--ctx-size", str(settings.context_size * slots), "--parallel", str(slots))
     metrics = ("--metrics",) if engine == "llama-server" else ()
     return Launch(engine, (*program, *flags, *size, *metrics, *settings.engine_args), device == _ON_CPU)
@@ -93,23 +95,38 @@ def _choose_engine(settings: Settings) -> tuple[str, tuple[str, ...]]:
 def _choose_device(settings: Settings, engine: str, program: tuple[str, ...]) -> tuple[str, ...]:
     if settings.device == "cuda" and settings.gpu_layers == 0:
         raise SetupError("device cuda with gpu_layers 0 would run on the CPU")
-    wants_cpu = settings.device == "cpu" or settings.gpu_layers == 0
-    gpus = {} if wants_cpu else _cuda_devices(engine, program)
-    if gpus:
-        log.info("engine %s, device cuda (%s)", engine, ", ".join(gpus.values()))
-        devices = "--device", ",".join(gpus)
-        if settings.gpu_layers < 0 and engine == "llama-server":
-            return devices  # it fits the layers to the GPU unless it is given a number; b6441 takes them all
-        return *devices, "--gpu-layers", str(_ALL_LAYERS if settings.gpu_layers < 0 else settings.gpu_layers)
-    reason = f"{engine} lists no CUDA device: it was built without CUDA, or there is no NVIDIA GPU with a driver"
+    if settings.device == "cpu" or settings.gpu_layers == 0:
+        log.info("engine %s, device cpu", engine)
+        return _ON_CPU
+    gpus = _gpus(engine, program)
     if settings.device == "cuda":
-        raise SetupError(f"device cuda was asked for, but {reason}")
-    log.info("engine %s, device cpu%s", engine, "" if wants_cpu else f" ({reason})")
+        gpus = {name: about for name, about in gpus.items() if name.startswith("CUDA")}
+    if gpus:
+        log.info("engine %s, device %s", engine, ", ".join(f"{name} ({about})" for name, about in gpus.items()))
+        return _on_gpus(settings, engine, list(gpus))
+    reason = "it was built for the CPU alone, or there is no GPU with a driver"
+    if settings.device == "cuda":
+        raise SetupError(f"device cuda was asked for, but {engine} lists no CUDA device: {reason}")
+    log.info("engine %s, device cpu (it lists no GPU: %s)", engine, reason)
     return _ON_CPU
 
 
-def _cuda_devices(engine: str, program: tuple[str, ...]) -> dict[str, str]:
-    """Return the CUDA devices by name. The engine itself is asked, which covers both its build and the machine."""
+def _on_gpus(settings: Settings, engine: str, names: list[str]) -> tuple[str, ...]:
+    """Return the flags for running on GPUs. Left alone, llama-server chooses among them, and fits the layers to them.
+
+    It prefers a card to a built-in GPU, and takes a card only once that both CUDA and Vulkan list.
+    """
+    chooses_itself = engine == "llama-server"
+    flags: tuple[str, ...] = ()
+    if settings.device == "cuda" or not chooses_itself:
+        flags += ("--device", ",".join(names))
+    if settings.gpu_layers > 0:
+        return *flags, "--gpu-layers", str(settings.gpu_layers)
+    return flags if chooses_itself else (*flags, "--gpu-layers", str(_ALL_LAYERS))
+
+
+def _gpus(engine: str, program: tuple[str, ...]) -> dict[str, str]:
+    """Return the GPUs by name. The engine itself is asked, which covers both its build and the machine."""
     try:
         listing = subprocess.run(
             [*program, "--list-devices"],
@@ -123,4 +140,5 @@ def _cuda_devices(engine: str, program: tuple[str, ...]) -> dict[str, str]:
         raise SetupError(f"{engine} does not run: {error}") from None
     if listing.returncode:
         raise SetupError(f"{engine} does not run (exit status {listing.returncode}):\n{listing.stdout[-2000:].strip()}")
-    return dict(_CUDA_DEVICE.findall(listing.stdout))
+    devices = _DEVICE.findall(listing.stdout.partition("Available devices:")[2])
+    return {name: about for name, about in devices if not name.startswith(_NO_GPUS)}

@@ -104,7 +104,7 @@ class ChoiceRun:
         async with self._attempt(route, turn, contract, form) as attempt:
             hold.begin(attempt, is_held)
             inspector = Inspector(turn, contract, settler, not is_held, hold.send)
-            judge = Judge(turn, contract, attempt, inspector.send)
+            judge = Judge(turn, contract, attempt, route.model.adapter, inspector.send)
             try:
                 await attempt.run(judge.send)
                 await inspector.finish()

@@ -3,7 +3,10 @@
 from functools import partial
 from zlib import crc32
 
-from proxy.core.errors import RefusedCall, Violation, WithheldCall
+import msgspec
+
+from proxy.backends import Adapter
+from proxy.core.errors import FullContextError, GatewayError, RefusedCall, Violation, WithheldCall
 from proxy.core.events import (
     CallArguments,
     CallBroken,
@@ -15,6 +18,7 @@ from proxy.core.events import (
     Progress,
     Reasoning,
     Repaired,
+    Usage,
 )
 from proxy.core.repairs import Repair
 from proxy.core.sinks import Pending, Sink, deliver
@@ -26,9 +30,11 @@ _MOST_REPEATS = 24  # calls of one turn that equal an earlier one
 
 
 class Judge:
-    """The first sink of one try. It passes events on until one breaks a rule, and then raises a `Violation`."""
+    """The first sink of one try. It passes events on until one breaks a rule, and then raises its error."""
 
-    def __init__(self, turn: Turn, contract: Contract, attempt: Attempt, sink: Sink) -> None:
+    def __init__(self, turn: Turn, contract: Contract, attempt: Attempt, adapter: Adapter, sink: Sink) -> None:
+        self._turn = turn
+        self._adapter = adapter
         self._sink = sink
         self._attempt = attempt
         self._answer = contract.answer
@@ -63,13 +69,13 @@ class Judge:
             for event in events:
                 if self._suspect is None or not self._holds(event, passed):
                     self._judge(event, passed)
-        except Violation as violation:
-            return partial(self._refuse, passed, violation)
+        except (Violation, FullContextError) as error:
+            return partial(self._refuse, passed, error)
         return self._sink(passed)
 
-    async def _refuse(self, passed: list[Event], violation: Violation) -> None:
+    async def _refuse(self, passed: list[Event], error: GatewayError) -> None:
         await deliver(self._sink, passed)
-        raise violation
+        raise error
 
     def _holds(self, event: Event, passed: list[Event]) -> bool:
         """Tell whether `event` is held as a possible answer. What is no longer held goes to `passed`."""
@@ -90,7 +96,7 @@ class Judge:
         return False
 
     def _judge(self, event: Event, passed: list[Event]) -> None:
-        """Add to `passed` what is to go on in the place of `event`. Raises Violation."""
+        """Add to `passed` what is to go on in the place of `event`. Raises Violation or FullContextError."""
         match event:
             case CallStarted(name):
                 self._begin_call(name, passed)
@@ -108,12 +114,24 @@ class Judge:
                 self._has_answered, self._passing = True, Content
             case CallBroken(name, sent) if (sent and not self._surplus) or self._offered.get(name):
                 raise RefusedCall(f"the model's call to {name} is malformed", "malformed_call")
+            case Finished("length", usage) if self._has_filled_context(usage):
+                if not self._turn.compacts_by_usage:
+                    raise FullContextError(usage.prompt + usage.completion)
+                event = msgspec.structs.replace(event, is_context_full=True)
             case Finished(reason) if reason != "length" and self._choice.required and not self._calls:
                 names = ", ".join(self._offered)
                 raise Violation(f"the model called none of these tools: {names}", "tool_choice_ignored")
             case Finished("stop", stop=None) if self._lacks_answer and self._attempt.owes_answer:
                 raise Violation("the model ended its turn after its reasoning, with no answer", "empty_answer")
         passed.append(event)
+
+    def _has_filled_context(self, usage: Usage) -> bool:
+        """Tell whether an agent must make room. It takes `length` for the end of its task, and leaves that undone."""
+        limit = self._turn.max_tokens
+        is_at_limit = limit is not None and usage.completion >= limit
+        return (
+            bool(self._turn.offered_tools) and not is_at_limit and self._adapter.has_filled_context(self._turn, usage)
+        )
 
     def _begin_call(self, name: str, passed: list[Event]) -> None:
         if self._calls - len(self._distinct) >= _MOST_REPEATS:

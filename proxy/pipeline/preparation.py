@@ -46,7 +46,7 @@ class Preparation:
         """Return the turn with all that the model must be told, and its answer's schema. Raises RequestError."""
         if not self._prepared:
             turn = await pacing.paced(self._in_words)
-            is_shown = self._settings.schema_in_prompt
+            is_shown = self._settings.schema_in_prompt and not turn.is_verbatim
             answer = await compiled_answer(turn, is_shown, self._settings.force_limits)
             if answer and is_shown:
                 outline = answer.outline if self._says_null else await jobs.words_without_nulls(answer)

@@ -118,7 +118,14 @@ class Prompter:
 
     def dialect_for(self, turn: Turn) -> Dialect:
         """Return the dialect in which the model will answer `turn`."""
+        if turn.is_verbatim:
+            return dialects.shipped()["plain"]
         return (self._tool_dialect if turn.shown_tools else self.dialect).under(turn.template_variables)
+
+    @property
+    def may_reason(self) -> bool:
+        """Whether the model has a way to reason before it answers."""
+        return self._may_reason and bool(self.dialect.reasoning or self.dialect.channels)
 
     @property
     def takes_late_system(self) -> bool:
@@ -136,6 +143,8 @@ class Prompter:
     def prompt(self, turn: Turn) -> Prompt:
         """Render a turn. Raises `RequestError` if the template refuses its messages."""
         messages, last = turn.messages, turn.messages[-1]
+        if turn.is_verbatim:
+            return Prompt(last.content, self.dialect_for(turn), Start.MID_ANSWER, self._closing, False, False, ())
         if is_begun := turn.has_prefill:
             messages = messages[:-1]
         tools = [for_template(tool) for tool in turn.shown_tools]

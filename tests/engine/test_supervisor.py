@@ -79,7 +79,7 @@ def test_the_engine_starts_with_its_settings_on_a_private_port(model, engine):
         (address,) = (link.laddr for link in child.net_connections() if link.status == psutil.CONN_LISTEN)
         assert address.ip == "127.0.0.1"
         assert Server(None, address.port, None).call("/props")[0] == 401
-        assert "device cpu" in server.log or "device cuda" in server.log
+        assert "device cpu" in server.log or "device CUDA" in server.log
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -198,8 +198,8 @@ class TestChoices:
     @pytest.mark.parametrize(
         ("settings", "flags", "said"),
         [
-            ({}, "--device CUDA0 --ctx-size", "device cuda (NVIDIA H100)"),
-            ({"device": "cuda", "gpu_layers": 20}, "--device CUDA0 --gpu-layers 20", "device cuda"),
+            ({}, "--jinja --ctx-size 32768 --parallel 2", "device CUDA0 (NVIDIA H100)\n"),
+            ({"device": "cuda", "gpu_layers": 20}, "--device CUDA0 --gpu-layers 20", "device CUDA0"),
             ({"device": "cpu", "gpu_layers": 20}, "--device none --gpu-layers 0", "device cpu"),
         ],
     )
@@ -209,6 +209,15 @@ class TestChoices:
         caplog.set_level("INFO")
         launch = plan_launch(Settings(model=str(model), **settings))
         assert (launch.engine, flags in " ".join(launch.command), said in caplog.text) == ("llama-server", True, True)
+
+    @pytest.mark.parametrize("name", ["MTL0", "Metal", "ROCm0", "Vulkan1", "SYCL0", "GPUOpenCL", "BLAS"])
+    def test_any_gpu_is_used_unless_cuda_is_asked_for(self, model, tmp_path, name):
+        listing = f"  Device 0: a log line\nAvailable devices:\n  {name}: A chip (rev 2) (8192 MiB, 8000 MiB free)"
+        settings = {"model": str(model), "llama_server": program(tmp_path, f"echo '{listing}'")}
+        launch = plan_launch(Settings(**settings))
+        assert launch.is_on_cpu == ("--device" in launch.command) == (name == "BLAS")
+        with pytest.raises(SetupError, match="lists no CUDA device"):
+            plan_launch(Settings(**settings, device="cuda"))
 
     def test_without_llama_server_the_built_in_engine_is_next(self, model, tmp_path, monkeypatch):
         tools.engine_flags("built-in")

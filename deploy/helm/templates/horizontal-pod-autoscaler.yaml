@@ -20,7 +20,7 @@ spec:
           name: truestream_requests_in_flight
         target:
           type: AverageValue
-          averageValue: {{ .Values.config.slots | default 1 | quote }}
+          averageValue: {{ .Values.config.slots | default 2 | quote }}
     {{- else }}
     - type: Resource
       resource:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from proxy.api.agents import AGENT_FIELD
 from proxy.api.bodies import ToolName
 from proxy.core.turn import Json
 
@@ -156,3 +157,4 @@ class Body(Struct):
     top_logprobs: Annotated[int, Meta(ge=0, le=100)] | None = None
     n_probs: Annotated[int, Meta(ge=0, le=100)] = 0  # llama.cpp's
     reasoning_format: str | None = None
+    agent: str = msgspec.field(name=AGENT_FIELD, default="")

@@ -9,7 +9,7 @@ from proxy.api.chat.request import ChatRequest
 from proxy.api.errors import envelope
 from proxy.api.free_text import free_text_in
 from proxy.api.replies import new_id
-from proxy.core.errors import GatewayError
+from proxy.core.errors import ContextOverflowError, GatewayError
 from proxy.core.events import (
     TEXTS,
     CallArguments,
@@ -151,7 +151,10 @@ class ChatReply:
 
     def failure(self, error: GatewayError) -> bytes:
         """Return an error frame, in the one form that every client library notices in a stream."""
-        return _frame(envelope(error))
+        body = envelope(error)
+        if self._request.agent == "opencode" and isinstance(error, ContextOverflowError):  # it reads only the message
+            body["error"]["message"] = _encode({"type": "error"} | envelope(error)).decode()
+        return _frame(body)
 
     def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
         entries: list[list[Json]] = [[] for _ in self._choices]

@@ -75,6 +75,7 @@ class ChatRequest:
     """Whether the request uses the fields that came before `tools`, and wants its answer in them."""
     custom_tools: frozenset[str]
     """The names of the tools that take free text."""
+    agent: str
 
 
 def read_request(fields: Json) -> ChatRequest:
@@ -82,7 +83,7 @@ def read_request(fields: Json) -> ChatRequest:
     request = convert(fields, Body)
     if fields.get("audio"):
         raise NotTextError("audio: Only text is generated", param="audio")
-    options = read_options({name: value for name, value in fields.items() if name not in Body.__struct_fields__})
+    options = read_options({name: value for name, value in fields.items() if name not in Body.__struct_encode_fields__})
     tools = _tools(request)
     choice = _tool_choice(request, tools)
     messages = enumerate(zip(request.messages, fields["messages"], strict=True))
@@ -104,6 +105,7 @@ def read_request(fields: Json) -> ChatRequest:
         reasoning_format="inline" if request.reasoning_format == "none" else None,  # llama.cpp's word for unparsed
         has_functions=bool(request.functions and not request.tools),
         custom_tools=frozenset(tool.custom.name for tool in request.tools if tool.type == "custom" and tool.custom),
+        agent=request.agent,
     )
 
 

@@ -124,7 +124,8 @@ class RecordedBackend(_Part):
     @classmethod
     def of(cls, kind: str, model: str, lookups: dict[str, Json], **fields: Any) -> "RecordedBackend":
         """Return the description of a backend, in the form of version 1 if that can hold it."""
-        old = cls(kind if kind in _FIRST_KINDS else "other", model, **lookups.get("/props", {}), **fields)
+        props = {name: value for name, value in lookups.get("/props", {}).items() if name in _PROPS}
+        old = cls(kind if kind in _FIRST_KINDS else "other", model, **props, **fields)
         return old if old.all_lookups() == lookups else cls(kind, model, lookups=lookups, **fields)
 
     def all_lookups(self) -> dict[str, Json]:

@@ -91,7 +91,8 @@ class ResponsesReply:
         finished = self._blocks.finished
         assert finished
         usage = {"usage": _usage(finished.usage)}
-        if reason := _INCOMPLETE.get(finished.reason):
+        reason = "interrupted" if finished.is_context_full else _INCOMPLETE.get(finished.reason)
+        if reason:
             return self._response("incomplete") | usage | {"incomplete_details": {"reason": reason}}
         return self._response("completed") | usage | {"completed_at": int(time.time())}
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from proxy.api.agents import AGENT_FIELD
 from proxy.api.bodies import checked_tool_choice, convert, invalid
 from proxy.api.options import read_sampling
 from proxy.api.responses.echo import echoed_fields
@@ -98,6 +99,7 @@ def read_request(fields: Json) -> ResponsesRequest:
         hosted_tools=toolbox.hosted(),
         answer=_answer(convert(text, _Text, text_path).format or _Format(), f"{text_path}.format"),
         max_tokens=1 if prewarms else request.max_output_tokens,
+        compacts_by_usage=fields.get(AGENT_FIELD) == "codex",
         may_truncate=fields.get("truncation") == "auto",
         top_logprobs=request.top_logprobs if "message.output_text.logprobs" in request.include else None,
     )

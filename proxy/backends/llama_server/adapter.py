@@ -39,12 +39,17 @@ class _Generation(msgspec.Struct, frozen=True):
     n_ctx: int = 0
 
 
+class _Modalities(msgspec.Struct, frozen=True):
+    vision: bool = False
+
+
 class Props(TemplateSources, frozen=True):
     """The part of `/props` that stays the same for as long as the model does."""
 
     model_path: str = ""
     total_slots: int = 0
     role: str = ""
+    modalities: _Modalities = _Modalities()
     default_generation_settings: _Generation = _Generation()
 
 
@@ -84,6 +89,8 @@ class LlamaServer(OpenAICompatible):
 
     def lookups(self, model: str) -> dict[str, Json]:
         sources = {name: getattr(self.props, name) for name in TemplateSources.__struct_fields__}
+        if self.context_size:
+            sources["default_generation_settings"] = {"n_ctx": self.context_size}
         return super().lookups(model) | {"/props": sources}
 
     async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:
@@ -92,6 +99,10 @@ class LlamaServer(OpenAICompatible):
 
     async def model_name(self, client: BackendClient, asked: str) -> str:
         return min((await Survey(client).listing()).names, default="default")
+
+    @property
+    def takes_images(self) -> bool:
+        return self.props.modalities.vision
 
     @property
     def slots(self) -> int:

@@ -10,14 +10,16 @@ from typing import Self
 import msgspec
 
 from proxy.backends.adapter import Adapter, RelayedRequest
-from proxy.backends.ollama.request import ModelFacts, chat_body
+from proxy.backends.ollama.request import ModelFacts, chat_body, own_options
 from proxy.backends.ollama.wire import LineDecoder
 from proxy.backends.quirks import Quirks
 from proxy.backends.survey import Survey, Version
-from proxy.core.turn import Json
+from proxy.core.events import Usage
+from proxy.core.turn import Json, Turn
 from proxy.transport.server import BackendClient
 
 _QUIRKS = Quirks(
+    has_ollama_api=True,
     stores_responses="no",
     ignores_tool_choice=True,
     ignores_tool_schemas=True,
@@ -27,6 +29,7 @@ _QUIRKS = Quirks(
         "format": "invalid JSON schema|required for format",  # the answer is validated all the same
     },
 )
+_LIMIT = re.compile(r"^num_predict\s+(\d+)$", re.MULTILINE)
 _STOP = re.compile(r'^stop\s+(".*")$', re.MULTILINE)
 
 
@@ -75,7 +78,9 @@ class Ollama(Adapter):
 
     def lookups(self, model: str) -> dict[str, Json]:
         capabilities = self.facts and self.facts.capabilities
-        shown = {"capabilities": sorted(capabilities) if capabilities else None}
+        shown: Json = {"capabilities": sorted(capabilities) if capabilities else None}
+        if self.facts and self.facts.limit:
+            shown["parameters"] = f"num_predict {self.facts.limit}"
         return {"/api/version": {"version": self.version}, "/api/tags": {"models": []}, "/api/show": shown}
 
     async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:
@@ -94,7 +99,18 @@ class Ollama(Adapter):
                 stop.append(json.loads(quoted))
         quirks = replace(self.quirks, splits_reasoning="thinking" in (shown.capabilities or ()))
         size = shown.model_info.count if shown.model_info else 0
-        return replace(self, facts=ModelFacts(name, shown.capabilities, tuple(stop), size), quirks=quirks)
+        limit = max(map(int, _LIMIT.findall(shown.parameters)), default=0)
+        return replace(self, facts=ModelFacts(name, shown.capabilities, tuple(stop), size, limit), quirks=quirks)
+
+    async def context_size_of(self, client: BackendClient, name: str) -> int:
+        """Return the size of a model that is loaded. Ollama chooses it then, by the memory that is free."""
+        loaded = await self.loaded_models(client)
+        return loaded.get(name) or loaded.get(f"{name}:latest", 0)
+
+    def has_filled_context(self, turn: Turn, usage: Usage) -> bool:
+        """Tell that by the absence of any other limit."""
+        limit = own_options(turn).get("num_predict") or (self.facts.limit if self.facts else 0)
+        return bool(turn.max_tokens) or limit != usage.completion
 
     async def parameters(self, client: BackendClient) -> int:
         return self.facts.size if self.facts else 0

@@ -11,7 +11,7 @@ from proxy.backends.openai_compatible import without_budget
 from proxy.backends.safeguards.fields import fields_of, sampling_fields
 from proxy.core.errors import RequestError
 from proxy.core.repairs import Note
-from proxy.core.turn import Call, Json, Media, Message, Thinking, Tool, parts_of
+from proxy.core.turn import Call, Json, Media, Message, Thinking, Tool, Turn, parts_of
 from proxy.prompt.history import as_object
 from proxy.prompt.spelling import for_template
 
@@ -36,6 +36,8 @@ class ModelFacts:
     """The stop strings of its Modelfile, which those of a request would replace."""
     size: int = 0
     """The number of its weights."""
+    limit: int = 0
+    """The Modelfile's limit on the tokens of an answer, if it has one."""
 
     def lacks(self, capability: str) -> bool:
         """Tell whether the model is known not to have a capability."""
@@ -67,7 +69,13 @@ def chat_body(request: RelayedRequest, model: ModelFacts, version: str) -> Json:
         body |= {"logprobs": True, "top_logprobs": min(turn.top_logprobs, _MOST_ALTERNATIVES)}
     if "keep_alive" in turn.options:
         body["keep_alive"] = turn.options["keep_alive"]
-    return body | {"options": _options(request, model, "format" in body)}
+    return {**body, **turn.for_ollama, "options": _options(request, model, "format" in body)}
+
+
+def own_options(turn: Turn) -> Json:
+    """Return the `options` that a client has given in Ollama's own words, in whichever API."""
+    given = (fields.get("options") for fields in (turn.options, turn.for_ollama))
+    return {name: value for each in given if isinstance(each, dict) for name, value in each.items()}
 
 
 def _tool(tool: Tool) -> Json:
@@ -90,9 +98,7 @@ def _options(request: RelayedRequest, model: ModelFacts, has_format: bool) -> Js
     options = sampling_fields(asked, None, has_format)
     if size := request.settings.ollama_context_size:
         options["num_ctx"] = size
-    own = turn.options.get("options")
-    if isinstance(own, dict):
-        options |= own
+    options |= own_options(turn)
     if turn.max_tokens is not None:
         options["num_predict"] = turn.max_tokens
     if turn.stop:
@@ -102,7 +108,7 @@ def _options(request: RelayedRequest, model: ModelFacts, has_format: bool) -> Js
 
 def _messages(message: Message, tool_names: dict[str, str], note: Note) -> Iterator[Json]:
     """Yield the message. Ollama puts a message's images before its text, so a user's is split to keep the order."""
-    if message.role == "user" and message.media:
+    if message.role == "user" and any(media.position for media in message.media):
         for part in parts_of(message):
             yield {"role": "user"} | ({"content": part} if isinstance(part, str) else {"images": [_data_of(part)]})
         return

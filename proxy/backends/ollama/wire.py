@@ -36,11 +36,25 @@ class _Line(Struct, gc=False):
     done_reason: str = ""
     prompt_eval_count: int = 0
     eval_count: int = 0
+    load_duration: int = 0
+    prompt_eval_duration: int = 0
+    eval_duration: int = 0
     logprobs: list[Json] | None = None
     error: Any = None
 
 
 _decode = json.Decoder(_Line).decode
+
+
+def _timings(last: _Line) -> Json:
+    """Return Ollama's counts and nanoseconds in the form of llama.cpp's timings."""
+    return {
+        "load_ms": last.load_duration / 1e6,
+        "prompt_n": last.prompt_eval_count,
+        "prompt_ms": last.prompt_eval_duration / 1e6,
+        "predicted_n": last.eval_count,
+        "predicted_ms": last.eval_duration / 1e6,
+    }
 
 
 class LineDecoder:
@@ -98,6 +112,7 @@ class LineDecoder:
             self.is_over = True
             delta.finish = "tool_calls" if self._calls and line.done_reason == "stop" else line.done_reason
             delta.usage = Usage(line.prompt_eval_count, 0, line.eval_count)
+            delta.timings = _timings(line) if line.eval_duration else None
         return delta
 
     def _check_for_loss(self, last: _Line) -> None:

@@ -26,6 +26,8 @@ async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tupl
 
 
 async def _marked_prompt(route: RawRoute, turn: Turn) -> Prompt:
+    if turn.is_verbatim:
+        return route.templates.chat.prompt(turn)
     marked = await pacing.paced(lambda: route.control_text.marked(with_tool_choice_in_words(turn), MARK))
     return fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
 

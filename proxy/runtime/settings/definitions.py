@@ -156,9 +156,11 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
         "auto"
     )
     llama_server: Annotated[str | None, Meta(description="The llama-server program, if not the one on PATH.")] = None
-    device: Annotated[Literal["auto", "cuda", "cpu"], Meta(description="Where the model runs.")] = "auto"
+    device: Annotated[Literal["auto", "cuda", "cpu"], Meta(description="Where the model runs; auto is any GPU.")] = (
+        "auto"
+    )
     context_size: Annotated[int, Meta(ge=64, description="Tokens of context for each slot.")] = 16384
-    slots: Annotated[int, Meta(ge=1, le=256, description="Requests that the engine works on at once.")] = 1
+    slots: Annotated[int, Meta(ge=1, le=256, description="Requests that the engine works on at once.")] = 2
     gpu_layers: Annotated[int, Meta(ge=-1, description="Layers to put on the GPU; -1 is as many as fit.")] = -1
     engine_args: Annotated[tuple[str, ...], Meta(description="More arguments for the engine, as in a shell.")] = ()
     cache_dir: Annotated[
@@ -185,10 +187,13 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
         return frozenset(filter(None, (*given, self.metrics_key)))
 
 
-NEED_RESTART = (
-    *("host", "port", "store", "store_file", "store_ttl", "store_max_bytes", "model", "revision", "mmproj", "engine"),
-    *("llama_server", "device", "context_size", "slots", "gpu_layers", "engine_args", "cache_dir"),
+OF_ENGINE = (
+    *("revision", "mmproj", "engine", "llama_server", "device", "context_size", "slots", "gpu_layers"),
+    *("engine_args", "cache_dir"),
 )
+"""The settings of an engine that the gateway starts."""
+
+NEED_RESTART = ("host", "port", "store", "store_file", "store_ttl", "store_max_bytes", "model", *OF_ENGINE)
 """The settings that are used once, at the start. Every other can change while the gateway runs."""
 
 

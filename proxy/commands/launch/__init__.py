@@ -1,0 +1,1 @@
+"""`truestream launch`. `agents.py` says what each coding agent must be told, and `command.py` starts it."""
