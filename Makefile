@@ -7,7 +7,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test test-quick test-newest test-backends test-images test-windows coverage bench bench-weights lint lock clean
+.PHONY: run test test-quick test-newest test-agents test-backends test-images test-windows coverage bench bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -23,6 +23,10 @@ test-quick: .venv/.dev .tools/templates
 
 test-newest: .venv/.dev .tools/templates .tools/f5e6915/bin/llama-server
 	$(BIN)/pytest tests/gateway/test_conformance.py -k f5e6915 $(ARGS)
+
+# Needs Node.js 22.19 or later.
+test-agents: .venv/.dev .tools/templates .tools/agents
+	$(BIN)/pytest tests/gateway/with_agents.py $(ARGS)
 
 # Needs uv, and about 12 GB.
 test-backends: .venv/.dev .tools/templates
@@ -72,6 +76,10 @@ clean:
 # Without them, the tests that read one skip, or fail if CI is set.
 .tools/templates: | .venv/.dev
 	-bash -c 'source scripts/engines.sh && download_llama_cpp $@ models/templates'
+
+.tools/agents:
+	npm install --silent --prefix $@ @anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 opencode-ai@1.19.5 \
+		@earendil-works/pi-coding-agent@1.11.0
 
 .tools/f5e6915/bin/llama-server: | .venv/.dev
 	@echo "Compiling llama-server f5e6915, with CMake. This happens once, and takes about 20 CPU minutes." >&2

@@ -1,7 +1,7 @@
 """The coding agents, none of which asks a server for its context size.
 
-In their descriptions, `$url`, `$model`, `$context`, `$output`, `$key` and `$file` stand for the values of one launch.
-A mapping becomes JSON. The key never stands in an argument, which other users of the machine could read.
+In their descriptions, `$url`, `$model`, `$context`, `$window`, `$output`, `$key` and `$file` stand for the values of
+one launch. A mapping becomes JSON. The key never stands in an argument, which other users of the machine could read.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,6 +18,8 @@ class Agent:
 
     package: str
     """Its name at npm."""
+    margin: int = 0
+    """The tokens that it keeps free beyond its longest answer. `$window` is so much larger than `$context`."""
     arguments: Sequence[str] = ()
     """They stand before the user's."""
     variables: Mapping[str, str | Json] = field(default_factory=dict)
@@ -33,7 +35,8 @@ _CLAUDE_VARIABLES = {
     **dict.fromkeys(_CLAUDE_MODELS, "$model"),
     **{f"ANTHROPIC_DEFAULT_{size}_MODEL": "$model" for size in ("OPUS", "SONNET", "HAIKU")},
     **{f"CLAUDE_CODE_USE_{cloud}": "" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY")},
-    "CLAUDE_CODE_MAX_CONTEXT_TOKENS": "${context}",
+    "CLAUDE_CODE_MAX_CONTEXT_TOKENS": "${window}",
+    "CLAUDE_CODE_BLOCKING_LIMIT_OVERRIDE": "${context}",
     "CLAUDE_CODE_MAX_OUTPUT_TOKENS": "${output}",
 }
 
@@ -54,9 +57,15 @@ _PI_MODEL = {
     "cost": {"input": 0, "output": 0, "cacheRead": 0, "cacheWrite": 0},
 }
 
+# To pi 1, the key `$NAME` is the value of NAME. Earlier versions look for a variable that is called `$NAME`.
+_PI_EXTENSION = f"""process.env.$${KEY_VARIABLE} = process.env.{KEY_VARIABLE};
+export default (pi) => pi.registerProvider("truestream", JSON.parse(process.env.PI_TRUESTREAM));
+"""
+
 AGENTS = {
     "claude": Agent(
         package="@anthropic-ai/claude-code",
+        margin=13000,  # of a local context that is so much that it would compact at every other step, and give up
         arguments=["--settings", "$file"],  # an `env` in the user's settings beats the variables, and this beats both
         variables=_CLAUDE_VARIABLES,
         file=("settings.json", {"env": _CLAUDE_VARIABLES}),
@@ -82,19 +91,16 @@ AGENTS = {
         },
     ),
     "pi": Agent(
-        package="@mariozechner/pi-coding-agent",
+        package="@earendil-works/pi-coding-agent",
         arguments=["--extension", "$file", "--model", "truestream/$model"],
         variables={
             "PI_TRUESTREAM": {
                 "baseUrl": "$url/v1",
                 "api": "openai-completions",
-                "apiKey": KEY_VARIABLE,
+                "apiKey": f"$${KEY_VARIABLE}",
                 "models": [_PI_MODEL],
             }
         },
-        file=(
-            "gateway.js",
-            'export default (pi) => pi.registerProvider("truestream", JSON.parse(process.env.PI_TRUESTREAM));',
-        ),
+        file=("gateway.js", _PI_EXTENSION),
     ),
 }

@@ -25,7 +25,7 @@ from proxy.transport.server import BackendClient, Server, fixed_address
 _SILENCE = 600.0  # seconds, in which a model can be loaded
 _LEAST_CONTEXT = 32768  # tokens; an agent's first prompt has up to 15,000
 _MOST_OUTPUT = 32000
-_OUTPUT_SHARE = 5  # an agent keeps room for its longest answer free, so that must be a small part of the context
+_OUTPUT_SHARE = 6  # an agent keeps room for its longest answer free, so that must be a small part of the context
 
 
 def launch(name: str, arguments: Sequence[str], url: str, model: str | None, size: int | None, key: str | None) -> int:
@@ -39,7 +39,7 @@ def launch(name: str, arguments: Sequence[str], url: str, model: str | None, siz
         click.echo(f"Agents need {_LEAST_CONTEXT} or more. Start the model with a larger context.", err=True)
 
     output, key = min(size // _OUTPUT_SHARE, _MOST_OUTPUT), key or "unused"
-    values = {"url": url, "model": model, "context": size, "output": output, "key": key}
+    values = {"url": url, "model": model, "context": size, "window": size + agent.margin, "output": output, "key": key}
     with TemporaryDirectory(prefix="truestream-") as folder:
         if agent.file:
             file = values["file"] = Path(folder, agent.file[0])
