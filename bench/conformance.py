@@ -27,10 +27,10 @@ from tests.support.servers import Server, backend, free_port, gateway
 BUILDS = (*tools.BUILDS, "f5e6915")
 
 
-def is_right(server: Server, request: dict, right: Answer) -> bool:
+def is_right(server: Server, request: dict, right: Answer, model: str = MODEL) -> bool:
     def answer(stream: bool) -> Answer | None:
         status, body = server.call(
-            "/v1/chat/completions", request | {"model": MODEL, "max_tokens": 400, "stream": stream}
+            "/v1/chat/completions", request | {"model": model, "max_tokens": 400, "stream": stream}
         )
         deltas, failure = deltas_of(body.encode())
         reply = Reply(request, deltas)

@@ -28,6 +28,8 @@ class Findings:
     """The number of streams that have been held for possible reasoning, while nothing was known."""
     mislabels: bool = False
     """Whether the last answer came as reasoning alone."""
+    guesses_calls: bool = False
+    """Whether a stream has had a call before the model had finished it, so that only a whole answer has it right."""
     probed: bool = False
     probing: asyncio.Lock = field(default_factory=asyncio.Lock)
     since: float = field(default_factory=time.monotonic)
@@ -46,10 +48,11 @@ class Memory:
         self.by_way: dict[tuple[bool | None, bool], Findings] = {}
 
     def findings(self, thinking: bool | None, tools: bool) -> Findings:
-        """Return the findings for one way of asking. Those about doubling expire."""
+        """Return the findings for one way of asking. Those about faults of the server expire."""
         findings = self.by_way.setdefault((thinking, tools), Findings())
         if time.monotonic() - findings.since > _LIFETIME:
             findings.doubles, findings.has_slot, findings.probed, findings.since = None, True, False, time.monotonic()
+            findings.guesses_calls = False
         return findings
 
     @property

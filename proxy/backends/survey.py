@@ -45,10 +45,10 @@ class Survey:
         answer: T | None = self._answers[path, shape]
         return answer
 
-    async def try_to_ask(self, path: str, shape: type[T]) -> T | None:
-        """Do the same for a route that other kinds of server lack, and on which they may fail in any way."""
+    async def try_to_ask(self, path: str, shape: type[T], body: Json | None = None) -> T | None:
+        """Do the same for a route that other servers lack, and on which they may fail in any way."""
         try:
-            return await self.ask(path, shape)
+            return await (self.client.look_up(path, shape, body) if body else self.ask(path, shape))
         except BackendUnavailableError:
             raise
         except GatewayError:

@@ -11,7 +11,7 @@ from proxy.core.repairs import Repair
 from proxy.core.sinks import ReplySink
 from proxy.core.turn import Turn
 from proxy.parse.dialects import Dialect
-from proxy.pipeline.attempts import Attempt, Form, RawAttempt, RelayAttempt, raw_prompt, steering
+from proxy.pipeline.attempts import Attempt, Form, FormError, RawAttempt, RelayAttempt, raw_prompt, steering
 from proxy.pipeline.attempts.relay.expectations import Expectations, start_by_template
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.gaps import GapFiller
@@ -110,6 +110,7 @@ class ChoiceRun:
                 await inspector.finish()
             except GatewayError as failure:
                 hold.spent += attempt.usage
+                hold.is_broken_off |= isinstance(failure, FormError) and bool(attempt.written)
                 if isinstance(failure, Violation):
                     failure.written = attempt.answer.content
                 if isinstance(failure, RefusedCall):
@@ -167,7 +168,10 @@ class ChoiceRun:
         """Tell whether the client is to see nothing of a try before it has been accepted."""
         if not self._streamed or self._hold.sent is not Sent.NOTHING:
             return True
-        may_not_call = turn.tool_choice.required and route.model.quirks.ignores_tool_choice
+        model = route.model
+        if turn.offered_tools and model.adapter.findings_in(model.memory, turn).guesses_calls:
+            return True
+        may_not_call = turn.tool_choice.required and model.quirks.ignores_tool_choice
         return may_not_call or (self._context.settings.hold_until_valid and contract.is_binding)
 
 

@@ -5,8 +5,9 @@ from itertools import groupby
 
 import msgspec
 
+from proxy.backends.chat.arguments import fingerprint, value_of
 from proxy.core.buffers import text_buffer
-from proxy.core.errors import ModelOutputError
+from proxy.core.errors import BackendError, ModelOutputError
 from proxy.core.events import (
     TEXTS,
     CallArguments,
@@ -64,6 +65,8 @@ class Hold:
     def __init__(self, choice: int, turn: Turn, reply: ReplySink, context: RequestContext) -> None:
         self.spent = Usage()
         """The tokens of all requests but the one that finishes the answer."""
+        self.is_broken_off = False
+        """Whether a stream has ended in the middle of its text, which the next try must therefore go on with."""
         self._choice = choice
         self._is_json = turn.wants_json
         self._may_follow = bool(turn.tools)  # whether another try can follow its text, and must not repeat it
@@ -120,7 +123,7 @@ class Hold:
         self._kept += (event for event in self._new() if not (self._is_json and type(event) is Content))
 
     def release(self) -> Pending | None:
-        """Send all that is held, now that its try has been accepted."""
+        """Send all that is held, now that its try has been accepted. Raises BackendError."""
         if not self._held:
             return None
         events, self._held = self._kept + self._new(), None
@@ -140,15 +143,34 @@ class Hold:
             return held
         repeated: set[type] = {type(event) for event in earlier if type(event) is Reasoning}
         content = _content_of(earlier)
-        if content and (CallEnded() in held or _content_of(held) == content):
+        if content and CallEnded() in held:
             repeated.add(Content)
-        calls = [part for part in _parts(earlier) if type(part[0]) is CallStarted]
-        new = (part for part in _parts(held) if type(part[0]) not in repeated and part not in calls)
+        elif _content_of(held).startswith(content):
+            held = list(_after(len(content), held))
+        elif self.is_broken_off:
+            raise BackendError("the backend broke its answer off, and gave another when it was asked again")
+        calls = [_meaning(part) for part in _parts(earlier) if type(part[0]) is CallStarted]
+        new = (part for part in _parts(held) if type(part[0]) not in repeated and _meaning(part) not in calls)
         return [event for part in new for event in part]
 
 
 def _content_of(events: list[Event]) -> str:
     return "".join(event.text for event in events if type(event) is Content)
+
+
+def _after(size: int, events: list[Event]) -> Iterator[Event]:
+    """Yield the events without the first `size` characters of their content."""
+    for event in events:
+        if type(event) is Content and size:
+            rest, size = event.text[size:], max(size - len(event.text), 0)
+            yield from [Content(rest)] if rest else []
+        else:
+            yield event
+
+
+def _meaning(part: list[Event]) -> list[object]:
+    """Return a part in which a call's arguments stand as their value, since two tries may spell one differently."""
+    return [fingerprint(value_of(event.text)) if type(event) is CallArguments else event for event in part]
 
 
 def _parts(events: list[Event]) -> Iterator[list[Event]]:

@@ -1,13 +1,17 @@
-"""How often llama-swap is made to load a model. A stand-in follows its scheduler, as its source describes that."""
+"""How often llama-swap is made to load a model. A stand-in follows its scheduler, and the last test has the program."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import web
 
 from proxy.backends import backend, llama_swap
+from tests.support import tools
 from tests.support.canned import frame, outcome
-from tests.support.chat import Answer
+from tests.support.chat import Answer, request_for, streamed
+from tests.support.other_servers import real_llama_swap
+from tests.support.servers import gateway, scripted
 
 
 class Swap:
@@ -84,3 +88,16 @@ async def test_a_client_that_leaves_during_a_load_holds_nobody_up(gateway_before
     leaving.cancel()
     swap.may_load.set()
     assert (await outcome(client, model="b"))[0] == Answer("b")
+
+
+def test_the_real_program_is_on_the_raw_path_and_loads_only_what_is_asked_for(tmp_path):
+    cues = scripted(tmp_path / "m.gguf", tools.template(tools.QWEN35), {"text": 'Hm.\n</think>\n\nSay "fern"'})
+    with real_llama_swap(tmp_path / "m.gguf", "abc") as swap, gateway("--backend", swap.url) as server:
+        assert [each["name"] for each in server.json("/api/tags")["models"]] == ["a:latest", "b:latest", "c:latest"]
+        assert "tools" in server.json("/api/show", {"model": "b:latest"})["capabilities"]
+        assert swap.json("/running")["running"] == []
+        with ThreadPoolExecutor(3) as pool:
+            answers = list(pool.map(lambda name: streamed(server, request_for(cues["text"], model=name)), "abc"))
+        assert answers == [Answer('Say "fern"', "Hm.")] * 3
+        assert (server.log.count("raw path"), swap.log.count("Health check passed")) == (3, 3)
+        assert [each["context_length"] for each in server.json("/v1/models")["data"]] == [16384] * 3

@@ -5,23 +5,12 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support import tools
-from tests.support.cases import TEMPLATES, staged
+from tests.support.cases import TEMPLATES, comes_through, staged
 from tests.support.chat import Answer, ask, request_for, tool
 from tests.support.grammars import schema_format
-from tests.support.scripted_folder import write_folder
-from tests.support.servers import gateway, scripted, serving, wait_until
+from tests.support.other_servers import COMMANDS, python_server
+from tests.support.servers import gateway, scripted, wait_until
 
-COMMANDS = {
-    "vllm": "python -m vllm.entrypoints.openai.api_server --dtype float32 --enforce-eager "
-    "--kv-cache-memory-bytes 600000000 --gpu-memory-utilization 0.1 --enable-prompt-tokens-details --model",
-    "sglang": "sglang serve --device cpu --dtype float32 --attention-backend torch_native --max-total-tokens 8192 "
-    "--disable-overlap-schedule --skip-server-warmup --enable-cache-report --model-path",
-    "mlx": "mlx_lm.server --model",
-    "transformers": "transformers serve --device cpu --dtype float32",
-}
-ON_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-ON_ONE_CORE = {"OMP_NUM_THREADS": "1", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "TORCHDYNAMO_DISABLE": "1"}
-OFFLINE = {"HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1"}
 LOST = {
     "mlx": {"trailing-marker-prefix-minimax"},
     "transformers": {"kimi-call", "harmony-plain", "harmony-call", "schema-harmony", "schema-harmony-nested-refs"},
@@ -31,21 +20,7 @@ LOST = {
 
 @contextmanager
 def gateway_before(name, model, *flags):
-    program, *arguments = COMMANDS[name].split()
-    folder = write_folder(model, model.with_suffix(""))
-    command = [
-        tools.ROOT / ".tools" / "backends" / name / "bin" / program,
-        *arguments,
-        folder,
-        *flags,
-        "--host",
-        "127.0.0.1",
-    ]
-    ready = "/ready" if name == "sglang" else "/health"
-    with (
-        serving(command, ready=ready, patience=400, env=ON_LOOPBACK | ON_ONE_CORE | OFFLINE) as behind,
-        gateway("--backend", behind.url) as server,
-    ):
+    with python_server(name, model, *flags) as behind, gateway("--backend", behind.url) as server:
         server.backend = behind
         yield server
 
@@ -55,17 +30,8 @@ def gateway_before(name, model, *flags):
 def test_the_client_gets_what_the_model_wrote(name, template, tmp_path):
     cases = staged(template, tmp_path / "m.gguf")
     with gateway_before(name, tmp_path / "m.gguf") as server:
-        wrong = {case for case, request, answer in cases if not gets(server, request, answer)}
+        wrong = {case for case, request, answer in cases if not comes_through(server, request, answer)}
     assert wrong == LOST.get(name, set()) & {case for case, _, _ in cases}
-
-
-def gets(server, request, answer):
-    try:
-        got = ask(server, **request)
-    except AssertionError:  # the stream and the whole answer differ
-        return False
-    got.reasoning = got.reasoning.strip("\n")  # a server's own parser may keep those of the markers
-    return got == answer
 
 
 SCRIPTS = {"text": "Hm.\n</think>\n\nYes.", "list": 'Hm.\n</think>\n\n["a-b"]', "prose": "Hm.\n</think>\n\nNo call."}

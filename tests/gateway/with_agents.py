@@ -1,4 +1,4 @@
-"""The four real agents, started by `launch`, on a task that is larger than their context. `make test-agents` runs this."""
+"""The four real agents, started by `launch`, on a task larger than their context. `make test-agents` runs this."""
 
 import os
 import subprocess

@@ -7,7 +7,7 @@ must get. The cases are model-labelled.
 import json
 
 from tests.support import tools
-from tests.support.chat import Answer, request_for, user
+from tests.support.chat import Answer, ask, request_for, user
 from tests.support.servers import scripted
 
 CASES = json.loads((tools.ROOT / "tests" / "cases" / "core.json").read_text("utf-8"))
@@ -30,3 +30,14 @@ def _request(case, cue):
 def _answer(expect):
     calls = [(call["name"], call["arguments"]) for call in expect.get("tool_calls", ())]
     return Answer(expect.get("content", ""), expect.get("reasoning", ""), calls, "tool_calls" if calls else "stop")
+
+
+def comes_through(server, request, answer):
+    """Whether a case is right both streamed and whole, before a server that has a parser of its own."""
+    try:
+        got = ask(server, **request)
+    except AssertionError as difference:  # between the two
+        print(difference)
+        return False
+    got.reasoning = got.reasoning.strip("\n")  # that parser may keep those of the markers
+    return got == answer

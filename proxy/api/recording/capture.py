@@ -132,6 +132,7 @@ def _described(model: Model) -> RecordedBackend:
                 findings.leaks,
                 findings.mislabels,
                 findings.last_leaked,
+                findings.guesses_calls,
             )
             for (thinking, tools), findings in memory.by_way.items()
         ],

@@ -98,6 +98,7 @@ class Lesson(_Part):
     leaks: bool = False
     mislabels: bool = False
     last_leaked: bool | None = None
+    guesses_calls: bool = False
 
 
 class RecordedBackend(_Part):

@@ -1,8 +1,10 @@
 """How LocalAI is recognised and asked."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
+
+import msgspec
 
 from proxy.backends.chat.filter import Outlook
 from proxy.backends.localai import probe
@@ -22,7 +24,17 @@ _QUIRKS = Quirks(
     stores_responses="yes",
     takes_grammar=True,
     ignores_tool_choice=True,  # before v4.2.4 (9508), and since then `required` on a model with a Go template
+    # llama.cpp throws where a constraint rules out the markup that its parser expects, as with gpt-oss.
+    optional_fields=dict.fromkeys(("grammar", "response_format"), "Unexpected error in RPC handling|response_format"),
 )
+
+
+class _Sizes(msgspec.Struct):
+    context: int = msgspec.field(name="general.context_length", default=0)
+
+
+class _Shown(msgspec.Struct):
+    model_info: _Sizes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +45,8 @@ class LocalAI(OpenAICompatible):
     provider = "localai"
     health_paths = ("/readyz",)
     quirks: Quirks = _QUIRKS
+    size: int = 0
+    """The context of one model."""
 
     @classmethod
     async def detect(cls, survey: Survey) -> Self | None:
@@ -46,7 +60,20 @@ class LocalAI(OpenAICompatible):
         return await _version(Survey(client)) == self.version
 
     def lookups(self, model: str) -> dict[str, Json]:
-        return super().lookups(model) | {_ABOUT: {"version": self.version}}
+        shown = {"/api/show": {"model_info": {"general.context_length": self.size}}} if self.size else {}
+        return super().lookups(model) | {_ABOUT: {"version": self.version}} | shown
+
+    async def for_model(self, client: BackendClient, name: str) -> Self:
+        return replace(self, size=await self.context_size_of(client, name))
+
+    @property
+    def context_size(self) -> int:
+        return self.size
+
+    async def context_size_of(self, client: BackendClient, name: str) -> int:
+        """Return the size in the model's settings, which LocalAI shows on a route of Ollama's API if it has that."""
+        shown = await Survey(client).try_to_ask("/api/show", _Shown, {"model": name})
+        return shown.model_info.context if shown else 0
 
     async def name_for(self, client: BackendClient, asked: str) -> str:
         """Ask for the list again before a name is replaced, since it may have grown, or be another for this key."""
@@ -63,7 +90,7 @@ class LocalAI(OpenAICompatible):
 
     def answer_filter(self, outlook: Outlook, note: Note) -> LocalAIFilter:
         kind = LocalAIFilter if outlook.is_whole else LocalAIStreamFilter
-        return kind(Release.of(self.version), outlook, note)
+        return kind(Release.of(self.version), self.size, outlook, note)
 
     def _tools_differ(self, turn: Turn) -> bool:
         return bool(turn.offered_tools) and Release.of(self.version).doubles_only_beside_tools

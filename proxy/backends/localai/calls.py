@@ -14,6 +14,11 @@ class HeldCalls:
     """The calls of one stream, which wait for its end, since only then is it known which of them count."""
 
     def __init__(self, declared: Collection[str], note: Note) -> None:
+        self.guessed: list[str] = []
+        """The names of the calls that came only from the core's own parser. They are known after `finish`.
+
+        That parser reports a call as soon as it sees a name, with whatever arguments the model has written by then.
+        """
         self._declared = frozenset(declared)
         self._note = note
         self._collector = CallCollector(declared, note)
@@ -38,9 +43,13 @@ class HeldCalls:
         repeats = _TwoParsersIndex().repeats_among(calls) | _mere_names(calls) | _outgrown(calls)
         if repeats:
             self._note(Repair.REPEATED_CALL)
-        kept = enumerate(call for call in calls if call not in repeats)
+        kept = [call for call in calls if call not in repeats]
+        finished = {(call.name, call.fingerprint) for call in calls if _is_backends(call)}
+        guesses = {call for call in kept if (call.name, call.fingerprint) not in finished}
+        self.guessed = [call.name for call in guesses]
+        unfinished = {call for call in kept if cut and (call in guesses or not call.is_complete)}
         return [
-            Fragment(at, str(at), call.name, "" if cut and not call.is_complete else call.text) for at, call in kept
+            Fragment(at, str(at), call.name, "" if call in unfinished else call.text) for at, call in enumerate(kept)
         ]
 
 

@@ -1,5 +1,7 @@
 """LocalAI's faults in one answer, and the evidence on which each is taken out. docs/relay.md describes them."""
 
+import re
+
 from msgspec.structs import replace
 
 from proxy.backends.chat.copies import FirstTokenFilter
@@ -14,6 +16,9 @@ from proxy.core.repairs import Note, Repair
 from proxy.parse.dialects import Start
 from proxy.parse.dialects.markup import squeezed
 
+_OPENED_CALL = re.compile(r'(?:<function=|<invoke name="|<tool_call>\s{0,8})([\w.-]{1,256})\W')
+_CLOSERS = ("</tool_call>", "</function>", "</invoke>", "`")
+
 
 class LocalAIFilter(AnswerFilter):
     """The filter for a whole reply, and the base of that for a stream.
@@ -25,10 +30,10 @@ class LocalAIFilter(AnswerFilter):
     explains_blank_answers = True
     own_tools = ("answer",)
 
-    def __init__(self, release: Release, outlook: Outlook, note: Note) -> None:
+    def __init__(self, release: Release, context_size: int, outlook: Outlook, note: Note) -> None:
         super().__init__(outlook, note)
         self._release = release
-        self._limit = LimitWatch(outlook.turn.max_tokens)
+        self._limit = LimitWatch(outlook.turn.max_tokens, context_size)
         self._evidence = outlook.is_closed + outlook.findings.mislabels
         self._has_tools = bool(outlook.turn.offered_tools)
 
@@ -66,8 +71,8 @@ class LocalAIStreamFilter(LocalAIFilter):
 
     _resends: RetractionFilter
 
-    def __init__(self, release: Release, outlook: Outlook, note: Note) -> None:
-        super().__init__(release, outlook, note)
+    def __init__(self, release: Release, context_size: int, outlook: Outlook, note: Note) -> None:
+        super().__init__(release, context_size, outlook, note)
         self.trust = (Trust.FULL, Trust.SOME, Trust.NONE)[self._evidence]
         self._resends = RetractionFilter(note)
         self._calls = HeldCalls([tool.name for tool in outlook.turn.tools], note)
@@ -92,7 +97,32 @@ class LocalAIStreamFilter(LocalAIFilter):
         rest.calls, rest.finish = self._calls.finish(cut), super().finish().finish
         is_stub = squeezed(self.content) in ("{", '{"')  # all that is left of an answer in JSON (9988)
         self.has_lost_content = is_stub and bool(self._outlook.turn.tools) and not cut
+        if self._has_tools and not cut:
+            self._note_losses(rest)
         return rest
+
+    def _note_losses(self, rest: Delta) -> None:
+        """Look for a call at which the core has stopped sending the text, and take out those that it has only guessed.
+
+        The chunk with such a guess may be dropped too. Then the content only ends inside the call.
+        """
+        broken_off = self._names_broken_off()
+        guessed = self._calls.guessed if rest.calls else broken_off
+        self.has_lost_content |= bool(broken_off or guessed)
+        if guessed:
+            rest.calls = ()
+            self._outlook.findings.guesses_calls |= any(map(self._begins_a_tools_name, guessed))
+        elif broken_off:
+            self._note(Repair.REPEATED_TEXT)
+
+    def _names_broken_off(self) -> list[str]:
+        content = self.content
+        unclosed = content[max(map(content.rfind, _CLOSERS)) + 1 :]
+        declared = {tool.name for tool in self._outlook.turn.tools}
+        return [name for name in _OPENED_CALL.findall(unclosed) if name in declared]
+
+    def _begins_a_tools_name(self, guess: str) -> bool:
+        return any(tool.name.startswith(guess) for tool in self._outlook.turn.tools)
 
     def _is_doubled(self, field: Field, is_same: bool) -> bool:
         """Go by the slot where there is one, and remember what it shows. Otherwise go by what is known already."""

@@ -1,4 +1,7 @@
-"""The token limit, at which LocalAI says `stop` until v4.5.6, or begins a stream of reasoning again (9716)."""
+"""The ends that LocalAI calls `stop`: a full context, and until v4.5.6 the token limit.
+
+At that limit it may also begin a stream of reasoning again (9716).
+"""
 
 from proxy.backends.chat.delta import Delta
 
@@ -8,10 +11,12 @@ _SURPLUS = 8  # deltas beyond the limit that copies and flushes can explain
 class LimitWatch:
     """A count of what the model has written in LocalAI's latest attempt at one answer."""
 
-    def __init__(self, limit: int | None) -> None:
+    def __init__(self, limit: int | None, context_size: int) -> None:
         self.reported = ""
         """The finish reason that LocalAI has given."""
         self._limit = limit
+        self._context_size = context_size
+        self._is_full = False
         self._tokens: int | None = None
         self._first = ""
         self._texts = 0
@@ -21,10 +26,10 @@ class LimitWatch:
 
     @property
     def is_cut(self) -> bool:
-        """Whether the token limit has ended the answer."""
+        """Whether the token limit or the context has ended the answer."""
         written = self._tokens or self._texts
         is_spent = self._limit is not None and written >= self._limit
-        return self._overran or is_spent or self.reported == "length"
+        return self._overran or is_spent or self._is_full or self.reported == "length"
 
     @property
     def may_be_cut(self) -> bool:
@@ -52,6 +57,7 @@ class LimitWatch:
         self.reported = delta.finish or self.reported
         if delta.usage:
             self._tokens = delta.usage.completion
+            self._is_full = 0 < self._context_size <= delta.usage.prompt + delta.usage.completion
         if delta.has_text:
             self._first = self._first or delta.reasoning
             self._texts += 1

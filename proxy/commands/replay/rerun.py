@@ -146,6 +146,7 @@ def _teach(model: Model, backend: RecordedBackend) -> None:
         findings = memory.findings(lesson.thinking, lesson.tools)
         findings.doubles, findings.has_slot = lesson.doubles, lesson.has_slot
         findings.leaks, findings.last_leaked, findings.mislabels = lesson.leaks, lesson.last_leaked, lesson.mislabels
+        findings.guesses_calls = lesson.guesses_calls
         findings.start = Start[lesson.start.upper()] if lesson.start else None
         findings.dialect = model.config.catalog.get(lesson.dialect or "")
 

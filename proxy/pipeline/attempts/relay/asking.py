@@ -120,6 +120,8 @@ class RequestBuilder:
         if self._form.refused:
             note(Repair.REFUSED_FIELD)
         self._sent = refusals.optional_part(body, model.quirks)
+        if turn.decoding.grammar:  # the gateway cannot check an answer against the client's own
+            self._sent.pop("grammar", None)
         return body
 
     def form_after(self, refusal: GatewayError) -> Form | None:

@@ -13,7 +13,7 @@ Any other is mended, in this order:
 import sys
 
 from proxy.backends.chat.delta import Delta, Fragment
-from proxy.core.events import Content, Event, Repaired
+from proxy.core.events import Content, Event, Reasoning, Repaired
 from proxy.core.repairs import Repair
 from proxy.core.turn import Turn
 from proxy.pipeline.attempts.relay.calls import CallAssembler
@@ -92,17 +92,18 @@ class Mender:
         """Return the events of all that was held back. Raises ModelOutputError if the backend has lost the answer."""
         events = self._mended(self.faults.finish())
         cut = self.counter.is_cut
+        sent_from_text = list(self._reparser.calls)
         found = self._deferred + self._rest_of_text(cut)
-        if self.faults.has_lost_content:
+        in_text = self._reparser.calls
+        if self.faults.has_lost_content:  # what is still held is a remnant, even if it reads as a call
             self.is_lost = not self._calls.made(cut)
-            found = [each for each in found if not isinstance(each, Content)]
+            found, in_text = [each for each in found if isinstance(each, Reasoning)], sent_from_text
         if self.is_lost:
             self.note(Repair.LOST_ANSWER)
             return self._reported(events + found + self._labels.release())
-
         has_content = self._labels.has_content or any(isinstance(each, Content) and each.text.strip() for each in found)
         was_live = self._calls.live
-        calls = self._calls.finish(cut, self._reparser.calls, has_content)
+        calls = self._calls.finish(cut, in_text, has_content)
         events += self._labels.feed(calls + found if was_live else found + calls)
         events += self._labels.finish(cut, self._reparser.assumed_reasoning)
         return self._reported(events)

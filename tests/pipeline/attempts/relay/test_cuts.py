@@ -152,7 +152,10 @@ def test_prose_goes_on_streaming_after_a_quoted_call():
 
 @pytest.mark.parametrize(("beside", "left"), [("Let me see.", ""), ("LetLet me see.", ""), (" Wait.", " Wait.")])
 def test_text_beside_a_call_is_removed_only_if_it_was_sent_before(beside, left):
-    deltas = [Delta(content="Let me see."), Delta(content=beside, calls=[Fragment(0, "a", "get", OSLO)])]
+    deltas = [
+        Delta(content="Let me see."),
+        Delta(content=beside, calls=[Fragment(0, "a", "get", ""), Fragment(0, "a", "", OSLO)]),
+    ]
     assert outcome(LOCALAI, deltas, tools=TOOLS)[0] == [Content("Let me see." + left), *GET]
 
 

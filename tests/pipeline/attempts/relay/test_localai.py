@@ -1,13 +1,17 @@
 """LocalAI's other faults. Numbers are those of its issues."""
 
+import pytest
+
 from tests.support.canned import (
     CHAT,
     EMPTY,
     ROLE,
+    Reply,
     call,
     calling,
     chunk,
     counts,
+    error_of,
     outcome,
     stream,
     thought,
@@ -141,7 +145,7 @@ RESTARTED = Answer("", "So then we", [], "length"), "finish_reason restarted_ans
         stream(calling(call(HERMES, None, 0, "r")), finish="tool_calls"),
         TOOLS,
         called(GET_OSLO),
-        FORMAT,
+        f"{FORMAT} lost_answer",
     ),
     (
         "10000",
@@ -220,3 +224,68 @@ async def test_9290_an_answer_that_cannot_be_had_is_an_error(relay_to):
         CHAT, json=request_for("Hi", **TOOLS)
     )
     assert (response.status, (await response.json())["error"]["code"]) == (422, "empty_answer")
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("get", "{}"), ("ge", "{}"), ("get", '{"city": "Os"}'), ("get", None)])
+async def test_a_call_that_was_reported_before_its_end_is_asked_for_whole_and_so_is_the_next(relay_to, name, arguments):
+    guess = stream(ROLE, '{"name', '": "', calling(call(name, arguments, 0, "r")), finish="tool_calls")
+    client = await relay_to(NEW, guess, whole("tool_calls", **calling(call("get", OSLO, 0, "r"))))
+    assert await outcome(client, **TOOLS) == (called(GET_OSLO), {"lost_answer"})
+    assert await outcome(client, **TOOLS) == (called(GET_OSLO), set())
+    assert [body["stream"] for body in client.received] == [True, False, False]
+
+
+async def test_such_a_call_is_dropped_if_the_limit_has_cut_the_real_one_off(relay_to):
+    client = await relay_to(NEW, stream(ROLE, calling(call("get", "{}", 0, "r")), finish="length"))
+    assert await outcome(client, **TOOLS) == (Answer(finish="length"), {"cut_off_call"})
+
+
+async def test_a_constraint_on_which_the_backend_throws_is_left_out_unless_it_is_the_clients_grammar(relay_to):
+    thrown = Reply((b'{"error": {"message": "rpc error: desc = Unexpected error in RPC handling"}}',), 500)
+    client = await relay_to(NEW, thrown, whole(content="{}"), thrown)
+    asked = {"streamed": False, "response_format": {"type": "json_object"}} | OFF
+    assert await outcome(client, **asked) == (Answer("{}"), {"refused_field"})
+    assert ["grammar" in body for body in client.received] == [True, False]
+    assert (await client.post(CHAT, json=request_for("Hi", grammar='root ::= "a"'))).status == 502
+    assert len(client.received) == 3
+
+
+@pytest.mark.parametrize(("prompt", "finish"), [(60, "length"), (59, "stop")])
+async def test_an_answer_that_fills_the_context_is_not_called_complete(relay_to, prompt, finish):
+    client = await relay_to(NEW, whole(usage=counts(prompt, 4), content="And th"))
+    client.backend.lookups["/api/show"] = {"model_info": {"general.context_length": 64}}
+    assert (await outcome(client, streamed=False))[0] == Answer("And th", finish=finish)
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        ["<tool_call>", "\n<function=get>\n<p"],
+        ["<tool_call>\n<function=get>\n<parameter=city>\nOs"],
+        ["<tool_call>", "get\n<arg_key>"],
+        [f"<tool_call>\n{HERMES}\n</tool_call>", calling(call("get", OSLO, 0, "r"))],
+    ],
+)
+async def test_a_call_at_which_the_stream_falls_silent_arrives_once_and_whole(relay_to, pieces):
+    client = await relay_to(NEW, stream(ROLE, *pieces), whole("tool_calls", **calling(call("get", '{"city":"Oslo"}'))))
+    assert (await outcome(client, **TOOLS))[0] == called(GET_OSLO)
+
+
+@pytest.mark.parametrize("text", ["Write `<function=get>` first.", "<function=other> begins it.", "A <tool_call> tag."])
+async def test_text_that_only_mentions_a_call_is_not_asked_for_again(relay_to, text):
+    client = await relay_to(NEW, stream(ROLE, text))
+    assert (await outcome(client, **TOOLS), len(client.received)) == ((Answer(text), set()), 1)
+
+
+@pytest.mark.parametrize("rest", ["<p", "<parameter=city>\nOs", "<parameter=city>\nOslo\n</parameter>\n"])
+async def test_the_beginning_of_a_call_that_also_came_as_text_is_left_out(relay_to, rest):
+    client = await relay_to(OLD, stream(ROLE, "<tool_call>", f"\n<function=get>\n{rest}", *announced("get", OSLO)))
+    assert ((await outcome(client, **TOOLS))[0], len(client.received)) == (called(GET_OSLO), 1)
+
+
+async def test_an_answer_that_was_taken_for_a_call_goes_on_from_what_the_client_has_or_fails(relay_to):
+    guess = stream(ROLE, '{"name": ', '"Oslo", ', calling(call("Oslo", "{}", 0, "r")), finish="tool_calls")
+    client = await relay_to(NEW, guess, whole(content='{"name": "Oslo", "a": 1}'), guess, whole(content="Other."))
+    assert await outcome(client, **TOOLS) == (Answer('{"name": "Oslo", "a": 1}'), {"lost_answer"})
+    error, sent = await error_of(client, **TOOLS)
+    assert ("broke its answer off" in error["message"], "Other" in sent) == (True, False)
