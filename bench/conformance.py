@@ -18,7 +18,7 @@ from types import SimpleNamespace
 from bench.speed.contenders import DIRECT, LITELLM, MODEL, OURS, contenders_before
 from bench.speed.results import print_table
 from proxy.backends.chat.wire import deltas_of
-from proxy.commands.check.reply import Reply
+from proxy.commands.check.reply import ServerReply
 from tests.support import tools
 from tests.support.cases import CASES, TEMPLATES, staged
 from tests.support.chat import Answer
@@ -33,7 +33,7 @@ def is_right(server: Server, request: dict, right: Answer, model: str = MODEL) -
             "/v1/chat/completions", request | {"model": model, "max_tokens": 400, "stream": stream}
         )
         deltas, failure = deltas_of(body.encode())
-        reply = Reply(request, deltas)
+        reply = ServerReply(request, deltas)
         with suppress(ValueError):
             calls = [(name, json.loads(arguments)) for name, arguments in reply.calls]
             if status == 200 and not failure:

@@ -55,6 +55,8 @@ log_level: info
 log_format: text
 # A folder for the requests that need a repair or fail, with all their text: see docs/recordings.md.
 record_dir: null
+# faults records the requests that need a repair or fail, and all records healthy ones too.
+record: faults
 # Record even the requests that ask not to be stored, as all of Codex's do.
 record_unstored: false
 # Beyond this size, 64 MiB, the oldest of them are deleted.

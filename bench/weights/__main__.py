@@ -1,4 +1,4 @@
-"""Does the gateway help your model? The same questions go to llama-server alone, and through the gateway.
+"""Does the gateway help your model? The same questions go to a server alone, and through the gateway.
 
 \b
     make bench-weights ARGS='--model model.gguf --size 100'
@@ -14,9 +14,10 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import islice
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import urlopen
 
 import click
@@ -61,6 +62,14 @@ def gateway_source() -> list[bytes]:
     return [path.read_bytes() for path in sorted((ROOT / "proxy").rglob("*")) if path.suffix in (".py", ".yaml")]
 
 
+def identity_of(url: str) -> list[object]:
+    """Return what tells one server with its model from another."""
+    with suppress(HTTPError), urlopen(f"{url}/props") as response:
+        return list(map(json.load(response).get, ("model_path", "build_info", "chat_template")))
+    with urlopen(f"{url}/v1/models") as response:
+        return [(model["id"], model.get("owned_by")) for model in json.load(response)["data"]]
+
+
 def start_backend(stack: ExitStack, model: str, program: str) -> str:
     if not shutil.which(program):
         raise click.UsageError(
@@ -73,7 +82,7 @@ def start_backend(stack: ExitStack, model: str, program: str) -> str:
 @click.command(help=__doc__)
 @click.argument("categories", nargs=-1, type=click.Choice(list(SHARES)))
 @click.option("--model", default=DEFAULT_MODEL, show_default=True, help="As for truestream serve.")
-@click.option("--backend", help="The URL of a running llama-server with one model, to use in place of --model.")
+@click.option("--backend", help="The URL of a running server with one model, to use in place of --model.")
 @click.option("--llama-server", default="llama-server", show_default=True, help="The program that runs --model.")
 @click.option("--size", type=click.IntRange(1), default=SIZE, show_default=True, help="Entries, over all categories.")
 @click.option("--part", type=click.Choice(["all", "tuning", "held-out"]), default="all", show_default=True)
@@ -85,9 +94,7 @@ def main(categories, model, backend, llama_server, size, part, fields, gateway_a
     fields = {"model": "any", "temperature": 0, "seed": 0, "max_tokens": 512} | fields
     with ExitStack() as stack:
         url = backend.rstrip("/").removesuffix("/v1") if backend else start_backend(stack, model, llama_server)
-        with urlopen(f"{url}/props") as response:
-            props = json.load(response)
-        setup = fingerprint(*map(props.get, ("model_path", "build_info", "chat_template")), fields)
+        setup = fingerprint(identity_of(url), fields)
         ours = stack.enter_context(gateway("--backend", url, *shlex.split(gateway_args), cwd=ROOT))
         alone = Side(f"{setup} alone", url, fields, journal)
         through = Side(f"{setup} gateway {fingerprint(gateway_source(), gateway_args)}", ours.url, fields, journal)

@@ -13,7 +13,7 @@ from proxy.api.bodies import fields_in, read_request_body
 from proxy.api.client_api import AnswerRoute, Asked, ClientApi, CountRoute, NotTextError
 from proxy.api.errors import json_response
 from proxy.api.forwarding import Forwarding
-from proxy.api.models import check_name
+from proxy.api.models import check_name, note_model
 from proxy.api.replies import Reply, send_stream, send_whole
 from proxy.api.stored.reasoning import with_reasoning_restored
 from proxy.api.stored.state import StoredState
@@ -88,6 +88,7 @@ class Answers:
         if is_kept and traffic.recorder:
             request[CAPTURE] = traffic.recorder.begin(request.path, body)
         given = await fields_in(body, request)
+        note_model(context, given.get("model", ""))
         state = api.recall(self._entries_of(request), is_wanted=is_kept and given.get("store") is not False)
         fields = await state.expand(given, context.settings.max_body_bytes)
         if fields is not given:
@@ -108,7 +109,7 @@ class Answers:
             if state.may_store and turn.tools:
                 sink = tapped(sink, state.reasoning.note)
             if capture := request.get(CAPTURE):
-                capture.watch(asked.stream, context)
+                capture.watch(asked.turn, asked.stream, context)
                 sink = tapped(sink, capture.note)
             await self._pipeline.run(model, turn, asked.stream, context, sink)
 

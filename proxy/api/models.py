@@ -43,6 +43,14 @@ async def check_name(context: RequestContext, name: str, service: Service | None
             raise unknown_model(names)
 
 
+def note_model(context: RequestContext, name: object) -> None:
+    """Put a request down to its model at once, so that it is found there even if it fails before it gets that far."""
+    if isinstance(name, str):
+        service = context.services.listed.get(name) or (context.services.other if name else context.services.main)
+        if service and may_use(context, name, service):
+            context.model = service.known_name(name)
+
+
 async def list_models(request: web.Request) -> web.Response:
     """Answer with the list of models, or for a client of Anthropic's API with the page that it asks for."""
     context = context_of(request)

@@ -18,6 +18,7 @@ from proxy.backends import Backend
 from proxy.core.errors import BackendError, NotFoundError, RequestError
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
+from proxy.transport.failures import error_in_body
 from proxy.transport.headers import end_to_end
 from proxy.transport.server import LONGEST_BODY, ONLY_TO_CONNECT, read_body
 
@@ -120,6 +121,8 @@ async def _copy(request: web.Request, content: AsyncIterator[bytes], response: w
     try:
         await response.prepare(request)
         async for data in content:
+            if response.status >= 400 and not context.passed_on:
+                context.passed_on = error_in_body(data, response.status)
             await response.write(data)
     except ConnectionResetError:
         context.was_abandoned = True

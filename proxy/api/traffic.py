@@ -19,7 +19,7 @@ from proxy.pipeline.context import RequestContext
 from proxy.routing import Pool
 from proxy.runtime.settings import Settings
 from proxy.runtime.telemetry import metrics
-from proxy.runtime.telemetry.activity import Activity
+from proxy.runtime.telemetry.activity import Activity, Cause
 from proxy.runtime.telemetry.summary import Summary
 from proxy.runtime.telemetry.traces import Tracer
 
@@ -124,7 +124,7 @@ class Traffic:
 
     def _report(self, summary: Summary, context: RequestContext, route: str) -> None:
         metrics.record(context, route, summary.outcome)
-        self._activity.add(context.caller.id, summary)
+        self._activity.add(context.caller.id, summary, _cause(context, summary.status))
         context.trace.end(summary, route, context.provider)
         level = logging.WARNING if summary.outcome in ("backend_error", "internal_error") else logging.INFO
         if log.isEnabledFor(level):
@@ -189,6 +189,12 @@ def _summary(request: web.Request, context: RequestContext, status: int) -> Summ
         is_backends = isinstance(error, BackendError)
         summary.error = (str(error).partition(": ")[0] if is_backends else error.code or error.kind)[:200]
     return summary
+
+
+def _cause(context: RequestContext, status: int) -> Cause | None:
+    if error := context.error:
+        return Cause.of(error, error.status, context.owner)  # a stream's own status is 200
+    return Cause.of(context.passed_on, status, context.owner) if context.passed_on else None
 
 
 def _outcome(context: RequestContext, status: int) -> str:

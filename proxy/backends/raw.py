@@ -84,6 +84,14 @@ class RawRoute(ABC):
         """Return what recordings must keep beside `Adapter.lookups`."""
         return {}
 
+    def primer_in(self, prompt: str, turn: Turn) -> str:
+        """Return the beginning of a prompt that `prime` is to be given first. Most servers need none."""
+        return ""
+
+    async def prime(self, client: BackendClient, primer: Encoded, turn: Turn) -> int | None:
+        """Have the server read the beginning of a prompt. Return how many of its tokens were in the cache."""
+        return None
+
     @abstractmethod
     async def encode(self, client: BackendClient, prompt: Sequence[Segment]) -> Encoded:
         """Return a prompt in the server's form, in which no part of a `Quoted` becomes a special token."""

@@ -44,11 +44,11 @@ async def _reload(gateway: Gateway, sources: Sources) -> None:
         await gateway.adopt(settings)
     except Exception as error:  # no file may end the streams that are open
         log.error("the settings were not reloaded: %s", error, exc_info=not isinstance(error, SetupError))
-        activity.has_bad_settings = True
+        activity.settings_fault = str(error) if isinstance(error, SetupError) else "the log has the details"
     else:
         start_logging(settings)
         log.info("the settings were reloaded")
         if stale:
             log.warning("these settings keep their values until a restart: %s", ", ".join(stale))
-        activity.has_bad_settings, activity.needs_restart = False, stale
-    metrics.reloads["refused" if activity.has_bad_settings else "applied"].inc()
+        activity.settings_fault, activity.needs_restart = "", stale
+    metrics.reloads["refused" if activity.settings_fault else "applied"].inc()

@@ -137,6 +137,6 @@ def _export(gateway: Gateway) -> None:
     metrics.tasks.set_function(lambda: len(asyncio.all_tasks()))
     metrics.open_requests.set_function(lambda: gateway.traffic.open)
     metrics.queued.set_function(lambda: gateway.pool.admission.queued)
-    metrics.settings_refused.set_function(lambda: gateway.activity.has_bad_settings)
+    metrics.settings_refused.set_function(lambda: bool(gateway.activity.settings_fault))
     metrics.restart_needed.set_function(lambda: len(gateway.activity.needs_restart))
     metrics.export_health(gateway.pool.health)

@@ -12,6 +12,8 @@ class GatewayError(Exception):
 
     status = 500
     kind = "server_error"
+    is_backends = False
+    """Whether the backend has said or done this, and not the gateway or the model."""
 
     def __init__(
         self, message: str, *, param: str | None = None, code: str | None = None, retry_after: str | None = None
@@ -134,6 +136,7 @@ class BackendError(GatewayError):
 
     status = 502
     kind = "backend_error"
+    is_backends = True
 
 
 class BackendUnavailableError(BackendError):

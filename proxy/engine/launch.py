@@ -1,6 +1,7 @@
 """From the settings to the engine's command line. The built-in engine takes llama-server's flags."""
 
 import logging
+import os
 import re
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _DEVICE = re.compile(r"^ +(\w+): (.*?)(?: \(\d+ MiB.*)?$", re.MULTILINE)
 _NO_GPUS = ("BLAS", "CPU", "AMX", "ZenDNN", "zDNN")  # these only speed up the CPU
+_ABOUT_DRAFTS = re.compile(r"--spec-|--.*draft|-md$|-hfr?d$|LLAMA_ARG_.*(SPEC_|DRAFT)")
 _ALL_LAYERS = 999
 _ON_CPU = ("--device", "none", "--gpu-layers", "0")
 _LISTING_PATIENCE = 120  # seconds; CUDA's first start after a driver update is slow
@@ -64,8 +66,15 @@ def plan_launch(settings: Settings) -> Launch:
         flags += ("--mmproj", str(projector), *(["--no-mmproj-offload"] if device == _ON_CPU else []))
     # Each slot has a context of its own. When one that they share is full, llama-server fails every open request.
     size = ("--ctx-size", str(settings.context_size * slots), "--parallel", str(slots))
-    metrics = ("--metrics",) if engine == "llama-server" else ()
-    return Launch(engine, (*program, *flags, *size, *metrics, *settings.engine_args), device == _ON_CPU)
+    own = ("--metrics", *_drafting(settings, program)) if engine == "llama-server" else ()
+    return Launch(engine, (*program, *flags, *size, *own, *settings.engine_args), device == _ON_CPU)
+
+
+def _drafting(settings: Settings, program: tuple[str, ...]) -> tuple[str, ...]:
+    """Return the flags that let the engine draft from its prompt, unless the operator has chosen how it drafts."""
+    if any(map(_ABOUT_DRAFTS.match, (*settings.engine_args, *os.environ))):
+        return ()
+    return ("--spec-type", "ngram-mod") if "ngram-mod" in _output_of("llama-server", program, "--help") else ()
 
 
 def _own_projector(settings: Settings, engine: str) -> Path | None:
@@ -127,9 +136,14 @@ def _on_gpus(settings: Settings, engine: str, names: list[str]) -> tuple[str, ..
 
 def _gpus(engine: str, program: tuple[str, ...]) -> dict[str, str]:
     """Return the GPUs by name. The engine itself is asked, which covers both its build and the machine."""
+    devices = _DEVICE.findall(_output_of(engine, program, "--list-devices").partition("Available devices:")[2])
+    return {name: about for name, about in devices if not name.startswith(_NO_GPUS)}
+
+
+def _output_of(engine: str, program: tuple[str, ...], flag: str) -> str:
     try:
         listing = subprocess.run(
-            [*program, "--list-devices"],
+            [*program, flag],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -140,5 +154,4 @@ def _gpus(engine: str, program: tuple[str, ...]) -> dict[str, str]:
         raise SetupError(f"{engine} does not run: {error}") from None
     if listing.returncode:
         raise SetupError(f"{engine} does not run (exit status {listing.returncode}):\n{listing.stdout[-2000:].strip()}")
-    devices = _DEVICE.findall(listing.stdout.partition("Available devices:")[2])
-    return {name: about for name, about in devices if not name.startswith(_NO_GPUS)}
+    return listing.stdout

@@ -25,7 +25,7 @@ class Pipeline:
     async def run(self, name: str, turn: Turn, streamed: bool, context: RequestContext, reply: ReplySink) -> None:
         """Give the events of the answer to `reply`. Cancelling this cancels generation. Raises GatewayError."""
         service = context.services.named(name)
-        context.model = context.served_name = service.name
+        context.model, context.served_name = service.known_name(name), service.name
         preparation = Preparation.of(turn, service, context.settings, context.note_once)
         await preparation.prepared()  # so that a faulty request is refused before it queues
         booking = Booking(self.pool, _demand(service, name, context), turn)

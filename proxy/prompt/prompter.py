@@ -30,11 +30,15 @@ class Prompt:
     dialect: Dialect
     start: Start
     closing: ReasoningCloser
-    describes_tools: bool
-    """Whether the tools are described in our words, and not as the model was trained to see them."""
+    description: str
+    """The tools in our words, if the template does not show them as the model was trained to see them."""
     knows_calls: bool
     """Whether the template shows calls, which suggests that the model was trained to make them."""
     repairs: Sequence[Repair]
+
+    @property
+    def describes_tools(self) -> bool:
+        return bool(self.description)
 
 
 class Prompter:
@@ -144,14 +148,15 @@ class Prompter:
         """Render a turn. Raises `RequestError` if the template refuses its messages."""
         messages, last = turn.messages, turn.messages[-1]
         if turn.is_verbatim:
-            return Prompt(last.content, self.dialect_for(turn), Start.MID_ANSWER, self._closing, False, False, ())
+            return Prompt(last.content, self.dialect_for(turn), Start.MID_ANSWER, self._closing, "", False, ())
         if is_begun := turn.has_prefill:
             messages = messages[:-1]
         tools = [for_template(tool) for tool in turn.shown_tools]
-        if describes_tools := bool(tools) and not self._capabilities.tools:
-            description = Message("system", describe_tools_in(tools, self._tool_dialect))
+        description = ""
+        if tools and not self._capabilities.tools:
+            description = describe_tools_in(tools, self._tool_dialect)
             leading = len(list(takewhile(lambda message: message.role == "system", messages)))
-            messages, tools = (*messages[:leading], description, *messages[leading:]), []
+            messages, tools = (*messages[:leading], Message("system", description), *messages[leading:]), []
 
         history = History(messages, self._capabilities, self._tool_dialect)
         variables = {**self._defaults, **self.variables(turn)}
@@ -167,7 +172,7 @@ class Prompter:
         if is_begun and (last.content or last.reasoning):
             text, start = self._continued(text, start, last)
         knows_calls = self._capabilities.calls
-        return Prompt(text, self.dialect_for(turn), start, self._closing, describes_tools, knows_calls, history.repairs)
+        return Prompt(text, self.dialect_for(turn), start, self._closing, description, knows_calls, history.repairs)
 
     def _continued(self, text: str, start: Start, begun: Message) -> tuple[str, Start]:
         """Extend the prompt so that the model goes on from `begun`: in its content, or else in its reasoning."""

@@ -35,6 +35,13 @@ class Service:
         """The backends that serve it now. A DNS name may have none."""
         return [backend for source in self.sources for backend in source.backends]
 
+    def known_name(self, asked: str) -> str:
+        """Return the model's name in the settings, or one that a replica has vouched for, even if it is down now."""
+        if self.name:
+            return self.name
+        known = (model for backend in self.replicas for model in backend.models if model.is_listed)
+        return next((model.name for model in known if model.name == asked or model.quirks.serves_one_model), "")
+
 
 class Services:
     """All the names that one version of the settings gives. Raises SetupError.

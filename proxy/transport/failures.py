@@ -54,6 +54,12 @@ def error_in_body(body: bytes, status: int | None = None, retry_after: str | Non
 
 def error_from(reported: Any, status: int | None = None) -> GatewayError:
     """Return the error for a backend's report, which is a message or an object that holds one."""
+    error = _of_its_kind(reported, status)
+    error.is_backends = True
+    return error
+
+
+def _of_its_kind(reported: Any, status: int | None) -> GatewayError:
     details = reported if isinstance(reported, dict) else {"message": reported}
     message = str(details.get("message") or details.get("detail") or "no reason given")[:1000]
     code = details.get("code")

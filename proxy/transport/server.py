@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import aiohttp
 import msgspec
@@ -20,9 +20,9 @@ from proxy.core.errors import (
     BackendSilentError,
     BackendUnavailableError,
     NotFoundError,
-    RequestError,
     UnauthorizedError,
 )
+from proxy.core.turn import Turn
 from proxy.transport.failures import error_in_body
 from proxy.transport.feed import Decoder, Feed
 from proxy.transport.headers import CREDENTIALS, end_to_end
@@ -209,8 +209,17 @@ class ResponseCopy:
     is_broken: bool = False
 
 
-Listener = Callable[[str, Any, int], ResponseCopy]
-"""A function that is told the path, the body and the status of each request that makes a model write."""
+class Listener(Protocol):
+    """What follows all that a model is asked for one client."""
+
+    def note_exchange(self, path: str, body: Any, status: int) -> ResponseCopy:
+        """Take note of a request that makes the model write, and return what is to be given its response."""
+
+    def note_words(self, turn: Turn, further: str = "") -> None:
+        """Take note of a turn as the model will get it, and of `further` words that the gateway puts in its prompt."""
+
+    def note_spelling(self, sent: Any, prompt: str) -> None:
+        """Take note of the text of a prompt that is `sent` in another form, such as token ids."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -270,7 +279,7 @@ class BackendClient:
             async with self.open(path, body, server.silence, keeps=keeps, filler=filler) as response:
                 while self.on_stream:
                     self.on_stream.pop()()
-                copy = self.listener(path, body, response.status) if self.listener else None
+                copy = self.listener.note_exchange(path, body, response.status) if self.listener else None
                 del body
                 await self.check(response, copy)
                 server.note_life()
@@ -310,7 +319,7 @@ class BackendClient:
         if isinstance(error, NotFoundError) and "model" not in str(error).lower():
             if _NO_ROUTE.search(str(error)):
                 raise BackendError(f"the backend has no {response.url.path}")
-            raise RequestError(str(error))  # mlx-lm gives this status to all that it refuses
+            raise error_in_body(body, 400)  # mlx-lm gives this status to all that it refuses
         raise error
 
 

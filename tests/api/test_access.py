@@ -158,6 +158,27 @@ async def test_only_the_listed_origins_are_let_in(gateway_before):
             assert response.headers.get("Access-Control-Allow-Origin") == allowed
 
 
+@pytest.mark.parametrize(
+    ("flags", "origin", "path", "is_let_in"),
+    [
+        ({}, "http://localhost:5173", CHAT, True),
+        ({"api_keys": "k"}, "http://127.0.0.1:3000", "/api/chat", True),
+        ({}, "tauri://localhost", "/v1/embeddings", True),
+        ({}, "http://localhost:5173", "/slots", False),
+        ({}, "http://localhost:5173", "/truestream/status", False),
+        ({}, "http://localhost.example.org", CHAT, False),
+        ({"api_keys": "k"}, ORIGIN, CHAT, False),
+        ({"cors_origins": ORIGIN}, "http://localhost:5173", CHAT, False),
+    ],
+)
+async def test_a_local_page_may_use_the_models_and_any_other_is_told_why_not(canned, flags, origin, path, is_let_in):
+    client = await canned(**flags)
+    response = await client.options(path, headers={"Origin": origin, "Access-Control-Request-Method": "POST"})
+    assert (response.status, "cors_origins" in await response.text()) == ((204, False) if is_let_in else (403, True))
+    response = await client.post(path, json=request_for("Hi"), headers={"Origin": origin})
+    assert response.headers.get("Access-Control-Allow-Origin") == (origin if is_let_in else None)
+
+
 async def test_a_body_that_is_too_large_is_refused_before_it_is_sent(canned):
     client = await canned(max_body_bytes=2000)
     reader, writer = await asyncio.open_connection("127.0.0.1", client.port)

@@ -82,6 +82,15 @@ def test_the_engine_starts_with_its_settings_on_a_private_port(model, engine):
         assert "device cpu" in server.log or "device CUDA" in server.log
 
 
+def test_a_side_request_does_not_wait_for_a_long_answer(model):
+    with managed(model, tools.NEWEST) as server:
+        stream = server.client.chat.completions.create(**request_for(CUE, **ENDLESS), stream=True)
+        next(stream)
+        assert ask(server, CUE).content.startswith("Hi")
+        assert server.json("/truestream/status")["backends"][0]["models"][0]["busy"] == 1
+        stream.close()
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_killed_engine_ends_the_stream_in_an_error_and_is_restarted_with_back_off(model, engine):
     with managed(model, engine) as server:

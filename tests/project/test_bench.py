@@ -1,9 +1,14 @@
 """The benchmark runs. What it measures is no matter for a test."""
 
+import importlib
+import pkgutil
 import re
 import subprocess
 import sys
 
+import pytest
+
+import bench
 from bench.speed.results import Target
 from tests.support import tools
 
@@ -19,3 +24,8 @@ def test_the_command_gives_a_verdict_and_the_status_that_goes_with_it():
 
 def test_a_figure_above_its_limit_is_missed():
     assert [Target("t", figure, 1.5).row[-1] for figure in (1.5, 1.51)] == ["met", "MISSED"]
+
+
+@pytest.mark.parametrize("name", [module.name for module in pkgutil.walk_packages(bench.__path__, "bench.")])
+def test_each_benchmark_finds_all_that_it_imports(name):
+    assert importlib.import_module(name).__doc__

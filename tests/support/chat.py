@@ -13,7 +13,7 @@ class Answer:
     finish: str = "stop"
 
 
-def tool(name, **properties):
+def tool(name, /, **properties):
     return {"type": "function", "function": {"name": name, "parameters": {"type": "object", "properties": properties}}}
 
 

@@ -79,7 +79,7 @@ def write_model(
     out.add_head_count_kv(1)
     out.add_rope_freq_base(ROPE_BASE)
     out.add_layer_norm_rms_eps(1e-9)
-    _add_vocabulary(out, ids, special, bos, eos)
+    add_vocabulary(out, ids, special, bos, eos)
     out.add_add_bos_token(add_bos)
     out.add_chat_template(template)
     for name, tensor in tensors.items():
@@ -159,7 +159,7 @@ def _weights(
     }
 
 
-def _add_vocabulary(
+def add_vocabulary(
     out: gguf.GGUFWriter, ids: Mapping[bytes, int], special: Mapping[str, bool], bos: str, eos: str
 ) -> None:
     """Byte-level BPE with one unused merge, so a prompt becomes single bytes and markers."""

@@ -1,6 +1,7 @@
-"""Requests that needed a repair or failed, as files.
+"""Requests as files: those that needed a repair or failed, or else all.
 
-`capture.py` follows a request, `recorder.py` stores it, `format.py` is the file, and `sides.py` makes text of it.
+`capture.py` follows a request, `recorder.py` stores it, and `format.py` is the file.
+`prompts.py` and `sides.py` make text of it.
 """
 
 from proxy.api.recording.capture import Capture

@@ -1,8 +1,8 @@
 """One request while it runs. Whether it is worth a file is known only at its end, so until then all is kept raw."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, takewhile
 
 import msgspec
 
@@ -10,7 +10,7 @@ from proxy.api.recording.format import Choice, Exchange, Lesson, RecordedBackend
 from proxy.backends import Model, Route
 from proxy.core.credentials import without_credentials
 from proxy.core.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
-from proxy.core.turn import Json
+from proxy.core.turn import Json, Turn
 from proxy.pipeline.context import RequestContext
 from proxy.routing import Service
 from proxy.runtime.settings import ModelEntry
@@ -18,7 +18,7 @@ from proxy.transport.server import ResponseCopy
 
 
 class Capture:
-    """All that one request sends and gets. `room` is how many of the backend's bytes are kept."""
+    """All that one request sends and gets. It is a `Listener`. `room` is how many of the backend's bytes are kept."""
 
     def __init__(self, path: str, body: bytes, room: int) -> None:
         self.path = path
@@ -30,6 +30,9 @@ class Capture:
         self._room = room
         self._streamed = False
         self._model: Model | None = None
+        self._given = Turn(())
+        self._shown: list[tuple[Turn, str]] = []
+        self._spellings: list[tuple[object, str]] = []
         self._copies: list[tuple[Exchange, bytearray, ResponseCopy]] = []
         self._events: dict[int, list[Event]] = {}
 
@@ -46,9 +49,15 @@ class Capture:
         self.own_settings |= {"relay": "never"} if route.model.is_never_relayed else {}
         if isinstance(own, ModelEntry):
             self.defaults = own.defaults | own.aliases.get(service.name, {})
-        return replace(route, client=replace(route.client, listener=self._listen))
+        return replace(route, client=replace(route.client, listener=self))
 
-    def _listen(self, path: str, sent: Json, status: int) -> ResponseCopy:
+    def note_words(self, turn: Turn, further: str = "") -> None:
+        self._shown.append((turn, further))
+
+    def note_spelling(self, sent: object, prompt: str) -> None:
+        self._spellings.append((sent, prompt))
+
+    def note_exchange(self, path: str, sent: Json, status: int) -> ResponseCopy:
         if self._model and not self._copies:  # a probe may have taught us more by now
             self.backend = _described(self._model)
         body = bytearray()
@@ -57,11 +66,13 @@ class Capture:
             self._room -= len(data)
             body.extend(b"" if self.is_partial else data)
 
-        self._copies.append((Exchange(path, status, [], sent=sent), body, copy := ResponseCopy(add)))
+        prompt = next((text for form, text in self._spellings if form is sent.get("prompt")), "")
+        self._copies.append((Exchange(path, status, [], sent=sent, prompt=prompt), body, copy := ResponseCopy(add)))
         return copy
 
-    def watch(self, streamed: bool, context: RequestContext) -> None:
-        """Listen to each backend that the request is sent to."""
+    def watch(self, turn: Turn, streamed: bool, context: RequestContext) -> None:
+        """Listen to each backend that the client's turn is sent to."""
+        self._given = turn
         self._streamed = streamed
         context.on_route = self._follow
 
@@ -82,12 +93,24 @@ class Capture:
             for exchange, body, copy in self._copies
         ]
 
+    def additions(self) -> list[str]:
+        """Return the lines that the model was shown in its messages, and that the client did not send."""
+        given = set(_lines_of(self._given))
+        shown = (line for turn, further in self._shown for line in _lines_of(turn, further))
+        return list(dict.fromkeys(line for line in shown if line and line not in given))
+
     def choices(self, has_failed: bool) -> list[Choice]:
         """Return what the client has got. A whole reply reaches it only if all of it does."""
         if has_failed and not self._streamed:
             return []
         choices = [_folded(self._events.get(index, ())) for index in range(max(self._events, default=-1) + 1)]
         return choices if any(choice != Choice() for choice in choices) else []
+
+
+def _lines_of(turn: Turn, after_system: str = "") -> Iterator[str]:
+    texts = [text for message in turn.messages for text in (message.reasoning, message.content)]
+    texts.insert(2 * len(list(takewhile(lambda message: message.role == "system", turn.messages))), after_system)
+    return (line.strip() for text in texts for line in text.splitlines())
 
 
 def _folded(events: Iterable[Event]) -> Choice:

@@ -80,6 +80,8 @@ class Exchange(_Part):
     is_broken: bool = False
     """Whether the connection failed after them."""
     sent: Json | None = None
+    prompt: str = ""
+    """The text of a prompt that was sent as token ids."""
 
     @property
     def body(self) -> bytes:
@@ -159,6 +161,8 @@ class Recording(_Part, kw_only=True):
     request: Json | str
     """The body, which is text where it is no JSON object."""
     exchanges: list[Exchange] = []
+    additions: list[str] = []
+    """The lines that the gateway has added to what the model was shown."""
     settings: Json = {}
     defaults: Json = {}
     """The request fields that the settings give this model."""

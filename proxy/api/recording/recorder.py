@@ -79,8 +79,7 @@ class FileRecorder:
         return Capture(path, body, self._settings.record_max_bytes // 4)
 
     def end(self, context: RequestContext, capture: Capture) -> None:
-        has_failed = context.error and context.error.status not in _UNTELLING
-        if not (has_failed or context.repairs.keys() - _ROUTINE or context.rejections):
+        if not _is_wanted(context):
             return
         if not context.settings.record_unstored and _UNSTORED.search(capture.body):
             return
@@ -125,6 +124,12 @@ class FileRecorder:
             part.unlink(missing_ok=True)
 
 
+def _is_wanted(context: RequestContext) -> bool:
+    if context.error:
+        return context.error.status not in _UNTELLING
+    return context.settings.record == "all" or bool(context.repairs.keys() - _ROUTINE or context.rejections)
+
+
 def recording_of(context: RequestContext, capture: Capture, time: datetime) -> Recording:
     """Return the recording of a request that has ended. It has no header, key or address."""
     error, request = context.error, _readable(capture.body)
@@ -146,6 +151,7 @@ def recording_of(context: RequestContext, capture: Capture, time: datetime) -> R
         path=capture.path,
         request=request,
         exchanges=capture.exchanges(),
+        additions=capture.additions(),
         settings={name: chosen[name] for name in SETTINGS},
         defaults=capture.defaults,
         backend=capture.backend,

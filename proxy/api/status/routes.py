@@ -1,4 +1,4 @@
-"""The routes below `/truestream/`. Only a recording holds any text of a conversation."""
+"""The routes below `/truestream/`. Only a recording, or the reason for a failure, can hold text of a conversation."""
 
 import asyncio
 import heapq
@@ -15,6 +15,7 @@ from proxy.api.errors import json_response
 from proxy.api.models import may_use
 from proxy.api.recording import Recorder
 from proxy.api.recording.format import as_bytes
+from proxy.api.recording.prompts import Stretch, prompts_of
 from proxy.api.recording.sides import sides_of
 from proxy.api.traffic import TRAFFIC, context_of
 from proxy.backends import Backend, Model
@@ -29,6 +30,7 @@ PAGE_FILES = {
     "/truestream/": ("index.html", "text/html"),
     "/truestream/page.css": ("page.css", "text/css"),
     "/truestream/page.js": ("page.js", "text/javascript"),
+    "/truestream/views.js": ("views.js", "text/javascript"),
     "/truestream/charts.js": ("charts.js", "text/javascript"),
 }
 
@@ -71,6 +73,7 @@ class StatusRoutes:
         for period in minutes.values():
             hour.include(period)
         visible, caller = self._visible(context), context.caller
+        listed = heapq.nlargest(MOST_REQUESTS, _filtered(visible, request))
         return _private(
             {
                 "version": __version__,
@@ -78,7 +81,11 @@ class StatusRoutes:
                 "began": activity.began,
                 "open": traffic.open,
                 "queued": self._pool.admission.queued,
-                "settings": {"refused": activity.has_bad_settings, "need_restart": activity.needs_restart},
+                "settings": {
+                    "refused": bool(activity.settings_fault),
+                    "reason": activity.settings_fault if caller.rights.admin else "",
+                    "need_restart": activity.needs_restart,
+                },
                 "you": {"key": caller.name, "admin": caller.rights.admin, "recordings": caller.rights.recordings},
                 "backends": list(self._backends(context)),
                 "hour": hour.figures(),
@@ -87,17 +94,15 @@ class StatusRoutes:
                     {"kind": kind, "count": times, "meaning": Repair[kind.upper()].value}
                     for kind, times in hour.repairs.most_common()
                 ],
+                "meanings": {kind: Repair[kind.upper()].value for ended in listed for kind in ended.summary.repairs},
                 "models": sorted({ended.summary.model for ended in visible} - {""}),
                 "keys": sorted({ended.summary.key for ended in visible} - {""}),
-                "requests": [
-                    {"time": ended.time} | msgspec.to_builtins(ended.summary)
-                    for ended in heapq.nlargest(MOST_REQUESTS, _filtered(visible, request))
-                ],
+                "requests": [_row(ended, context) for ended in listed],
             }
         )
 
     async def recording(self, request: web.Request) -> web.Response:
-        """Answer with the two sides of a recording. Only a remembered request leads to one, so no name is a path."""
+        """Answer with the texts of a recording. Only a remembered request leads to one, so no name is a path."""
         context, name, recorder = context_of(request), request.match_info["name"], request.app[TRAFFIC].recorder
         if not context.caller.rights.recordings:
             raise ForbiddenError("only a named key with `recordings: true` may open a recording", code="not_allowed")
@@ -138,6 +143,25 @@ class StatusRoutes:
         return way | {"slots": capacity.size, "busy": busy, "queued": queued}
 
 
+def _row(ended: Ended, viewer: RequestContext) -> Json:
+    row: Json = {"time": ended.time} | msgspec.to_builtins(ended.summary)
+    if cause := ended.cause:
+        reason = cause.reason if _may_read(viewer, cause.owner) else None
+        row["cause"] = {"status": cause.status, "by": cause.by, "field": cause.field, "reason": reason}
+    return row
+
+
+def _is_loopback(host: str) -> bool:
+    return host in ("localhost", "::1") or host.startswith("127.")
+
+
+def _may_read(viewer: RequestContext, owner: bytes) -> bool:
+    """Tell whether a viewer may read the text of an owner's requests. One without an owner was refused unread."""
+    settings = viewer.settings
+    is_personal = not settings.api_keys and _is_loopback(settings.host)
+    return owner in (viewer.owner, b"") or viewer.caller.rights.recordings or is_personal
+
+
 def _filtered(requests: list[Ended], request: web.Request) -> Iterator[Ended]:
     model, key, only_notable = (request.query.get(name) for name in ("model", "key", "notable"))
     for ended in requests:
@@ -152,7 +176,13 @@ def _shown(recorder: Recorder, name: str) -> Json | None:
         return None
     sides = [{"heading": heading, "text": _readable(text)} for heading, text in sides_of(recording)]
     rejections = list(map(_readable, recording.rejections))
-    return {"id": recording.id, "file": name, "sides": sides, "repairs": recording.repairs, "rejections": rejections}
+    prompts = [{"heading": heading, "parts": list(map(_part, parts))} for heading, parts in prompts_of(recording)]
+    texts = {"prompts": prompts, "sides": sides, "rejections": rejections}
+    return {"id": recording.id, "file": name, "repairs": recording.repairs} | texts
+
+
+def _part(stretch: Stretch) -> Json:
+    return {"text": _readable(stretch.text), "added": stretch.is_added}
 
 
 def _readable(text: str) -> str:

@@ -9,6 +9,7 @@ import msgspec
 
 from proxy.backends.adapter import Adapter, RelayedRequest
 from proxy.backends.config import ModelConfig
+from proxy.backends.llama_server.checkpoints import Checkpoints
 from proxy.backends.llama_server.raw_route import CompletionRoute
 from proxy.backends.openai_compatible import OpenAICompatible, thinking_fields
 from proxy.backends.quirks import Quirks
@@ -49,6 +50,7 @@ class Props(TemplateSources, frozen=True):
     model_path: str = ""
     total_slots: int = 0
     role: str = ""
+    build_info: str = ""
     modalities: _Modalities = _Modalities()
     default_generation_settings: _Generation = _Generation()
 
@@ -117,7 +119,8 @@ class LlamaServer(OpenAICompatible):
         return listing.data[0].meta.n_params if listing and len(listing.data) == 1 else 0
 
     async def raw_route(self, client: BackendClient, name: str, config: ModelConfig) -> CompletionRoute:
-        return await CompletionRoute.learn(client, self.scope, self.props, config, self.slots)
+        checkpoints = Checkpoints(may_have=bool(self.props.build_info))  # the built-in engine names no build
+        return await CompletionRoute.learn(client, self.scope, self.props, config, self.slots, checkpoints)
 
     def _streams(self, request: RelayedRequest) -> bool:
         """Ask for a stream wherever the server takes one, since it would not notice otherwise that the client left."""

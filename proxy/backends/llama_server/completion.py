@@ -1,6 +1,6 @@
 """The wire format of llama-server's `/completion` stream."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 import msgspec
@@ -44,18 +44,21 @@ class PieceDecoder:
     """A `Decoder` of pieces, up to the one with `stop`.
 
     Under `--special` the server prints the end-of-turn token. Only the event after it shows that a token was
-    the last, so text in `maybe_end` waits for that event.
+    the last, so text in `maybe_end` waits for that event. Once the prompt is read, `on_read` gets the last
+    two reports of progress.
     """
 
     is_complete = False
 
-    def __init__(self, maybe_end: Container[str]) -> None:
+    def __init__(self, maybe_end: Container[str], on_read: Callable[[list[Json]], None] = lambda _: None) -> None:
         self.is_over = False
         self.failure: GatewayError | None = None
         self._maybe_end = maybe_end
         self._events = EventDecoder()
         self._held: Piece | None = None
         self._cached = 0
+        self._reports: list[Json] = []
+        self._on_read = on_read
 
     def feed(self, data: bytes) -> list[Piece]:
         if self._events.is_between and not self._held and data[:6] == b"data: " and data[-2:] == b"\n\n":
@@ -92,7 +95,7 @@ class PieceDecoder:
 
     def _piece(self, event: _Event) -> Piece:
         if event.prompt_progress:
-            self._cached = event.prompt_progress.get("cache", 0)
+            self._note_progress(event.prompt_progress)
         if event.timings:
             self._cached = event.timings.get("cache_n", self._cached)
         piece = Piece(
@@ -108,6 +111,11 @@ class PieceDecoder:
         if event.stop:
             piece.end = "length" if event.stop_type == "limit" else "stop"
         return piece
+
+    def _note_progress(self, report: Json) -> None:
+        self._cached, self._reports = report.get("cache", 0), [*self._reports[-1:], report]
+        if report.get("processed") == report.get("total"):
+            self._on_read(self._reports)
 
     def finish(self) -> list[Piece]:
         self._held = None

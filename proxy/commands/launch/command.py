@@ -60,7 +60,7 @@ async def _model_at(url: str, model: str | None, size: int | None, key: str | No
     except UnauthorizedError:
         raise SetupError(f"the gateway at {url} needs a valid key: set {KEY_VARIABLE}") from None
     except GatewayError as error:
-        raise SetupError(f"the gateway at {url} cannot serve a model: {str(error).partition(': ')[2]}") from None
+        raise SetupError(f"the gateway at {url} cannot serve a model: {error}") from None
     finally:
         await server.close()
 

@@ -46,9 +46,9 @@ async def replay(
 
 def _write_case(recording: Recording, file: Path) -> None:
     """Write a test case, without what the backend was sent, which follows from the rest."""
-    exchanges = [replace(exchange, sent=None) for exchange in recording.exchanges]
+    exchanges = [replace(exchange, sent=None, prompt="") for exchange in recording.exchanges]
     try:
         with file.open("xb") as out:
-            out.write(encoded(replace(recording, exchanges=exchanges)))
+            out.write(encoded(replace(recording, exchanges=exchanges, additions=[])))
     except OSError as error:
         raise SetupError(f"{file}: {error.strerror}") from None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from proxy.api.recording.format import Recording
+from proxy.api.recording.prompts import prompts_of
 from proxy.api.recording.sides import sides_of
 from proxy.commands.terminal import printable, side_by_side
 
@@ -10,12 +11,16 @@ _NARROWEST = 20  # columns
 
 
 def described(recording: Recording, width: int) -> list[str]:
-    """Return the lines that show a recording, with what the backend sent beside what the client got."""
+    """Return the lines that show a recording, with the prompt above what was written and what the client got."""
     backend = recording.backend
     lines = [f"Request {recording.id} to {recording.path} at {recording.time}, by truestream {recording.gateway}"]
     if backend:
         kind = "an OpenAI-compatible server" if backend.kind == "other" else f"{backend.kind} {backend.version}"
         lines.append(f"Model {backend.model} on {kind}".rstrip())
+    for heading, stretches in prompts_of(recording):
+        marked = "".join(f"⟦{text}⟧" if is_added else text for text, is_added in stretches)
+        legend = " (⟦…⟧ is the gateway's own)" if len(stretches) > 1 else ""
+        lines += ("", heading + legend, "-" * width, marked)
     lines += beside(*sides_of(recording), width)
     lines += (f"Refused and asked for again: {reason}" for reason in recording.rejections)
     lines.append(repairs_in(recording))

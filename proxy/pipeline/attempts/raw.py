@@ -1,6 +1,7 @@
 """One answer of the model on the raw path: render the prompt, ask the backend for raw text, and parse it."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +17,7 @@ from proxy.parse.dialects.markup import is_control_token
 from proxy.pipeline.attempts.answer import Answer
 from proxy.pipeline.attempts.recovery import StallWatch, may_recover
 from proxy.pipeline.attempts.steering import grammar_start, progress_fields, steers, wants_progress
-from proxy.pipeline.attempts.turn_text import TurnText
+from proxy.pipeline.attempts.turn_text import TurnText, encoded
 from proxy.prompt import Prompt
 from proxy.prompt.control_text import MARK
 from proxy.runtime.offload import pacing
@@ -60,6 +61,8 @@ class RawAttempt:
         self._client = client
         self._turn = turn
         self._prompt = replace(prompt, text="")
+        self._primer = route.primer_in(prompt.text, turn)
+        self._cached: int | None = None  # the tokens that were in the cache before the primer was
         self._unreported: list[Event] = list(map(Repaired, prompt.repairs))
         if MARK in prompt.text:
             self._unreported.append(Repaired(Repair.CONTROL_TEXT))
@@ -97,12 +100,15 @@ class RawAttempt:
         piece = self._latest
         if earlier := self._earlier:
             return earlier + Usage(completion=piece.completion)
-        return Usage(piece.prompt, piece.cached, piece.completion)
+        cached = piece.cached if self._cached is None else min(piece.cached, self._cached)
+        return Usage(piece.prompt, cached, piece.completion)
 
     async def run(self, sink: Sink) -> None:
         self._sink = sink
         if self._budget == 0 and self.starts_in_reasoning:
             self._close_reasoning()
+        if self._primer:
+            await self._prime()
         try:
             while not self._is_finished:
                 self._hangs_up = False
@@ -114,6 +120,11 @@ class RawAttempt:
                 raise
             log.warning("a turn could not be recovered, and ends without an answer: %s", error)
             await deliver(sink, self._finish([], self._watch.plain_end))
+
+    async def _prime(self) -> None:
+        primer, self._primer = await encoded(self._route, self._client, self._primer), ""
+        with suppress(RequestError):  # the request itself gets the same refusal, with its own sizes
+            self._cached = await self._route.prime(self._client, primer, self._turn)
 
     async def _request(self) -> Json:
         prompt = await self._text.as_prompt(self._route, self._client)

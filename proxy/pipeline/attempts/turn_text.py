@@ -22,7 +22,9 @@ _MOST_CLOSINGS = 2
 async def raw_prompt(route: RawRoute, client: BackendClient, turn: Turn) -> tuple[Prompt, Encoded]:
     """Return the prompt, and the form in which it is sent, so that what users and tools have said stays text."""
     prompt = await _marked_prompt(route, turn)
-    return prompt, await _encoded(route, client, prompt.text)
+    if client.listener:
+        client.listener.note_words(with_tool_choice_in_words(turn), prompt.description.replace(MARK, ""))
+    return prompt, await encoded(route, client, prompt.text)
 
 
 async def _marked_prompt(route: RawRoute, turn: Turn) -> Prompt:
@@ -32,8 +34,12 @@ async def _marked_prompt(route: RawRoute, turn: Turn) -> Prompt:
     return fitted_to_own_grammar(await render(route.templates.prompter(turn), marked), turn)
 
 
-async def _encoded(route: RawRoute, client: BackendClient, text: str) -> Encoded:
-    return await route.encode(client, await pacing.paced(partial(route.control_text.segments, text)))
+async def encoded(route: RawRoute, client: BackendClient, text: str) -> Encoded:
+    """Return a marked text in the form that the server takes."""
+    sent = await route.encode(client, await pacing.paced(partial(route.control_text.segments, text)))
+    if client.listener and sent is not text:
+        client.listener.note_spelling(sent, text.replace(MARK, ""))
+    return sent
 
 
 class TurnText:
@@ -65,7 +71,7 @@ class TurnText:
             return first
         pacing.weigh(self._text.tell())
         written = await pacing.paced(partial(self._marked, route.control_text))
-        return await _encoded(route, client, (await _marked_prompt(route, self._turn)).text + written)
+        return await encoded(route, client, (await _marked_prompt(route, self._turn)).text + written)
 
     def _marked(self, control_text: ControlText) -> str:
         """Return the text with a mark in each token that is not the dialect's: the model has only quoted those."""

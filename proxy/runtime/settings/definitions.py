@@ -73,9 +73,12 @@ class Settings(ModelSettings, frozen=True, kw_only=True, dict=True):
         Literal["debug", "info", "warning", "error"], Meta(description="debug shows the engine's own log.")
     ] = "info"
     log_format: Annotated[Literal["text", "json"], Meta(description="How log lines are written.")] = "text"
-    record_dir: Annotated[
-        str | None, Meta(description="A folder for the requests that need a repair or fail, with all their text.")
-    ] = None
+    record_dir: Annotated[str | None, Meta(description="A folder for recordings of requests, with all their text.")] = (
+        None
+    )
+    record: Annotated[
+        Literal["faults", "all"], Meta(description="Record the requests that need a repair or fail, or all.")
+    ] = "faults"
     record_unstored: Annotated[bool, Meta(description="Record requests with store: false too.")] = False
     record_max_bytes: Annotated[int, Meta(ge=65536, description="Beyond this, the oldest are deleted.")] = 64 << 20
     api_keys: Annotated[

@@ -67,6 +67,8 @@ def load_settings(
             raise SetupError(f"{file}: api_keys is gone. {_FOR_NO_KEYS}")
         if environment.get("TRUESTREAM_API_KEY"):
             raise SetupError(f"TRUESTREAM_API_KEY is not a setting. Did you mean TRUESTREAM_API_KEYS? {_FOR_NO_KEYS}")
+    if values.get("record") == "all" and not values.get("record_dir"):
+        raise SetupError("record is all, but record_dir names no folder for the recordings")
     for_all = {name: values[name] for name in (*ModelSettings.__struct_fields__, "backend_api_key") if name in values}
     entries = values.pop("models", {})
     models = {name: _model(name, for_all | own, environment, reader) for name, own in entries.items()}

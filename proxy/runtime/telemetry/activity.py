@@ -1,6 +1,7 @@
 """What the status page shows of the past: the last hour by minutes, and the latest requests. All of it is bounded."""
 
 import math
+import re
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from cachetools import LRUCache
 
+from proxy.core.errors import GatewayError, ModelOutputError
 from proxy.core.turn import Json
 from proxy.runtime.telemetry.summary import Summary
 
@@ -16,8 +18,30 @@ MINUTES = 60
 MOST_REQUESTS = 100
 
 _MOST_CALLERS = 200
+_LONGEST_REASON = 500
+# A field's path, up to where it would go on with the names in a client's schema.
+_FIELD = re.compile(r".{0,100}?(?:parameters|schema|format(?!\.(?:json_)?schema)|kwargs|metadata)|.{1,100}")
 _STEP = 1.1  # between the buckets of a histogram, and so the precision of a percentile
 _SUMS = ("requests", "failed", "repaired", "prompt_tokens", "cached_tokens", "completion_tokens")
+
+
+class Cause(NamedTuple):
+    """Why a request has failed. The `reason` may quote its text, and so belongs to its `owner`."""
+
+    status: int
+    by: str
+    field: str
+    reason: str
+    owner: bytes
+
+    @classmethod
+    def of(cls, error: GatewayError, status: int, owner: bytes) -> "Cause":
+        """Return the cause of an error that a client has got with this status."""
+        by = "backend" if error.is_backends else "gateway"
+        if isinstance(error, ModelOutputError):
+            by = "model"
+        field = _FIELD.match(error.param or "")
+        return cls(status, by, field[0] if field else "", str(error)[:_LONGEST_REASON], owner)
 
 
 class Ended(NamedTuple):
@@ -26,6 +50,7 @@ class Ended(NamedTuple):
     number: int
     time: float
     summary: Summary
+    cause: Cause | None
 
     @property
     def is_notable(self) -> bool:
@@ -80,18 +105,18 @@ class Activity:
 
     def __init__(self) -> None:
         self.began = time.time()
-        self.has_bad_settings = False
-        """Whether the last reload was refused."""
+        self.settings_fault = ""
+        """Why the last reload was refused, if it was."""
         self.needs_restart: list[str] = []
         """The settings that have been changed, and have not taken effect."""
         self._minutes: dict[int, Period] = {}
         self._latest: LRUCache[bytes, _Latest] = LRUCache(_MOST_CALLERS)
         self._count = 0
 
-    def add(self, caller: bytes, summary: Summary) -> None:
+    def add(self, caller: bytes, summary: Summary, cause: Cause | None = None) -> None:
         """Take note of a request that has just ended."""
         self._count += 1
-        ended = Ended(self._count, time.time(), summary)
+        ended = Ended(self._count, time.time(), summary, cause)
         minute = int(ended.time // 60)
         if minute not in self._minutes:
             self._minutes = {each: period for each, period in self._minutes.items() if 0 < minute - each < MINUTES}

@@ -31,6 +31,8 @@ class RequestStats:
     finish: str = ""
     repairs: Counter[Repair] = field(default_factory=Counter)
     error: GatewayError | None = None
+    passed_on: GatewayError | None = None
+    """The error in a backend's response that the client has got as it is."""
     was_abandoned: bool = False
     recording: str = ""
     """The name of the file in which it is recorded."""

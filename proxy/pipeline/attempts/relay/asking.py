@@ -42,6 +42,7 @@ class FormError(GatewayError):
 
     status = 502
     kind = "backend_error"
+    is_backends = True
 
     def __init__(self, message: str, form: Form) -> None:
         super().__init__(message)
@@ -116,6 +117,8 @@ class RequestBuilder:
             is_held=self._form.is_whole,
             note=note,
         )
+        if listener := self._route.client.listener:
+            listener.note_words(request.turn)
         body = refusals.plainer(model.adapter.chat_body(request), self._form.refused, model.quirks)
         if self._form.refused:
             note(Repair.REFUSED_FIELD)
