@@ -7,7 +7,7 @@ JOBS ?= 2
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
 
-.PHONY: run test test-quick test-newest test-agents test-backends test-images test-windows coverage bench bench-weights lint lock clean
+.PHONY: run test test-quick test-newest test-agents test-backends test-images test-windows coverage bench bench-agent bench-weights lint lock clean
 
 run: .venv/.models
 	@scripts/run-with-engine $(BIN)/truestream serve $(ARGS)
@@ -54,6 +54,9 @@ bench: .venv/.dev .tools/f5e6915/bin/llama-server
 	scripts/get-test-tools
 	scripts/get-bench-tools
 	$(BIN)/python -m bench.speed $(ARGS)
+
+bench-agent: .venv/.dev
+	@scripts/run-with-engine $(BIN)/python -m bench.agent $(ARGS)
 
 bench-weights: .venv/.dev
 	@scripts/run-with-engine $(BIN)/python -m bench.weights $(ARGS)

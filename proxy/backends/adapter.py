@@ -80,6 +80,10 @@ class Adapter(ABC):
     def lookups(self, model: str) -> dict[str, Json]:
         """Return the answers, by path, that would make another server pass for this one. Recordings keep them."""
 
+    async def advice(self, client: BackendClient) -> list[str]:
+        """Return what `truestream check` is to tell the server's operator, beside its faults."""
+        return []
+
     # Describing a model.
 
     async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:

@@ -48,6 +48,10 @@ class Piece(msgspec.Struct, gc=False):
     progress: Json | None = None
     timings: Json | None = None
     """This and `progress` are a server's own reports, which a client that asks for them gets as they are."""
+    tokens: Sequence[int] = ()
+    """The ids of the text's tokens, where the server names them."""
+    was_scored_again: bool = False
+    """Whether the `logprobs` have taken a request of their own."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -51,7 +51,7 @@ class Repair(StrEnum):
     UNAVAILABLE_TOOL = "The request had a hosted tool such as web search, and the model was told it has none."
     UNREADABLE_PART = "A message held a file or image that the model cannot take, and it got a note instead."
 
-    # Of what a backend's chat route sent.
+    # Of what a backend sent.
     CALL_FORMAT = "The backend sent a call with a faulty id, name or arguments, and it was put right."
     DOUBLED_FIRST_TOKEN = "The backend sent the first token twice, and the copy was removed."
     FINISH_REASON = "The backend's finish reason was missing or wrong, and was corrected."
@@ -59,6 +59,7 @@ class Repair(StrEnum):
     LEAKED_CALL = "The backend sent a tool call as text, and it was delivered as a call."
     LEAKED_REASONING = "The backend sent reasoning as part of the answer, and it was moved to its own field."
     LOST_ANSWER = "The backend's stream lost the answer, so it was asked for again, whole."
+    LOST_LOGPROBS = "The backend left out the log probabilities of tokens that it had drafted, and was asked for them."
     REFUSED_FIELD = "The backend refused an optional field, and was asked again without it or with a plainer one."
     REPEATED_CALL = "The backend sent the same tool call twice, and it was delivered once."
     REPEATED_TEXT = "The backend sent the same text twice, and it was delivered once."

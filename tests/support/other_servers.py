@@ -46,6 +46,7 @@ def python_server(name, model, *flags):
     folder = write_folder(model, model.with_suffix(""))
     command = [tools.ROOT / ".tools" / "backends" / name / "bin" / program, *arguments, folder, *flags]
     ready, env = "/ready" if name == "sglang" else "/health", ON_LOOPBACK | ON_ONE_CORE | OFFLINE
+    env["HF_HUB_CACHE"] = str(folder.parent)  # mlx-lm fails to list its model where there is no cache
     with serving([*command, "--host", "127.0.0.1"], ready=ready, patience=400, env=env) as server:
         server.name = str(folder)
         yield server

@@ -1,6 +1,7 @@
 """How llama-server is detected, and how its chat route is asked."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 from urllib.parse import quote
@@ -22,6 +23,14 @@ from proxy.transport.server import DIRECT, BackendClient, Scope
 
 _QUIRKS = Quirks(serves_one_model=True, stores_responses="no", takes_grammar=True, splits_reasoning=True)
 _ROUTER_QUIRKS = Quirks(fronts_other_servers=True, stores_responses="no", parameters=("autoload",))
+_DRAFTING = (
+    "If this llama-server has the flag `--spec-type ngram-mod`, start it with that. It then drafts from its prompt, "
+    "and takes about half the time for text that it writes again, as agents do."
+)
+
+
+class _Slot(msgspec.Struct):
+    speculative: bool
 
 
 class _Meta(msgspec.Struct):
@@ -94,6 +103,13 @@ class LlamaServer(OpenAICompatible):
         if self.context_size:
             sources["default_generation_settings"] = {"n_ctx": self.context_size}
         return super().lookups(model) | {"/props": sources}
+
+    async def advice(self, client: BackendClient) -> list[str]:
+        with suppress(GatewayError):  # a server may hide its slots
+            slots = await client.look_up("/slots", list[_Slot])
+            if slots and not slots[0].speculative:
+                return [_DRAFTING]
+        return []
 
     async def loaded_models(self, client: BackendClient) -> Mapping[str, int]:
         is_sleeping = (await client.look_up("/props", Json) or {}).get("is_sleeping")

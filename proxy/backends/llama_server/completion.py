@@ -14,6 +14,7 @@ from proxy.transport.sse import EventDecoder
 
 class _Event(msgspec.Struct, gc=False):
     content: str = ""
+    tokens: tuple[int, ...] = ()
     stop: bool = False
     stop_type: str = ""
     tokens_predicted: int = 0
@@ -107,6 +108,7 @@ class PieceDecoder:
             event.completion_probabilities,
             event.prompt_progress,
             event.timings,
+            event.tokens,
         )
         if event.stop:
             piece.end = "length" if event.stop_type == "limit" else "stop"

@@ -13,6 +13,7 @@ from proxy.backends.config import ModelConfig
 from proxy.backends.control_tokens import learn_control_text
 from proxy.backends.llama_server.checkpoints import Checkpoints
 from proxy.backends.llama_server.completion import FIXED_FIELDS, PieceDecoder
+from proxy.backends.llama_server.drafts import Scorer
 from proxy.backends.llama_server.tokenizer import Ids, Pieces, spelled, tokens_in
 from proxy.backends.raw import Encoded, Piece, R, RawRequest, RawRoute
 from proxy.backends.safeguards.fields import fields_of, sampling_fields
@@ -103,6 +104,13 @@ class CompletionRoute(RawRoute):
         return PieceDecoder(maybe_end)
 
     def complete(
+        self, client: BackendClient, body: Json, handle: Callable[[list[Piece]], R | None]
+    ) -> AsyncGenerator[R]:
+        if "n_probs" in body:
+            return Scorer(partial(self._stream, client), body, handle).results()
+        return self._stream(client, body, handle)
+
+    def _stream(
         self, client: BackendClient, body: Json, handle: Callable[[list[Piece]], R | None]
     ) -> AsyncGenerator[R]:
         decoder = PieceDecoder(self.templates.maybe_end, self.checkpoints.learn)

@@ -1,5 +1,6 @@
 """One check of one server, from the choice of its model to the table."""
 
+import textwrap
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ class Report:
     model: str
     faults: int
     rows: list[Row]
+    advice: list[str]
+    """What would make the server quicker. None of it is a fault."""
 
     def lines(self, width: int) -> Iterator[str]:
         """Yield the lines of the table."""
@@ -38,6 +41,7 @@ class Report:
         for row in self.rows:
             verdict = row.verdict.upper() if row.verdict is Verdict.FAULT else row.verdict
             yield from side_by_side((row.check, verdict, row.evidence), widths)
+        yield from ("\n" + textwrap.fill(each, width) for each in self.advice)
         unknown = sum(row.verdict is Verdict.UNKNOWN for row in self.rows)
         yield f"\nFaults: {self.faults}. Could not tell: {unknown}."
 
@@ -53,11 +57,12 @@ async def check(
         model = model or await _loaded_model(client, adapter)
         interview = Interview(client, model, max_tokens, on_request)
         rows = rows_of(await interview.hold(partial(_context_size, client, adapter)))
+        advice = await adapter.advice(client) if adapter else []
     except GatewayError as error:
         raise SetupError(str(error)) from None
     finally:
         await server.close()
-    return Report(url, str(adapter or ""), model, sum(row.verdict is Verdict.FAULT for row in rows), rows)
+    return Report(url, str(adapter or ""), model, sum(row.verdict is Verdict.FAULT for row in rows), rows, advice)
 
 
 async def _adapter(client: BackendClient, is_needed: bool) -> Adapter | None:

@@ -88,6 +88,7 @@ class RawAttempt:
 
         self._reports = wants_progress(turn)
         self._is_plain = self.answer.passes_text and self._budget is None and not self._reports
+        self._has_rescored = False
         self._is_finished = False
         self._hangs_up = False  # whether nothing more is wanted of the request that is open
         self._latest = Piece()
@@ -178,6 +179,9 @@ class RawAttempt:
             self._latest = piece
             if text := piece.text:
                 events += self._parse(piece)
+            if piece.was_scored_again and not self._has_rescored:
+                self._has_rescored = True
+                events.append(Repaired(Repair.LOST_LOGPROBS))
             if self._reports and not piece.end:
                 fields = progress_fields(self._turn, piece.progress, piece.timings)
                 events += [Progress(fields)] if fields else []

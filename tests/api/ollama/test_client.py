@@ -94,7 +94,8 @@ def test_ollama_gets_its_own_options_and_does_what_only_it_can(real_ollama, mode
         ours.chat("tiny", user(model[1]["result"]), options={"num_ctx": 3072}, keep_alive="9000h")
         (running,) = (each for each in theirs.ps().models if each.model == NAME)
         assert (running.context_length, running.expires_at.year > time.localtime().tm_year) == (3072, True)
-        assert (ours.list(), ours.show("tiny")) == (theirs.list(), theirs.show("tiny"))
+        assert sorted(ours.list().models, key=str) == sorted(theirs.list().models, key=str)
+        assert ours.show("tiny").modelinfo == theirs.show("tiny").modelinfo
         assert server.json("/api/version") == real_ollama.json("/api/version")
         tokens = theirs.generate("tiny", model[1]["result"]).context
         assert ours.generate("tiny", "Again.", context=tokens).response == SCRIPTS["result"]

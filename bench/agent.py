@@ -1,0 +1,159 @@
+"""What an agent's conversation costs the backend: on llama-server alone, with --backend, and with --model.
+
+\b
+    make bench-agent ARGS='--llama-server PROGRAM'
+
+The exit status is 1 if a target is missed. docs/figures.md has the method.
+"""
+
+import json
+import shlex
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from operator import eq, ne
+from pathlib import Path
+
+import click
+import psutil
+
+from bench.speed.results import print_table
+from proxy.engine.models import get_model
+from proxy.runtime.settings import DEFAULT_MODEL
+from tests.support.chat import tool
+from tests.support.servers import Server, gateway, serving
+
+SIDES = ("llama-server alone", "--backend", "--model")
+NOISE = 1.05
+THREADS = ("--threads", "1")  # threads that wait for each other would count as CPU time
+TEXT = {"type": "string"}
+TOOLS = [tool("read_file", path=TEXT), tool("write_file", path=TEXT, content=TEXT)]
+SYSTEM = "You are a coding agent. Use the tools to read and write the user's files, and keep your answers short."
+THINGS = ("apples", "bolts", "candles", "dishes", "easels")
+
+
+def source_of(thing: str) -> str:
+    return f'''LIMIT = 10
+
+
+def count_{thing}(shelves):
+    total = 0
+    for shelf in shelves:
+        total += shelf.get("{thing}", 0)
+    return total
+
+
+def needs_more_{thing}(shelves):
+    return count_{thing}(shelves) < LIMIT
+
+
+def report_on_{thing}(shelves):
+    if needs_more_{thing}(shelves):
+        return "Order more {thing} today."
+    return "There are enough {thing} in stock."
+'''
+
+
+class Conversation:
+    """Four turns for each file: a call that reads it, a remark on it, a call that writes it again, and a last word."""
+
+    def __init__(self, server: Server, engine: psutil.Process) -> None:
+        self.costs = Counter()
+        self.answers: list[object] = []
+        self._server, self._engine = server, engine
+        self._messages = [{"role": "system", "content": SYSTEM}]
+
+    def hold(self, things: tuple[str, ...]) -> "Conversation":
+        for thing in things:
+            path = f"{thing}.py"
+            self._ask("other", f"Read the file {path}.", 40)
+            self._answer_call(source_of(thing), 30)
+            self._ask("edits", f"Write {path} again with write_file. Change only LIMIT, to 20.", 200)
+            self._answer_call("Saved.", 30)
+        return self
+
+    def _ask(self, kind: str, question: str, limit: int) -> None:
+        self._turn(kind, {"role": "user", "content": question}, limit)
+
+    def _answer_call(self, result: str, limit: int) -> None:
+        calls = self._messages[-1].get("tool_calls")
+        addressed = {"role": "tool", "tool_call_id": calls[0]["id"]} if calls else {"role": "user"}
+        self._turn("other", addressed | {"content": result}, limit)
+
+    def _turn(self, kind: str, message: dict, limit: int) -> None:
+        self._messages.append(message)
+        request = {"messages": self._messages, "tools": TOOLS, "temperature": 0, "max_tokens": limit}
+        before = sum(self._engine.cpu_times()[:2])
+        reply = self._server.json("/v1/chat/completions", request)
+        usage, said = reply["usage"], reply["choices"][0]["message"]
+        self.costs[kind] += sum(self._engine.cpu_times()[:2]) - before
+        self.costs["read"] += usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
+        self.costs["written"] += usage["completion_tokens"]
+        calls = [json.loads(call["function"]["arguments"]) for call in said.get("tool_calls", ())]
+        self.answers.append(((said["content"] or "").strip(), calls))
+        self._messages.append(said)
+
+
+@contextmanager
+def started(side: str, program: str, weights: Path, *more: str) -> Iterator[tuple[Server, psutil.Process]]:
+    """Yield the server that a client asks, and the process that runs the model."""
+    with ExitStack() as stack:
+        if side == "--model":
+            flags = ("--model", weights, "--llama-server", program, "--engine-args", shlex.join([*THREADS, *more]))
+            server = stack.enter_context(gateway(*flags, patience=600))
+            children = psutil.Process(server.process.pid).children(recursive=True)
+            yield server, next(child for child in children if "--jinja" in child.cmdline())
+            return
+        alone = stack.enter_context(serving([program, "-m", weights, "--jinja", *THREADS], patience=600))
+        server = alone if side == SIDES[0] else stack.enter_context(gateway("--backend", alone.url))
+        yield server, psutil.Process(alone.process.pid)
+
+
+def cost_of_two_at_once(program: str, weights: Path, *flags: str) -> tuple[float, list[object]]:
+    """Return the CPU time and the answers of two conversations that run side by side on the managed engine."""
+    with started("--model", program, weights, *flags) as (server, engine), ThreadPoolExecutor(2) as pool:
+        before = sum(engine.cpu_times()[:2])
+        held = list(pool.map(lambda things: Conversation(server, engine).hold(things), (THINGS[:2], THINGS[2:4])))
+        return sum(engine.cpu_times()[:2]) - before, [answer for each in held for answer in each.answers]
+
+
+@click.command(help=__doc__)
+@click.option("--model", default=DEFAULT_MODEL, show_default=True, help="As for truestream serve.")
+@click.option("--llama-server", "program", default="llama-server", show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
+def main(model: str, program: str, rounds: int) -> None:
+    weights, held = get_model(model, None).weights, {side: [] for side in SIDES}
+    for side in SIDES * rounds:
+        with started(side, program, weights) as (server, engine):
+            held[side].append(Conversation(server, engine).hold(THINGS))
+
+    def cost(side: str, *kinds: str) -> float:
+        return statistics.median(sum(each.costs[kind] for kind in kinds) for each in held[side])
+
+    def row(side: str) -> list[str]:
+        same = sum(map(eq, held[side][0].answers, held[SIDES[0]][0].answers))
+        tokens = [f"{cost(side, kind):,.0f}" for kind in ("read", "written")]
+        return [side, *tokens, f"{cost(side, 'edits', 'other'):.1f}", f"{cost(side, 'edits'):.1f}", str(same)]
+
+    print_table(
+        [["20 turns", "Tokens read", "Written", "CPU seconds", "Of which edits", "Same answers"], *map(row, SIDES)]
+    )
+    (plain, wanted), (drafted, got) = (
+        cost_of_two_at_once(program, weights, *each) for each in (("--spec-type", "none"), ())
+    )
+    targets = [
+        ("--backend over alone", cost(SIDES[1], "edits", "other") / cost(SIDES[0], "edits", "other"), NOISE),
+        ("Edits with --model over alone", cost(SIDES[2], "edits") / cost(SIDES[0], "edits"), 0.75),
+        ("Two at once, with drafting over without", drafted / plain, NOISE),
+        (f"Of their {len(got)} answers, those that differ", sum(map(ne, got, wanted)), 0),
+    ]
+    for name, measured, most in targets:
+        print(f"{'met' if measured <= most else 'MISSED'}: {name}: {measured:.2f}, at most {most}")
+    sys.exit(any(measured > most for _, measured, most in targets))
+
+
+if __name__ == "__main__":
+    main()
