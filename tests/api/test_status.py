@@ -6,8 +6,9 @@ from proxy.core.repairs import Repair
 from proxy.runtime.telemetry import activity
 from proxy.runtime.telemetry.summary import Summary
 from tests.api.test_rights import key
-from tests.support.canned import CHAT, counts, whole
+from tests.support.canned import CHAT, Reply, counts, whole
 from tests.support.chat import request_for
+from tests.support.grammars import schema_format
 
 KEYS = {
     "ops": {"key": "o", "admin": True, "recordings": True},
@@ -90,6 +91,49 @@ async def test_no_recording_opens_without_a_named_key(canned, tmp_path, keys):
     await (await client.post(CHAT, json=request_for("Hi"), headers=key("p"))).read()
     name = (await status(client, "p"))["requests"][0]["recording"]
     assert (await client.get(f"/truestream/recordings/{name}", headers=key("p"))).status == 403
+
+
+QUOTING = Reply((b'{"error": {"message": "cannot render Quinces"}}',), 400)
+
+
+@pytest.mark.parametrize(
+    ("flags", "asker", "readers"),
+    [
+        ({"api_keys": KEYS}, "b", {"b": True, "w": False, "o": True}),
+        ({"api_keys": ["p", "q"]}, "p", {"p": True, "q": False}),
+        ({"host": "0.0.0.0"}, "backends", {"backends": True, "other": False}),
+        ({}, "unused", {"other": True}),
+    ],
+)
+async def test_a_reason_is_for_its_own_key_or_for_one_that_may_open_recordings(canned, flags, asker, readers):
+    """Without keys and on loopback, the gateway is one person's."""
+    client = await canned(QUOTING, **flags)
+    await (await client.post(CHAT, json=request_for("Quinces"), headers=key(asker))).read()
+    for reader, may_read in readers.items():
+        found = await status(client, reader)
+        cause = found["requests"][0]["cause"]
+        assert (cause["status"], cause["by"], "Quinces" in str(found)) == (400, "backend", may_read)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "cause"),
+    [
+        (CHAT, {"top_p": 7}, (400, "gateway", "top_p")),
+        (
+            CHAT,
+            schema_format({"properties": {"Quinces": {"type": 7}}}),
+            (400, "gateway", "response_format.json_schema.schema"),
+        ),
+        (CHAT, {"response_format": {"type": "json_object"}}, (422, "model", "")),
+        ("/v1/embeddings", {}, (404, "backend", "")),
+    ],
+)
+async def test_any_admin_sees_the_status_the_field_and_who_refused(canned, path, fields, cause):
+    client = await canned(whole(content="Quinces"), api_keys=KEYS)
+    await (await client.post(path, json=request_for("Hi", **fields), headers=key("b"))).read()
+    found = await status(client, "w")
+    assert found["requests"][0]["cause"] == dict(zip(("status", "by", "field", "reason"), (*cause, None), strict=True))
+    assert "Quinces" not in str(found)
 
 
 async def test_the_page_is_public_and_its_data_is_not(client):

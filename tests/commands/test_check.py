@@ -255,3 +255,10 @@ async def test_among_several_models_only_a_loaded_one_is_asked_unbidden(verdicts
         await verdicts(models=[{"id": "b"}, {"id": "a"}])
     routed = [{"id": "a", "status": {"value": "unloaded"}}, {"id": "b", "status": {"value": "loaded"}}]
     assert (await verdicts(models=routed))["model"][1] == "b"
+
+
+@pytest.mark.parametrize("flags", [(), ("--spec-type", "ngram-mod")])
+def test_a_llama_server_that_does_not_draft_is_told_how_to(model_for, flags):
+    with backend(model_for(tools.QWEN35), *flags) as server:
+        printed = command("check", server.url, "--max-tokens", 200).stdout
+    assert ("`--spec-type ngram-mod`" in " ".join(printed.split())) == (not flags)

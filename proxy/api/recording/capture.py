@@ -12,6 +12,7 @@ from proxy.core.credentials import without_credentials
 from proxy.core.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
 from proxy.core.turn import Json, Turn
 from proxy.pipeline.context import RequestContext
+from proxy.pipeline.parts import with_parts_read
 from proxy.routing import Service
 from proxy.runtime.settings import ModelEntry
 from proxy.transport.server import ResponseCopy
@@ -95,7 +96,9 @@ class Capture:
 
     def additions(self) -> list[str]:
         """Return the lines that the model was shown in its messages, and that the client did not send."""
-        given = set(_lines_of(self._given))
+        if not self._shown:
+            return []
+        given = set(_lines_of(with_parts_read(self._given, lambda _: None)))  # a file's text is the client's too
         shown = (line for turn, further in self._shown for line in _lines_of(turn, further))
         return list(dict.fromkeys(line for line in shown if line and line not in given))
 

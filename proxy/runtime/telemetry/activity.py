@@ -20,7 +20,7 @@ MOST_REQUESTS = 100
 _MOST_CALLERS = 200
 _LONGEST_REASON = 500
 # A field's path, up to where it would go on with the names in a client's schema.
-_FIELD = re.compile(r".{0,100}?(?:parameters|schema|format(?!\.(?:json_)?schema)|kwargs|metadata)|.{1,100}")
+_FIELD = re.compile(r"format|json_schema|.{0,100}?\b(?:parameters|input_schema|schema|metadata)\b|.{1,100}")
 _STEP = 1.1  # between the buckets of a histogram, and so the precision of a percentile
 _SUMS = ("requests", "failed", "repaired", "prompt_tokens", "cached_tokens", "completion_tokens")
 
