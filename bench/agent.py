@@ -70,8 +70,12 @@ class Conversation:
         for thing in things:
             path = f"{thing}.py"
             self._ask("other", f"Read the file {path}.", 40)
-            self._answer_call(source_of(thing), 30)
-            self._ask("edits", f"Write {path} again with write_file. Change only LIMIT, to 20.", 200)
+            self._answer_call(json.dumps({"path": path, "content": source_of(thing)}), 30)
+            self._ask(
+                "edits",
+                f"Save the complete content of {path}, with all three functions, as new_{path}. In it, set LIMIT to 20.",
+                200,
+            )
             self._answer_call("Saved.", 30)
         return self
 

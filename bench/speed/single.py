@@ -46,13 +46,14 @@ def one_stream(names: tuple[str, ...], rounds: int) -> Iterator[Target]:
                 spent = cpu_seconds(servers[name]) - before
                 samples[f"CPU per token of {workload}, µs", name].append(spent / tokens * 1e6)
         for name in set(names) - {DIRECT}:
-            samples[MEMORY, name].append(resident_bytes(servers[name]) / 1e6)
-            if size := workers_bytes(servers[name]):
-                samples["and of its worker, MB", name].append(size / 1e6)
+            worker = workers_bytes(servers[name])
+            samples[MEMORY, name].append((resident_bytes(servers[name]) + worker) / 1e6)
+            if worker:
+                samples["of which its worker, MB", name].append(worker / 1e6)
     samples.print("1 stream from b9222")
     yield from cpu_targets(samples, WORKLOADS, "1 stream")
     yield Target("first token over the direct path's: b9222", _delay(samples), 0, "ms")
-    yield Target("resident memory over the bare relay's", samples.ratio(MEMORY, OURS, BARE), 1.6)
+    yield Target("resident memory, with the worker's, over the bare relay's", samples.ratio(MEMORY, OURS, BARE), 2.5)
 
 
 def newest_build(names: tuple[str, ...], rounds: int) -> Iterator[Target]:

@@ -1,6 +1,7 @@
 """Server-sent events, in every framing that the standard allows and in two that it does not."""
 
 import codecs
+from itertools import repeat
 
 from proxy.core.errors import BackendError
 
@@ -21,9 +22,10 @@ class EventDecoder:
 
     def feed(self, data: bytes) -> list[tuple[bytes, bool]]:
         """Return the data of each event that is now complete, and whether it reports an error. Raises BackendError."""
-        is_one_line = data.find(b"\n") == len(data) - 2 and data.endswith(b"\n\n") and b"\r" not in data
-        if is_one_line and self.is_between and data.startswith(b"data: "):  # as nearly every token comes
-            return [(data[6:-2], False)]
+        if self.is_between and data.startswith(b"data: ") and data.endswith(b"\n\n") and b"\r" not in data:
+            plain = data[6:-2].split(b"\n\ndata: ")
+            if data.count(b"\n") == 2 * len(plain):  # whole events of one line each, as nearly all tokens come
+                return list(zip(plain, repeat(False)))
 
         if self._after_return:
             data = data.removeprefix(b"\n")
