@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from operator import eq, ne
+from operator import ne
 from pathlib import Path
 
 import click
@@ -32,11 +32,11 @@ THREADS = ("--threads", "1")  # threads that wait for each other would count as 
 TEXT = {"type": "string"}
 TOOLS = [tool("read_file", path=TEXT), tool("write_file", path=TEXT, content=TEXT)]
 SYSTEM = "You are a coding agent. Use the tools to read and write the user's files, and keep your answers short."
-THINGS = ("apples", "bolts", "candles", "dishes", "easels")
+THINGS = ("apples", "bolts", "candles", "dishes")
 
 
-def source_of(thing: str) -> str:
-    return f'''LIMIT = 10
+def source_of(thing: str, limit: int = 10) -> str:
+    return f'''LIMIT = {limit}
 
 
 def count_{thing}(shelves):
@@ -54,29 +54,55 @@ def report_on_{thing}(shelves):
     if needs_more_{thing}(shelves):
         return "Order more {thing} today."
     return "There are enough {thing} in stock."
+
+
+def fullest_shelf_of_{thing}(shelves):
+    best = None
+    for shelf in shelves:
+        if best is None or shelf.get("{thing}", 0) > best.get("{thing}", 0):
+            best = shelf
+    return best
+
+
+def take_{thing}(shelves, wanted):
+    taken = 0
+    while taken < wanted and count_{thing}(shelves) > 0:
+        fullest_shelf_of_{thing}(shelves)["{thing}"] -= 1
+        taken += 1
+    return taken
+
+
+def add_{thing}(shelves, amount):
+    if not shelves:
+        raise ValueError("There is no shelf for the {thing}.")
+    shelves[0]["{thing}"] = shelves[0].get("{thing}", 0) + amount
 '''
 
 
 class Conversation:
-    """Four turns for each file: a call that reads it, a remark on it, a call that writes it again, and a last word."""
+    """Five turns for each file: a call that reads it, a remark, a call that writes it again, and two short answers."""
 
     def __init__(self, server: Server, engine: psutil.Process) -> None:
         self.costs = Counter()
-        self.answers: list[object] = []
+        self.edits: list[object] = []
+        """The arguments of the calls that were to write a file."""
         self._server, self._engine = server, engine
         self._messages = [{"role": "system", "content": SYSTEM}]
 
-    def hold(self, things: tuple[str, ...]) -> "Conversation":
+    def hold(self, *things: str) -> "Conversation":
         for thing in things:
             path = f"{thing}.py"
             self._ask("other", f"Read the file {path}.", 40)
-            self._answer_call(json.dumps({"path": path, "content": source_of(thing)}), 30)
-            self._ask(
-                "edits",
-                f"Save the complete content of {path}, with all three functions, as new_{path}. In it, set LIMIT to 20.",
-                200,
-            )
-            self._answer_call("Saved.", 30)
+            self._answer_call(json.dumps({"path": path, "content": source_of(thing)}), 16)
+            whole = f"Save the complete content of {path}, with all six functions"
+            self._ask("edits", f"{whole}, as new_{path}. In it, set LIMIT to 20.", 400)
+            written = [json.loads(call["function"]["arguments"]) for call in self._messages[-1].get("tool_calls", ())]
+            self.edits.append(written)
+            self.costs["right"] += [each.get("content", "").strip() for each in written] == [
+                source_of(thing, 20).strip()
+            ]
+            self._answer_call("Saved.", 16)
+            self._ask("other", "Which value does LIMIT have now?", 16)
         return self
 
     def _ask(self, kind: str, question: str, limit: int) -> None:
@@ -96,8 +122,6 @@ class Conversation:
         self.costs[kind] += sum(self._engine.cpu_times()[:2]) - before
         self.costs["read"] += usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
         self.costs["written"] += usage["completion_tokens"]
-        calls = [json.loads(call["function"]["arguments"]) for call in said.get("tool_calls", ())]
-        self.answers.append(((said["content"] or "").strip(), calls))
         self._messages.append(said)
 
 
@@ -117,34 +141,32 @@ def started(side: str, program: str, weights: Path, *more: str) -> Iterator[tupl
 
 
 def cost_of_two_at_once(program: str, weights: Path, *flags: str) -> tuple[float, list[object]]:
-    """Return the CPU time and the answers of two conversations that run side by side on the managed engine."""
+    """Return the CPU time and the edits of two conversations that run side by side on the managed engine."""
     with started("--model", program, weights, *flags) as (server, engine), ThreadPoolExecutor(2) as pool:
         before = sum(engine.cpu_times()[:2])
-        held = list(pool.map(lambda things: Conversation(server, engine).hold(things), (THINGS[:2], THINGS[2:4])))
-        return sum(engine.cpu_times()[:2]) - before, [answer for each in held for answer in each.answers]
+        held = list(pool.map(lambda thing: Conversation(server, engine).hold(thing), THINGS[:2]))
+        return sum(engine.cpu_times()[:2]) - before, [each.edits for each in held]
 
 
 @click.command(help=__doc__)
 @click.option("--model", default=DEFAULT_MODEL, show_default=True, help="As for truestream serve.")
 @click.option("--llama-server", "program", default="llama-server", show_default=True)
-@click.option("--rounds", type=click.IntRange(1), default=3, show_default=True)
+@click.option("--rounds", type=click.IntRange(1), default=1, show_default=True)
 def main(model: str, program: str, rounds: int) -> None:
     weights, held = get_model(model, None).weights, {side: [] for side in SIDES}
     for side in SIDES * rounds:
         with started(side, program, weights) as (server, engine):
-            held[side].append(Conversation(server, engine).hold(THINGS))
+            held[side].append(Conversation(server, engine).hold(*THINGS))
 
     def cost(side: str, *kinds: str) -> float:
         return statistics.median(sum(each.costs[kind] for kind in kinds) for each in held[side])
 
     def row(side: str) -> list[str]:
-        same = sum(map(eq, held[side][0].answers, held[SIDES[0]][0].answers))
-        tokens = [f"{cost(side, kind):,.0f}" for kind in ("read", "written")]
-        return [side, *tokens, f"{cost(side, 'edits', 'other'):.1f}", f"{cost(side, 'edits'):.1f}", str(same)]
+        read, written, right = (f"{cost(side, kind):,.0f}" for kind in ("read", "written", "right"))
+        return [side, read, written, f"{cost(side, 'edits', 'other'):.1f}", f"{cost(side, 'edits'):.1f}", right]
 
-    print_table(
-        [["20 turns", "Tokens read", "Written", "CPU seconds", "Of which edits", "Same answers"], *map(row, SIDES)]
-    )
+    heading = ["20 turns", "Tokens read", "Written", "CPU seconds", "Of which edits", f"Right edits, of {len(THINGS)}"]
+    print_table([heading, *map(row, SIDES)])
     (plain, wanted), (drafted, got) = (
         cost_of_two_at_once(program, weights, *each) for each in (("--spec-type", "none"), ())
     )
@@ -152,7 +174,7 @@ def main(model: str, program: str, rounds: int) -> None:
         ("--backend over alone", cost(SIDES[1], "edits", "other") / cost(SIDES[0], "edits", "other"), NOISE),
         ("Edits with --model over alone", cost(SIDES[2], "edits") / cost(SIDES[0], "edits"), 0.75),
         ("Two at once, with drafting over without", drafted / plain, NOISE),
-        (f"Of their {len(got)} answers, those that differ", sum(map(ne, got, wanted)), 0),
+        ("Their edits that differ", sum(map(ne, got, wanted)), 0),
     ]
     for name, measured, most in targets:
         print(f"{'met' if measured <= most else 'MISSED'}: {name}: {measured:.2f}, at most {most}")
