@@ -15,7 +15,7 @@ from proxy.core.events import CallArguments, CallEnded, CallStarted, Content, Ev
 from proxy.core.turn import Json
 from proxy.runtime.settings import ReasoningFormat
 
-_encode = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 _ON_ONE_LINE = str.maketrans("\r\n", "  ")  # in valid JSON, these stand only between values
 
 
@@ -55,20 +55,20 @@ class OllamaReply:
         self._first_text = 0  # nanoseconds
 
     def frames(self, index: int, events: list[Event]) -> bytes:
-        line = self._line(events)
-        if line and not self._first_text:
+        lines = list(filter(None, (self._line([event]) for event in events)))
+        if lines and not self._first_text:
             self._first_text = time.monotonic_ns()
-        return _encode(line) + b"\n" if line else b""
+        return _encode_lines(lines)
 
     def keep_alive(self) -> bytes:
         """Return a line without text, since clients fail on one that is empty."""
-        return _encode(self._empty()) + b"\n"
+        return _encode_lines([self._empty()])
 
     def end(self) -> bytes:
-        return _encode(self._empty() | self._ending()) + b"\n"
+        return _encode_lines([self._empty() | self._ending()])
 
     def failure(self, error: GatewayError) -> bytes:
-        return _encode(error_body(error)) + b"\n"
+        return _encode_lines([error_body(error)])
 
     def whole(self, batches: Iterable[tuple[int, list[Event]]]) -> Json:
         line = self._line(event for _, events in batches for event in events)
