@@ -102,7 +102,7 @@ class Conversation:
                 source_of(thing, 20).strip()
             ]
             self._answer_call("Saved.", 16)
-            self._ask("other", "Which value does LIMIT have now?", 16)
+            self._ask("other", "Thank you. Are you ready for the next file?", 16)
         return self
 
     def _ask(self, kind: str, question: str, limit: int) -> None:
@@ -122,6 +122,8 @@ class Conversation:
         self.costs[kind] += sum(self._engine.cpu_times()[:2]) - before
         self.costs["read"] += usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
         self.costs["written"] += usage["completion_tokens"]
+        if reply["choices"][0]["finish_reason"] == "length":  # llama-server refuses a history with half a call
+            said = {"role": "assistant", "content": said.get("content") or "…"}
         self._messages.append(said)
 
 
