@@ -49,6 +49,7 @@ class Reuse:
         if began < self._since:
             transport.close()
         elif self._verdict is _Verdict.UNKNOWN:
+            self._next_trial = time.monotonic() + IDLE  # or the next would take this connection just as it is closed
             asyncio.get_running_loop().call_later(_TO_HANG_UP, look)
 
     def forget(self) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 import zlib
+from types import SimpleNamespace
 
 import brotli
 import pytest
@@ -150,6 +151,14 @@ class TestKeptConnections:
         client.reuse.forget()
         await outcome(client)
         assert len(set(client.connections)) == 2
+
+    async def test_one_whose_long_trial_has_just_ended_is_not_tried_again(self, monkeypatch):
+        server, now = reuse.Reuse(), [100.0]
+        monkeypatch.setattr(reuse, "time", SimpleNamespace(monotonic=lambda: now[0]))
+        assert server.ask()
+        now[0] += 60
+        server.note_end(SimpleNamespace(is_closing=lambda: True), began=100.0)
+        assert not server.ask()
 
 
 @pytest.mark.parametrize("template", ["google-gemma-4-31B-it", "deepseek-ai-DeepSeek-V3.2"])
