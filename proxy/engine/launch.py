@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +21,7 @@ log = logging.getLogger(__name__)
 _DEVICE = re.compile(r"^ +(\w+): (.*?)(?: \(\d+ MiB.*)?$", re.MULTILINE)
 _NO_GPUS = ("BLAS", "CPU", "AMX", "ZenDNN", "zDNN")  # these only speed up the CPU
 _ABOUT_DRAFTS = re.compile(r"--spec-|--.*draft|-md$|-hfr?d$|LLAMA_ARG_.*(SPEC_|DRAFT)")
+_DRAFTS_WELL = "--spec-ngram-mod-"  # builds from before these flags count a draft early, and so cut answers short
 _ALL_LAYERS = 999
 _ON_CPU = ("--device", "none", "--gpu-layers", "0")
 _LISTING_PATIENCE = 120  # seconds; CUDA's first start after a driver update is slow
@@ -74,7 +76,10 @@ def _drafting(settings: Settings, program: tuple[str, ...]) -> tuple[str, ...]:
     """Return the flags that let the engine draft from its prompt, unless the operator has chosen how it drafts."""
     if any(map(_ABOUT_DRAFTS.match, (*settings.engine_args, *os.environ))):
         return ()
-    return ("--spec-type", "ngram-mod") if "ngram-mod" in _output_of("llama-server", program, "--help") else ()
+    with suppress(SetupError):  # if the program is broken, its start will say so
+        if _DRAFTS_WELL in _output_of("llama-server", program, "--help"):
+            return ("--spec-type", "ngram-mod")
+    return ()
 
 
 def _own_projector(settings: Settings, engine: str) -> Path | None:

@@ -31,10 +31,20 @@ def test_each_build_that_drafts_gives_the_same_text_calls_and_log_probabilities(
         answers = pool.map(lambda cue: ask(server, f"{TEXT}. {cue}", tools=[WRITE]), cues.values())
         assert list(answers) == [Answer(TEXT), Answer("", "", [("write", {"text": TEXT})], "tool_calls")]
         reply = server.json(CHAT, request_for(f"{TEXT}. {cues['text']}", logprobs=True, top_logprobs=2))
-        assert server.repairs()["lost_logprobs"] == (build in ("b8224", "b8646", "b9222"))
-    assert bool(reply["timings"].get("draft_n_accepted")) == (build not in ("b6441", "b7880"))
+        assert server.repairs()["lost_logprobs"] == (build == "b9222")
+        cut = [ask(server, f"{TEXT}. {cues['text']}", max_tokens=limit).content for limit in (100, 137)]
+    assert cut == [TEXT[:100], TEXT[:137]]
+    assert bool(reply["timings"].get("draft_n_accepted")) == (build in (tools.NEWEST, *tools.COMPILED))
     tokens = reply["choices"][0]["logprobs"]["content"]
     assert ("".join(each["token"] for each in tokens), {len(each["top_logprobs"]) for each in tokens}) == (TEXT, {2})
+
+
+def test_a_full_context_is_known_wherever_the_last_draft_has_begun(model):
+    flags = ("--model", model[0], *tools.engine_flags(tools.NEWEST), "--context-size", 1024, "--engine-args", "-t 1")
+    endless = {"tools": [WRITE], "max_tokens": 2000, "logit_bias": {str(ord("x")): 1e12}}
+    with gateway(*flags) as server:
+        replies = [server.call(CHAT, request_for("?" * length, **endless))[1] for length in range(1, 67)]
+    assert [reply[-200:] for reply in replies if "context_length_exceeded" not in reply] == []
 
 
 @pytest.mark.parametrize("own", ["--spec-type none", "-md draft.gguf", "--model-draft draft.gguf"])

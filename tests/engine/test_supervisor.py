@@ -15,7 +15,7 @@ from proxy.core.errors import SetupError
 from proxy.engine import plan_launch
 from proxy.runtime.settings import Settings
 from tests.support import tools
-from tests.support.chat import ask, request_for
+from tests.support.chat import ask, request_for, whole
 from tests.support.servers import TRUESTREAM, Server, gateway, scripted, wait_until
 
 ENGINES = [tools.NEWEST, "built-in"]
@@ -50,8 +50,8 @@ def is_gone(process):
         return True
 
 
-def failure_of(*flags):
-    command = [*TRUESTREAM, "serve", "--port", "0", *map(str, flags)]
+def failure_of(*flags, port=0):
+    command = [*TRUESTREAM, "serve", *map(str, ("--port", port, *flags))]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 1
     assert "Traceback" not in result.stderr
@@ -72,7 +72,7 @@ def test_the_engine_starts_with_its_settings_on_a_private_port(model, engine):
         assert [listed.id for listed in server.client.models.list()] == ["tiny $(model)"]
         with pytest.raises(openai.BadRequestError, match="maximum context length is 512 tokens"):
             server.client.chat.completions.create(**request_for("x" * 600))
-        assert ask(server, CUE, **ENDLESS).finish == "length"
+        assert whole(server, request_for(CUE, **ENDLESS)).finish == "length"
 
         child = engine_of(server)
         assert "--threads 1" in " ".join(child.cmdline())
@@ -188,7 +188,7 @@ def test_a_port_that_is_taken_is_an_error(model):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"cannot listen on 127.0.0.1 port {port}" in failure_of(
-            "--model", model, *tools.engine_flags(ENGINES[0]), "--port", port
+            "--model", model, *tools.engine_flags(ENGINES[0]), port=port
         )
 
 

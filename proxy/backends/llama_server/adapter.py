@@ -24,7 +24,7 @@ from proxy.transport.server import DIRECT, BackendClient, Scope
 _QUIRKS = Quirks(serves_one_model=True, stores_responses="no", takes_grammar=True, splits_reasoning=True)
 _ROUTER_QUIRKS = Quirks(fronts_other_servers=True, stores_responses="no", parameters=("autoload",))
 _DRAFTING = (
-    "If this llama-server has the flag `--spec-type ngram-mod`, start it with that. It then drafts from its prompt, "
+    "If this llama-server is b9222 or later, start it with `--spec-type ngram-mod`. It then drafts from its prompt, "
     "and takes about half the time for text that it writes again, as agents do."
 )
 
