@@ -144,7 +144,8 @@ def test_models_have_anthropics_fields_beside_the_others(server):
     page = server.sdk.models.with_raw_response.list().json()
     (listed,), (plain,) = page["data"], server.json("/v1/models")["data"]
     assert (page["has_more"], page["first_id"], page["last_id"]) == (False, plain["id"], plain["id"])
-    assert listed.keys() - plain.keys() == {"type", "display_name", "created_at", "lifecycle"}
+    assert listed.get("max_input_tokens") == plain.get("max_model_len")
+    assert listed.keys() - plain.keys() - {"max_input_tokens"} == {"type", "display_name", "created_at", "lifecycle"}
     for model in (listed, server.sdk.models.with_raw_response.retrieve(plain["id"]).json()):
         assert validated(ModelInfo, model).display_name == plain["id"]
 

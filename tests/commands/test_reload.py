@@ -107,11 +107,15 @@ def test_a_bad_file_changes_nothing_and_what_needs_a_restart_is_named(llama, tmp
         reloaded(server, lambda: (tmp_path / "late.jinja").write_text("{{ messages }}"))
 
         changed = (
-            f"backend: {llama.url}\napi_keys: []\nstore: off\nslots: 2\nmax_body_bytes: 2000\nrecord_dir: {tmp_path}/r"
+            f"backend: {llama.url}\napi_keys: []\nstore: off\nslots: 3\nmax_body_bytes: 2000\nrecord_dir: {tmp_path}/r"
         )
         reloaded(server, lambda: file.write_text(changed))
         assert "keep their values until a restart: store, slots" in server.log
-        assert server.json("/truestream/status")["settings"] == {"refused": False, "need_restart": ["store", "slots"]}
+        assert server.json("/truestream/status")["settings"] == {
+            "refused": False,
+            "reason": "",
+            "need_restart": ["store", "slots"],
+        }
         assert server.call(CHAT, request_for("x" * 3000))[0] == 413
         assert server.call(CHAT, {"messages": []})[0] == 400
         wait_until(lambda: list((tmp_path / "r").glob("*.json")))

@@ -13,21 +13,21 @@ class _Called(Struct):
     arguments: Json | str | None = None
 
 
-class ToolCall(Struct):
+class OllamaCall(Struct):
     """A call that the assistant made earlier in the conversation."""
 
     function: _Called
     id: str | None = None
 
 
-class ChatMessage(Struct):
+class OllamaMessage(Struct):
     """One entry of `messages`."""
 
     role: str
     content: str | None = None
     thinking: str | None = None
     images: list[str] | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[OllamaCall] | None = None
     tool_call_id: str | None = None
     tool_name: str | None = None
     name: str | None = None
@@ -40,13 +40,13 @@ class _Function(Struct):
     parameters: Json | None = None
 
 
-class ChatTool(Struct):
+class OllamaTool(Struct):
     """One entry of `tools`."""
 
     function: _Function
 
 
-class Body(Struct, kw_only=True):
+class OllamaBody(Struct, kw_only=True):
     """The fields that both routes have."""
 
     model: str = ""
@@ -59,14 +59,14 @@ class Body(Struct, kw_only=True):
     top_logprobs: Annotated[int, Meta(ge=0, le=20)] = 0
 
 
-class ChatBody(Body):
+class ChatBody(OllamaBody):
     """A request to `/api/chat`."""
 
-    messages: Annotated[list[ChatMessage], Meta(min_length=1)]
-    tools: list[ChatTool] = []
+    messages: Annotated[list[OllamaMessage], Meta(min_length=1)]
+    tools: list[OllamaTool] = []
 
 
-class GenerateBody(Body):
+class GenerateBody(OllamaBody):
     """A request to `/api/generate`."""
 
     prompt: str

@@ -8,7 +8,7 @@ from itertools import count, cycle
 from typing import Any, get_args
 
 from proxy.api.bodies import NO_PARAMETERS, convert, invalid, unique_tools
-from proxy.api.ollama.body import Body, ChatBody, ChatMessage, ChatTool, GenerateBody, ToolCall
+from proxy.api.ollama.body import ChatBody, GenerateBody, OllamaBody, OllamaCall, OllamaMessage, OllamaTool
 from proxy.api.ollama.context import texts_in
 from proxy.api.options import read_sampling
 from proxy.api.stored.state import rename
@@ -59,7 +59,7 @@ def read_generate(fields: Json) -> OllamaRequest:
     return OllamaRequest(turn, request.model, request.stream, is_chat=False, said=said)
 
 
-def _shared(request: Body, fields: Json) -> Turn:
+def _shared(request: OllamaBody, fields: Json) -> Turn:
     options = {name: _as_integer(value) for name, value in request.options.items() if value is not None}
     limit = convert(options.get("num_predict", -1), int, "options.num_predict")
     try:
@@ -95,12 +95,12 @@ def _answer(asked: str | Json) -> AnswerSchema | None:
     return AnswerSchema(asked if isinstance(asked, dict) else {"type": "object"}, False, "format")
 
 
-def _tool(tool: ChatTool, index: int) -> Tool:
+def _tool(tool: OllamaTool, index: int) -> Tool:
     function, path = tool.function, f"tools[{index}].function.parameters"
     return Tool(function.name, function.description or "", function.parameters or NO_PARAMETERS, path=path)
 
 
-def _history(messages: list[ChatMessage]) -> Iterator[Message]:
+def _history(messages: list[OllamaMessage]) -> Iterator[Message]:
     """Yield the messages, with an id for each call and each result. Most clients send none."""
     numbers = count()
     unanswered: list[Call] = []
@@ -115,13 +115,13 @@ def _history(messages: list[ChatMessage]) -> Iterator[Message]:
         yield Message(role, message.content or "", message.thinking or "", calls, call_id, media=media)
 
 
-def _call(call: ToolCall, number: int) -> Call:
+def _call(call: OllamaCall, number: int) -> Call:
     given = call.function.arguments or {}
     arguments = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
     return Call(call.id or f"call{number:05}", call.function.name or "", arguments)
 
 
-def _answered(result: ChatMessage, unanswered: list[Call]) -> str:
+def _answered(result: OllamaMessage, unanswered: list[Call]) -> str:
     """Take out the call that a result answers, by its id, its tool or its place, and return that call's id."""
     by_id = [call for call in unanswered if call.id == result.tool_call_id]
     by_name = [call for call in unanswered if call.name == (result.tool_name or result.name)]

@@ -20,7 +20,7 @@ def described(recording: Recording, width: int) -> list[str]:
     for heading, stretches in prompts_of(recording):
         marked = "".join(f"⟦{text}⟧" if is_added else text for text, is_added in stretches)
         legend = " (⟦…⟧ is the gateway's own)" if len(stretches) > 1 else ""
-        lines += ("", heading + legend, "-" * width, marked)
+        lines += ("", heading + legend, "-" * width, *marked.split("\n"))
     lines += beside(*sides_of(recording), width)
     lines += (f"Refused and asked for again: {reason}" for reason in recording.rejections)
     lines.append(repairs_in(recording))

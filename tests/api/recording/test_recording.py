@@ -35,7 +35,7 @@ def model(tmp_path_factory):
 
 
 def columns_of(output):
-    rows = output.split("\n\n")[1].split("\n")
+    rows = next(part for part in output.split("\n\n") if "What the client got" in part).split("\n")
     return ["\n".join(row[start : start + 79].rstrip() for row in rows) for start in (0, 81)]
 
 
