@@ -21,6 +21,11 @@ from proxy.schema.validation import DRAFTS, validator_for
 _ANYWHERE = Places(ShapeResolver(References(True, "")), True)
 
 
+def compile_all(sources: list[SchemaSource]) -> list[CompiledSchema | SchemaError]:
+    """Return each schema compiled, or its error."""
+    return list(map(compile_schema, sources))
+
+
 def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
     """Return a schema compiled, or the error that it has. This can take any length of time: see `workers`."""
     try:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 from cachetools import LRUCache
 
@@ -72,12 +71,12 @@ async def _compile(batch: list[SchemaSource]) -> dict[SchemaSource, Result]:
     """Compile a batch in a worker. If its schemas take too long together, they are tried one by one."""
     if len(batch) > 1:
         with suppress(workers.OverrunError):
-            together = await workers.run(partial(compile_all, batch), _LONGEST_TOGETHER)
+            together = await compile_all(batch, _LONGEST_TOGETHER)
             return {source: _kept(source, result) for source, result in zip(batch, together, strict=True)}
     results: dict[SchemaSource, Result] = {}
     for source in batch:
         try:
-            (result,) = await workers.run(partial(compile_all, [source]), LONGEST)
+            (result,) = await compile_all([source], LONGEST)
             results[source] = _kept(source, result)
         except workers.OverrunError:
             results[source] = _kept(source, _TOO_SLOW)

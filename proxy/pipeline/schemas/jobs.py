@@ -1,28 +1,28 @@
 """What the gateway asks of a worker about schemas.
 
-The jobs import their libraries only when they run, which saves the gateway's own process their memory.
+The jobs are called by name, which saves the gateway's own process the memory of their libraries.
 """
 
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 from proxy.core.turn import Json, JsonPath
 from proxy.parse.shapes.places import Places
 from proxy.runtime.offload import workers
+from proxy.runtime.offload.worker_main import call_by_name
 from proxy.schema.findings import CompiledSchema, Fault, Holes, Review, SchemaError, SchemaSource
 
 LONGEST = 5.0  # seconds of CPU time, to compile a schema or to validate by it
 
-workers.preload("proxy.schema.compiler")
-workers.preload("proxy.schema.review")
+_COMPILER, _REVIEW = "proxy.schema.compiler", "proxy.schema.review"
+
+workers.preload(_COMPILER)
+workers.preload(_REVIEW)
 
 
-def compile_all(sources: list[SchemaSource]) -> list[CompiledSchema | SchemaError]:
-    """Return each schema compiled, or its error. This is to be run in a worker."""
-    from proxy.schema.compiler import compile_schema
-
-    return list(map(compile_schema, sources))
+async def compile_all(sources: list[SchemaSource], limit: float) -> list[CompiledSchema | SchemaError]:
+    """Do as `compiler.compile_all` does. Raises OverrunError after `limit` seconds of CPU time."""
+    return list(await workers.run(partial(call_by_name, f"{_COMPILER}:compile_all", sources), limit))
 
 
 async def reviewed(text: str, compiled: CompiledSchema) -> Review:
@@ -56,11 +56,8 @@ async def words_without_nulls(compiled: CompiledSchema) -> str:
 
 
 async def _in_worker(name: str, compiled: CompiledSchema, *arguments: Any) -> Any:
+    job = partial(call_by_name, f"{_REVIEW}:{name}", *arguments, compiled.schema, compiled.draft)
     try:
-        return await workers.run(partial(_call, name, *arguments, compiled.schema, compiled.draft), LONGEST)
+        return await workers.run(job, LONGEST)
     except (workers.OverrunError, RecursionError):
         return None
-
-
-def _call(name: str, *arguments: Any) -> Any:
-    return getattr(import_module("proxy.schema.review"), name)(*arguments)

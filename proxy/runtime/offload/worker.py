@@ -1,11 +1,8 @@
-"""One worker process, from both sides of its pipes."""
+"""One worker process, as the gateway sees it."""
 
 import atexit
-import faulthandler
-import gc
 import os
 import pickle
-import signal
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
@@ -15,20 +12,16 @@ from typing import Any
 import psutil
 
 from proxy.runtime import system
-
-Outcome = tuple[Any, Exception | None]
-"""What a call has returned, or the error that it has raised."""
-
-_ORPHANS_GRACE = 300.0  # seconds beyond a job's limit, after which a worker whose gateway was killed ends itself
+from proxy.runtime.offload import worker_main
+from proxy.runtime.offload.worker_main import Outcome
 
 
 class Worker:
     """A process that has imported `modules`. Creating one waits for that, and raises OSError or EOFError."""
 
     def __init__(self, modules: Sequence[str]) -> None:
-        program = (
-            f"import sys; sys.path[:] = sys.argv[1:]; import {', '.join([*modules, __name__])}; {__name__}.serve()"
-        )
+        main = worker_main.__name__
+        program = f"import sys; sys.path[:] = sys.argv[1:]; import {', '.join([*modules, main])}; {main}.serve()"
         command, pipe = [sys.executable, "-P", "-c", program, *sys.path], subprocess.PIPE
         # Another thread may change the environment while the process starts.
         self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=os.environ.copy(), **system.APART)
@@ -70,25 +63,3 @@ class Worker:
         with suppress(OSError), self._child:
             self.kill()
         return system.is_crash(self._child.wait())
-
-
-def serve() -> None:
-    """Be a worker, until the gateway closes the pipe."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to all, while open requests still need us
-    gc.freeze()
-    with suppress(EOFError, OSError), os.fdopen(os.dup(sys.stdout.fileno()), "wb") as outcomes:
-        reply: object = os.getpid()
-        while True:
-            pickle.dump(reply, outcomes)
-            outcomes.flush()
-            reply = _outcome_of(*pickle.load(sys.stdin.buffer))
-
-
-def _outcome_of(call: Callable[[], Any], limit: float) -> Outcome:
-    faulthandler.dump_traceback_later(limit + _ORPHANS_GRACE, exit=True)
-    try:
-        return call(), None
-    except Exception as error:
-        return None, error
-    finally:
-        faulthandler.cancel_dump_traceback_later()
