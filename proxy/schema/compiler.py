@@ -1,6 +1,6 @@
 """One schema, checked and compiled. The result is plain data, so that another process can make it."""
 
-import hashlib
+import zlib
 from typing import Any
 
 import msgspec
@@ -36,7 +36,8 @@ def compile_schema(source: SchemaSource) -> CompiledSchema | SchemaError:
     except Exception as error:  # a reference can lead to a place that the metaschema has not checked
         return SchemaError("", f"it cannot be read ({type(error).__name__})")
     options = repr((source.is_arguments, source.strict, source.forces_limits))
-    prefix = "s" + hashlib.sha256(options.encode() + source.text).hexdigest()[:10]
+    checksum = zlib.crc32(options.encode() + source.text)  # hashlib would cost each worker the 4 MB of OpenSSL
+    prefix = f"s{checksum:08x}{len(source.text):x}"
     try:
         return _compile(document, document.root, source, Rules(prefix))
     except (Inexpressible, RecursionError, AttributeError, TypeError, ValueError):

@@ -141,6 +141,14 @@ def test_only_the_workers_load_the_validator():
     assert {"jsonschema_rs", "referencing"}.isdisjoint(loaded.split())
 
 
+async def test_a_worker_that_compiles_schemas_loads_no_library_for_networks(monkeypatch):
+    monkeypatch.setattr(workers, "_pool", pool := type(workers._pool)())
+    pool.modules += ["proxy.schema.compiler", "proxy.schema.review"]
+    await cache.compile_each([SchemaSource(b'{"title": "for a new worker"}', False)])
+    loaded = await workers.run(partial(eval, "set(__import__('sys').modules)"), 5)
+    assert loaded & {"jsonschema_rs", "asyncio", "_ssl", "_hashlib"} == {"jsonschema_rs"}
+
+
 async def test_only_the_steps_of_a_large_request_leave_the_loop():
     async def thread_after(*sizes):
         for size in sizes:
