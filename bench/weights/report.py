@@ -70,7 +70,7 @@ def report(pairs: Sequence[Pair]) -> bool:
     categories = {name: Comparison([pair for pair in pairs if pair.category == name]) for name in names}
     everything, held_out = Comparison(pairs), Comparison([pair for pair in pairs if pair.is_held_out])
     rows = categories | {"all": everything, "of which held out": held_out}
-    print("\nAnswers and tokens, on llama-server alone / through the gateway:")
+    print("\nAnswers and tokens, on the server alone / through the gateway:")
     print_table([_HEADINGS, *([name, *each.cells] for name, each in rows.items() if each.pairs)])
     wrong_alone, wrong_through = everything.sums("is_silently_wrong")
     targets = {
