@@ -1,1 +1,1 @@
-"""Task success with real weights, on llama-server alone and through the gateway."""
+"""Task success with real weights, on a server alone and through the gateway."""
