@@ -115,8 +115,14 @@ def _guards_its_names(request: web.Request, settings: Settings) -> bool:
     """Tell whether the gateway's names are known. On a network it has whichever its operator has given it."""
     if settings.allowed_hosts:
         return True
-    own_address = _address(request.get_extra_info("sockname", ("",))[0])
-    return settings.host not in _EVERY_ADDRESS and bool(own_address and own_address.is_loopback)
+    own_address = request.get_extra_info("sockname", ("",))[0]
+    return settings.host not in _EVERY_ADDRESS and is_loopback(own_address)
+
+
+def is_loopback(host: str) -> bool:
+    """Tell whether only this machine can reach a server that listens on `host`."""
+    address = _address(host)
+    return address.is_loopback if address else host == "localhost"
 
 
 def _name_in(url: str) -> str:

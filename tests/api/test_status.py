@@ -102,7 +102,10 @@ QUOTING = Reply((b'{"error": {"message": "cannot render Quinces"}}',), 400)
         ({"api_keys": KEYS}, "b", {"b": True, "w": False, "o": True}),
         ({"api_keys": ["p", "q"]}, "p", {"p": True, "q": False}),
         ({"host": "0.0.0.0"}, "backends", {"backends": True, "other": False}),
+        ({"host": "127.gateway.test"}, "backends", {"backends": True, "other": False}),
         ({}, "unused", {"other": True}),
+        ({"host": "localhost"}, "unused", {"other": True}),
+        ({"host": "::1"}, "unused", {"other": True}),
     ],
 )
 async def test_a_reason_is_for_its_own_key_or_for_one_that_may_open_recordings(canned, flags, asker, readers):

@@ -13,6 +13,7 @@ from aiohttp import web
 from proxy import __version__
 from proxy.api.errors import json_response
 from proxy.api.models import may_use
+from proxy.api.pages import is_loopback
 from proxy.api.recording import Recorder
 from proxy.api.recording.format import as_bytes
 from proxy.api.recording.prompts import Stretch, prompts_of
@@ -151,14 +152,10 @@ def _row(ended: Ended, viewer: RequestContext) -> Json:
     return row
 
 
-def _is_loopback(host: str) -> bool:
-    return host in ("localhost", "::1") or host.startswith("127.")
-
-
 def _may_read(viewer: RequestContext, owner: bytes) -> bool:
     """Tell whether a viewer may read the text of an owner's requests. One without an owner was refused unread."""
     settings = viewer.settings
-    is_personal = not settings.api_keys and _is_loopback(settings.host)
+    is_personal = not settings.api_keys and is_loopback(settings.host)
     return owner in (viewer.owner, b"") or viewer.caller.rights.recordings or is_personal
 
 
