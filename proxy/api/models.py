@@ -13,7 +13,7 @@ from proxy.api.passthrough import pass_through
 from proxy.api.traffic import context_of
 from proxy.backends import Backend
 from proxy.backends.adapter import Adapter
-from proxy.core.errors import BackendError, ForbiddenError
+from proxy.core.errors import BackendError, ForbiddenError, NotFoundError
 from proxy.core.turn import Json
 from proxy.pipeline.context import RequestContext
 from proxy.routing import Service, unknown_model, with_failover
@@ -45,9 +45,11 @@ async def check_name(context: RequestContext, name: str, service: Service | None
 
 def note_model(context: RequestContext, name: object) -> None:
     """Put a request down to its model at once, so that it is found there even if it fails before it gets that far."""
-    if isinstance(name, str):
-        service = context.services.listed.get(name) or (context.services.other if name else context.services.main)
-        if service and may_use(context, name, service):
+    if not isinstance(name, str):
+        return
+    with suppress(NotFoundError):
+        service = context.services.named(name)
+        if may_use(context, name, service):
             context.model = service.known_name(name)
 
 

@@ -1,6 +1,6 @@
 """One request in the gateway's own terms, free of any API's wire format."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -231,6 +231,11 @@ class Turn:
         """Whether the model is to continue the last message."""
         last = self.messages[-1]
         return len(self.messages) > 1 and last.role == "assistant" and not (last.calls or last.is_finished)
+
+
+def count_leading_system(messages: Sequence[Message]) -> int:
+    """Return the number of system messages with which a conversation begins."""
+    return next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
 
 
 def parts_of(message: Message) -> Iterator[str | Media]:

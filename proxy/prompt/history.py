@@ -14,7 +14,7 @@ import msgspec
 
 from proxy.core.reading import is_deeper_than
 from proxy.core.repairs import Repair
-from proxy.core.turn import Call, Json, Message, Role
+from proxy.core.turn import Call, Json, Message, Role, count_leading_system
 from proxy.parse.dialects import Dialect
 from proxy.parse.dialects.markup import fill
 from proxy.prompt.capabilities import TemplateCapabilities
@@ -190,7 +190,7 @@ def _with_inline_reasoning_moved(message: Message) -> Message:
 
 def with_a_question(messages: Sequence[Message]) -> list[Message]:
     """Return a history that has no message of the user's with one: its opening system text, which has the task."""
-    leading = list(takewhile(lambda message: message.role == "system", messages))
+    leading = messages[: count_leading_system(messages)]
     return [Message("user", _paragraphs(*(each.content for each in leading)) or FILLER), *messages[len(leading) :]]
 
 

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 import msgspec
 
 from proxy.core.errors import RequestError
 from proxy.core.repairs import Repair
-from proxy.core.turn import Json, Message, Thinking, Tool, Turn
+from proxy.core.turn import Json, Message, Thinking, Tool, Turn, count_leading_system
 from proxy.parse import dialects
 from proxy.parse.dialects import Dialect, Start
 from proxy.prompt.capabilities import QUESTION, TemplateCapabilities
@@ -155,7 +154,7 @@ class Prompter:
         description = ""
         if tools and not self._capabilities.tools:
             description = describe_tools_in(tools, self._tool_dialect)
-            leading = len(list(takewhile(lambda message: message.role == "system", messages)))
+            leading = count_leading_system(messages)
             messages, tools = (*messages[:leading], Message("system", description), *messages[leading:]), []
 
         history = History(messages, self._capabilities, self._tool_dialect)

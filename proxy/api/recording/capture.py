@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import groupby, takewhile
+from itertools import groupby
 
 import msgspec
 
@@ -10,7 +10,7 @@ from proxy.api.recording.format import Choice, Exchange, Lesson, RecordedBackend
 from proxy.backends import Model, Route
 from proxy.core.credentials import without_credentials
 from proxy.core.events import CallArguments, CallStarted, Content, Event, Finished, Reasoning
-from proxy.core.turn import Json, Turn
+from proxy.core.turn import Json, Turn, count_leading_system
 from proxy.pipeline.context import RequestContext
 from proxy.pipeline.parts import with_parts_read
 from proxy.routing import Service
@@ -112,7 +112,7 @@ class Capture:
 
 def _lines_of(turn: Turn, after_system: str = "") -> Iterator[str]:
     texts = [text for message in turn.messages for text in (message.reasoning, message.content)]
-    texts.insert(2 * len(list(takewhile(lambda message: message.role == "system", turn.messages))), after_system)
+    texts.insert(2 * count_leading_system(turn.messages), after_system)
     return (line.strip() for text in texts for line in text.splitlines())
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from proxy.backends import RawRoute, Steering
 from proxy.core.errors import Violation
-from proxy.core.turn import Call, Json, Message, Turn
+from proxy.core.turn import Call, Json, Message, Turn, count_leading_system
 from proxy.parse.dialects import Dialect, Start
 from proxy.prompt import Prompt
 
@@ -45,7 +45,7 @@ def with_hosted_tools_in_words(turn: Turn) -> Turn:
     """Say after the system text which tools nobody runs, or the model would make up what they have found."""
     names = ", ".join(dict.fromkeys(tool.name for tool in turn.hosted_tools))
     words = f"These tools are unavailable: {names}. If you need one, say that it is unavailable. Never invent results."
-    leading = next((at for at, each in enumerate(turn.messages) if each.role != "system"), len(turn.messages))
+    leading = count_leading_system(turn.messages)
     return replace(turn, messages=(*turn.messages[:leading], Message("system", words), *turn.messages[leading:]))
 
 

@@ -2,12 +2,11 @@
 
 import re
 from dataclasses import replace
-from itertools import dropwhile
 
 from proxy.backends import Model
 from proxy.core.errors import GatewayError
 from proxy.core.repairs import Note, Repair
-from proxy.core.turn import Message, Turn
+from proxy.core.turn import Message, Turn, count_leading_system
 from proxy.prompt.history import with_roles_placed
 
 _ABOUT_ROLES = re.compile(r"system (message|role|prompt)|roles? must|role.{0,40}not supported", re.IGNORECASE)
@@ -27,7 +26,7 @@ def with_roles_accepted(turn: Turn, keeps_late_system: bool, note: Note) -> Turn
 
 def has_late_system(turn: Turn) -> bool:
     """Tell whether there is a system message after the conversation has begun."""
-    later = dropwhile(lambda message: message.role == "system", turn.messages)
+    later = turn.messages[count_leading_system(turn.messages) :]
     return any(message.role == "system" for message in later)
 
 
