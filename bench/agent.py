@@ -20,7 +20,7 @@ from pathlib import Path
 import click
 import psutil
 
-from bench.speed.results import print_table
+from bench.speed.results import Target, print_table
 from proxy.engine.models import get_model
 from proxy.runtime.settings import DEFAULT_MODEL
 from tests.support.chat import tool
@@ -79,6 +79,11 @@ def add_{thing}(shelves, amount):
 '''
 
 
+def cpu_seconds_of(engine: psutil.Process) -> float:
+    times = engine.cpu_times()
+    return times.user + times.system
+
+
 class Conversation:
     """Five turns for each file: a call that reads it, a remark, a call that writes it again, and two short answers."""
 
@@ -116,10 +121,10 @@ class Conversation:
     def _turn(self, kind: str, message: dict, limit: int) -> None:
         self._messages.append(message)
         request = {"messages": self._messages, "tools": TOOLS, "temperature": 0, "max_tokens": limit}
-        before = sum(self._engine.cpu_times()[:2])
+        before = cpu_seconds_of(self._engine)
         reply = self._server.json("/v1/chat/completions", request)
         usage, said = reply["usage"], reply["choices"][0]["message"]
-        self.costs[kind] += sum(self._engine.cpu_times()[:2]) - before
+        self.costs[kind] += cpu_seconds_of(self._engine) - before
         self.costs["read"] += usage["prompt_tokens"] - usage["prompt_tokens_details"]["cached_tokens"]
         self.costs["written"] += usage["completion_tokens"]
         if reply["choices"][0]["finish_reason"] == "length":  # llama-server refuses a history with half a call
@@ -145,9 +150,9 @@ def started(side: str, program: str, weights: Path, *more: str) -> Iterator[tupl
 def cost_of_two_at_once(program: str, weights: Path, *flags: str) -> tuple[float, list[object]]:
     """Return the CPU time and the edits of two conversations that run side by side on the managed engine."""
     with started("--model", program, weights, *flags) as (server, engine), ThreadPoolExecutor(2) as pool:
-        before = sum(engine.cpu_times()[:2])
+        before = cpu_seconds_of(engine)
         held = list(pool.map(lambda thing: Conversation(server, engine).hold(thing), THINGS[:2]))
-        return sum(engine.cpu_times()[:2]) - before, [each.edits for each in held]
+        return cpu_seconds_of(engine) - before, [each.edits for each in held]
 
 
 @click.command(help=__doc__)
@@ -173,14 +178,13 @@ def main(model: str, program: str, rounds: int) -> None:
         cost_of_two_at_once(program, weights, *each) for each in (("--spec-type", "none"), ())
     )
     targets = [
-        ("--backend over alone", cost(SIDES[1], "edits", "other") / cost(SIDES[0], "edits", "other"), NOISE),
-        ("Edits with --model over alone", cost(SIDES[2], "edits") / cost(SIDES[0], "edits"), 0.75),
-        ("Two at once, with drafting over without", drafted / plain, NOISE),
-        ("Their edits that differ", sum(map(ne, got, wanted)), 0),
+        Target("--backend over alone", cost(SIDES[1], "edits", "other") / cost(SIDES[0], "edits", "other"), NOISE),
+        Target("Edits with --model over alone", cost(SIDES[2], "edits") / cost(SIDES[0], "edits"), 0.75),
+        Target("Two at once, with drafting over without", drafted / plain, NOISE),
+        Target("Their edits that differ", sum(map(ne, got, wanted)), 0, "edits"),
     ]
-    for name, measured, most in targets:
-        print(f"{'met' if measured <= most else 'MISSED'}: {name}: {measured:.2f}, at most {most}")
-    sys.exit(any(measured > most for _, measured, most in targets))
+    print_table([["Target", "figure", "at most", ""], *(target.row for target in targets)])
+    sys.exit(not all(target.is_met for target in targets))
 
 
 if __name__ == "__main__":
