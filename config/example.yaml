@@ -53,7 +53,7 @@ port: 8000
 log_level: info
 # text or json.
 log_format: text
-# A folder for the requests that need a repair or fail, with all their text: see docs/recordings.md.
+# A folder for recordings of requests, with all their text: see docs/recordings.md.
 record_dir: null
 # faults records the requests that need a repair or fail, and all records healthy ones too.
 record: faults
