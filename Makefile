@@ -28,9 +28,12 @@ test-newest: .venv/.dev .tools/templates .tools/f5e6915/bin/llama-server
 test-agents: .venv/.dev .tools/templates .tools/agents
 	$(BIN)/pytest tests/gateway/with_agents.py $(ARGS)
 
-# Needs uv, and about 12 GB.
+# Needs uv, and about 12 GB. The tests of our grammars come first, on each server's own xgrammar.
+GRAMMARS := tests/schema/test_*_grammar.py tests/parse/shapes/test_reading.py tests/parse/dialects/test_round_trip.py
 test-backends: .venv/.dev .tools/templates
 	scripts/get-backends
+	TEST_XGRAMMAR=.tools/backends/vllm/bin/python $(BIN)/pytest $(GRAMMARS)
+	TEST_XGRAMMAR=.tools/backends/sglang/bin/python $(BIN)/pytest $(GRAMMARS)
 	$(BIN)/pytest tests/gateway/on_backends.py $(ARGS)
 
 # Needs root, buildah and debootstrap.

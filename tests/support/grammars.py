@@ -1,13 +1,19 @@
-"""llama.cpp's own grammar engine, asked whether it takes a text."""
+"""A real grammar engine, asked whether it takes a text.
+
+It is llama.cpp's, unless TEST_XGRAMMAR names a Python that has xgrammar, the engine of vLLM and SGLang.
+"""
 
 import asyncio
 import json
+import os
+import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
 from proxy.api.bodies import decoded
 from proxy.api.chat.request import read_request
+from proxy.backends.completions.raw_route import for_xgrammar
 from proxy.parse.dialects import Start, shipped
 from proxy.pipeline.schemas.contracts import compiled_answer, contract_for
 from tests.support import tools
@@ -39,6 +45,27 @@ def schema_format(schema, strict=False):
     }
 
 
+def accepts(grammar, text):
+    """Whether the model may write `text` and then end its turn."""
+    if python := os.environ.get("TEST_XGRAMMAR"):
+        return _xgrammar_accepts(_xgrammar_in(python), grammar, text)
+    return _llama_accepts(grammar, text)
+
+
+@cache
+def _xgrammar_in(python):
+    """The process ends with its input, and so with this one."""
+    program = [python, "-P", Path(__file__).with_name("xgrammar_oracle.py")]
+    return subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def _xgrammar_accepts(oracle, grammar, text):
+    print(json.dumps([for_xgrammar(grammar), text]), file=oracle.stdin, flush=True)
+    verdict = json.loads(oracle.stdout.readline())
+    assert isinstance(verdict, bool), verdict
+    return verdict
+
+
 @cache
 def _byte_model():
     """Token n is the byte n."""
@@ -50,8 +77,7 @@ def _byte_model():
         return LoadedModel(f"{folder}/m.gguf", False, 0, 64, 1, 64, "off")
 
 
-def accepts(grammar, text):
-    """Whether the model may write `text` and then end its turn."""
+def _llama_accepts(grammar, text):
     llama = _byte_model()
     import numpy as np
 
