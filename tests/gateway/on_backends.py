@@ -3,12 +3,14 @@
 from contextlib import contextmanager
 
 import pytest
+from huggingface_hub import snapshot_download
 
 from tests.support import tools
 from tests.support.cases import TEMPLATES, comes_through, staged
 from tests.support.chat import Answer, ask, request_for, tool
 from tests.support.grammars import schema_format
-from tests.support.other_servers import COMMANDS, python_server
+from tests.support.other_servers import COMMANDS, python_server, python_server_of
+from tests.support.scripted_folder import write_folder
 from tests.support.servers import gateway, scripted, wait_until
 
 LOST = {
@@ -83,6 +85,37 @@ class TestTheRawPath:
         response.close()
         connection.close()
         wait_until(lambda: running_on(on_raw_path.backend) == 0, patience=5)
+
+
+class TestOnAnotherHost:
+    """The gateway has neither the server's folder nor its cache."""
+
+    @pytest.mark.parametrize(
+        ("program", "path"), [("vllm --enable-tokenizer-info-endpoint", "raw"), ("vllm", "relay"), ("sglang", "relay")]
+    )
+    def test_a_folders_model_is_relayed_unless_the_server_shows_its_template(self, program, path, tmp_path):
+        name, *flags = program.split()
+        cues = scripted(tmp_path / "m.gguf", tools.template(tools.QWEN35), SCRIPTS)
+        write_folder(tmp_path / "m.gguf", tmp_path / "folder")
+        with python_server_of(name, "folder", tmp_path, *flags) as behind, gateway("--backend", behind.url) as server:
+            assert ask(server, cues["text"]) == Answer("Yes.", "Hm.")
+            assert f"{path} path" in server.log
+            assert ("no such folder" in server.log) == (path == "relay")
+
+    @pytest.mark.parametrize("name", ["vllm", "sglang"])
+    def test_a_repositorys_template_comes_from_the_hub(self, name, tmp_path):
+        repository, cache = "HuggingFaceTB/SmolLM2-135M-Instruct", tmp_path / "server"
+        snapshot_download(repository, cache_dir=cache, allow_patterns=["*.json", "*.txt", "*.safetensors"])
+        request = request_for("What is the capital of France?", model=repository, max_tokens=12)
+        with (
+            python_server_of(name, repository, cache) as behind,
+            gateway("--backend", behind.url, env={"HF_HUB_CACHE": str(tmp_path / "gateway")}) as server,
+        ):
+            alone, through = (each.json("/v1/chat/completions", request) for each in (behind, server))
+            assert "raw path" in server.log
+        assert "Paris" in through["choices"][0]["message"]["content"]
+        assert through["choices"][0]["message"]["content"] == alone["choices"][0]["message"]["content"]
+        assert through["usage"]["prompt_tokens"] == alone["usage"]["prompt_tokens"]
 
 
 def running_on(backend):

@@ -41,15 +41,20 @@ def named_by(variable):
 
 
 @contextmanager
-def python_server(name, model, *flags):
+def python_server_of(name, source, cache, *flags):
+    """It loads a folder, which may be relative to `cache`, or a repository that Hugging Face's `cache` holds."""
     program, *arguments = COMMANDS[name].split()
-    folder = write_folder(model, model.with_suffix(""))
-    command = [tools.ROOT / ".tools" / "backends" / name / "bin" / program, *arguments, folder, *flags]
+    command = [tools.ROOT / ".tools" / "backends" / name / "bin" / program, *arguments, source, *flags]
     ready, env = "/ready" if name == "sglang" else "/health", ON_LOOPBACK | ON_ONE_CORE | OFFLINE
-    env["HF_HUB_CACHE"] = str(folder.parent)  # mlx-lm fails to list its model where there is no cache
-    with serving([*command, "--host", "127.0.0.1"], ready=ready, patience=400, env=env) as server:
-        server.name = str(folder)
+    env["HF_HUB_CACHE"] = str(cache)  # mlx-lm fails to list its model where there is none
+    with serving([*command, "--host", "127.0.0.1"], ready=ready, patience=400, env=env, cwd=cache) as server:
+        server.name = str(source)
         yield server
+
+
+def python_server(name, model, *flags):
+    folder = write_folder(model, model.with_suffix(""))
+    return python_server_of(name, folder, folder.parent, *flags)
 
 
 @contextmanager
